@@ -1,0 +1,42 @@
+"""The errors that runfacts raises, grouped by whose fault they are.
+
+Their messages are written by us, field by field, so they are safe to log: none quotes another exception.
+"""
+
+import os
+
+
+class RunfactsError(Exception):
+    """The base of every error that runfacts raises."""
+
+
+class SettingsError(RunfactsError):
+    """A setting, argument or flag cannot be used as given."""
+
+
+class StoreError(RunfactsError):
+    """The store could not be read or written."""
+
+
+class RecordingError(RunfactsError):
+    """A step could not be recorded, and `strict` is set."""
+
+
+class GateError(RunfactsError):
+    """An input was changed outside the pipeline, and `gate` is set."""
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """Tell whether a signal handler raised this to stop the step, so that it must not be swallowed."""
+    if isinstance(error, TimeoutError):
+        return error.errno is None  # the operating system's own time-outs carry a number
+    return not isinstance(error, Exception) or type(error).__name__ == "SoftTimeLimitExceeded"  # Celery's
+
+
+def cause_of(error: BaseException) -> str:
+    """Name an error without quoting it, since a foreign message can hold a secret."""
+    if isinstance(error, RunfactsError):
+        return str(error)
+    if isinstance(error, OSError) and isinstance(error.errno, int):
+        return os.strerror(error.errno)
+    return type(error).__name__

@@ -1,0 +1,43 @@
+"""How long hashing may go on, and who is told of its progress."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class UnresolvedError(Exception):
+    """No digest can be given. It never leaves the evidence layer: it becomes an entry's `unresolved`."""
+
+    def __init__(self, reason: str, culprit: str | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.culprit = culprit  # the file within a tree that caused it
+
+
+class Budget:
+    """The hashing time of one step. Without a limit it reads no clock."""
+
+    def __init__(self, seconds: float | None = None, progress: Callable[[int], None] | None = None) -> None:
+        self._left = seconds
+        self._deadline: float | None = None
+        self._progress = progress
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Count the time spent inside, so that the step's own work is not charged."""
+        if self._left is None or self._deadline is not None:
+            yield
+            return
+        self._deadline = deadline = time.monotonic() + self._left
+        try:
+            yield
+        finally:
+            self._left = deadline - time.monotonic()
+            self._deadline = None
+
+    def spend(self, size: int = 0) -> None:
+        """Report bytes read, and raise UnresolvedError once the time is used up."""
+        if self._progress is not None:
+            self._progress(size)
+        if self._deadline is not None and time.monotonic() > self._deadline:
+            raise UnresolvedError("time-limit")
