@@ -19,3 +19,10 @@ def shared():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no ../shared folder beside the checkout")
     return folder
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working directory, which is then the default root and holds the default store."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

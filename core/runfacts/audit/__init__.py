@@ -1,0 +1,1 @@
+"""Verify and compare. What decides is pure, and apart from what reads."""

@@ -21,6 +21,7 @@ class Budget:
         self._left = seconds
         self._deadline: float | None = None
         self._progress = progress
+        self._cancelled = False
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -35,9 +36,13 @@ class Budget:
             self._left = deadline - time.monotonic()
             self._deadline = None
 
+    def cancel(self) -> None:
+        """Stop the threads that still hash, because the one that waits for them was interrupted."""
+        self._cancelled = True
+
     def spend(self, size: int = 0) -> None:
         """Report bytes read, and raise UnresolvedError once the time is used up."""
         if self._progress is not None:
             self._progress(size)
-        if self._deadline is not None and time.monotonic() > self._deadline:
+        if self._cancelled or (self._deadline is not None and time.monotonic() > self._deadline):
             raise UnresolvedError("time-limit")

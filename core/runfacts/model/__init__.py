@@ -1,0 +1,1 @@
+"""Documents, their canonical form, rules and policies. Nothing here does I/O."""

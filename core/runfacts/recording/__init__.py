@@ -1,0 +1,1 @@
+"""Making manifests: for a running step, with a begin and a finish, or from a run description."""

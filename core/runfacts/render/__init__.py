@@ -1,0 +1,1 @@
+"""Text for terminals, and HTML. Users' text stays text in both."""

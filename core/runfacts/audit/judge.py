@@ -1,0 +1,101 @@
+"""Verify's rules: what a manifest and a fresh look at its data add up to. No I/O."""
+
+from typing import Literal
+
+from runfacts.evidence.observe import Observation
+from runfacts.model.attempt import Outcome
+from runfacts.model.listings import ListingSource, changed_files
+from runfacts.model.manifest import Entry, Manifest, Role, Run
+from runfacts.model.paths import join, tree_folder
+from runfacts.model.reasons import explain, meaning
+from runfacts.model.report import Findings
+
+Result = Literal["verified", "mismatched", "unresolved"]
+
+_REMEDIES: dict[Role, str] = {
+    "code": "Check out the code that ran, or run the step again.",
+    "input": "Restore the input, or run the step again to bring its outputs up to date.",
+    "output": "Restore the output, or run the step again.",
+}
+
+
+def judge_integrity(findings: Findings, damage: str | None, label: str) -> None:
+    if damage is not None:
+        message = f"The {label.strip('()')} was changed after it was written: {damage}."
+        findings.add("manifest-integrity-mismatch", message, label, "/integrity", "Fetch an untouched copy.")
+
+
+def judge_record(findings: Findings, manifest: Manifest, outcome: Outcome | None, label: str) -> None:
+    """Report what the manifest and its attempt say of themselves."""
+    run, step = manifest.run, manifest.run.transformation.id
+    if outcome not in (None, "succeeded"):
+        ending = "failed" if outcome == "failed" else "was skipped"
+        message = f"The attempt of {step} {ending} after this manifest was written."
+        findings.add("run-failed", message, label, "/run", "Verify a run that succeeded.")
+    elif outcome is None and run.context is not None:
+        message = f"The store has no record of how this attempt of {step} ended, so it is unconfirmed."
+        findings.add("run-unconfirmed", message, label, "/run")
+    if not run.has_evidence:
+        message = f"The manifest of {step} names no data, so there is nothing to verify."
+        findings.add("no-evidence-recorded", message, label, "/run", "Declare the step's inputs and outputs.")
+    for number, gap in enumerate(run.gaps):
+        message = f"Gap at {gap.subject}: {explain(gap.code)}."
+        findings.add("gap-recorded", message, label, f"/run/gaps/{number}", meaning(gap.code).remedy)
+
+
+def replaced_locations(run: Run) -> dict[tuple[str | None, str], Entry]:
+    """Return the outputs that have a digest, by location: an input there may have been replaced by one."""
+    return {output.location: output for output in run.outputs if output.location and output.identity}
+
+
+def is_replaced(entry: Entry, outputs: dict[tuple[str | None, str], Entry]) -> bool:
+    output = outputs.get(entry.location) if entry.location else None
+    # An output that leaves out other files than the input does not cover all of it.
+    return output is not None and output.exclude == entry.exclude and output.same_content(entry) is False
+
+
+def can_be_checked(entry: Entry) -> bool:
+    return bool(entry.identity) and entry.kind != "value"
+
+
+def judge_unchecked(findings: Findings, entry: Entry, pointer: str, label: str) -> Result:
+    """Report an entry that gives verify nothing to look at."""
+    if entry.identity:
+        message, remedy = f"{entry.name} was digested in memory, and has no location to read.", None
+    else:
+        reason = entry.unresolved or (entry.table and entry.table.unresolved) or "unreadable"
+        message = f"{entry.name} was recorded with no digest: {explain(reason)}."
+        remedy = f"{meaning(reason).remedy or ''} Only a new recording can give it one.".strip()
+    findings.add("digest-unresolved", message, entry.path or label, pointer, remedy)
+    return "unresolved"
+
+
+def judge_entry(
+    findings: Findings, role: Role, pointer: str, recorded: Entry, seen: Observation, listings: ListingSource
+) -> Result:
+    """Hold a recorded entry against what is at its location now."""
+    now, path = seen.entry, recorded.path or ""
+    if not now.identity:
+        findings.add_unread(now, pointer, seen.culprit)
+        return "unresolved"
+    if now.identity == recorded.identity:
+        return "verified"
+
+    rule, remedy = f"{role}-digest-mismatch", _REMEDIES[role]
+    owner = "the code" if role == "code" else f"the {role} {recorded.name}"
+    algorithm = next(name for name, digest in recorded.identity.items() if now.identity.get(name) != digest)
+    then, found = recorded.identity[algorithm], now.identity.get(algorithm, "")
+    before, after = listings(then), seen.listings.get(found)
+    changes = changed_files(before, after) if before is not None and after is not None else []
+    for name, change in changes:
+        file = join(tree_folder(path, recorded.kind), name)
+        findings.add(rule, f"{file} was {change} since {owner} was recorded.", file, pointer, remedy)
+    if not changes:
+        sizes = (
+            f", {recorded.bytes:,} to {now.bytes:,} bytes" if recorded.bytes not in (None, now.bytes) else ""
+        )
+        message = (
+            f"{path} changed since {owner} was recorded ({algorithm} {then[:12]} to {found[:12]}{sizes})."
+        )
+        findings.add(rule, message, path, pointer, remedy)
+    return "mismatched"

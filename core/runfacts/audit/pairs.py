@@ -1,0 +1,100 @@
+"""Pairing the entries of two runs, and judging each pair. No I/O."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from runfacts.model.listings import ListingSource, summarise
+from runfacts.model.manifest import Entry, Role
+from runfacts.model.reasons import explain, meaning
+
+Verdict = Literal["same", "equivalent", "differs", "unknown"]
+
+
+class Pair(Struct, frozen=True):
+    """One entry in two runs. "same" is in bytes, "equivalent" as a table only."""
+
+    role: Role
+    baseline: Entry | None
+    candidate: Entry | None
+    verdict: Verdict
+    detail: str = ""  # completes a sentence that starts with the entry's name
+    remedy: str | None = None
+    label_only: bool = False  # it differs in its `version`, while its content is not known to
+
+    @property
+    def entry(self) -> Entry:
+        entry = self.candidate or self.baseline
+        assert entry is not None
+        return entry
+
+
+def pair_entries(
+    role: Role,
+    baseline: Sequence[Entry],
+    candidate: Sequence[Entry],
+    listings: ListingSource,
+    *,
+    exact: bool = False,
+) -> list[Pair]:
+    """Pair by id and partition, or code by path and root. A name that each side has once pairs regardless."""
+    counts = [Counter(_key(entry)[0] for entry in side) for side in (baseline, candidate)]
+
+    def key(entry: Entry) -> tuple[str, str]:
+        name, qualifier = _key(entry)
+        return name, "" if counts[0][name] == counts[1][name] == 1 else qualifier
+
+    before, after = ({key(entry): entry for entry in side} for side in (baseline, candidate))
+    return [
+        _judge(role, before.get(name), after.get(name), listings, exact)
+        for name in sorted(before.keys() | after.keys())
+    ]
+
+
+def _key(entry: Entry) -> tuple[str, str]:
+    return (entry.path or "", repr(entry.root)) if entry.id is None else (entry.id, repr(entry.partition))
+
+
+def _judge(
+    role: Role, before: Entry | None, after: Entry | None, listings: ListingSource, exact: bool
+) -> Pair:
+    if before is None or after is None:
+        return Pair(role, before, after, "differs", f"is only in the {'baseline' if before else 'candidate'}")
+    verdict, detail, remedy = _content(before, after, listings)
+    if (
+        verdict != "differs"
+        and None not in (before.version, after.version)
+        and before.version != after.version
+    ):
+        detail = f"has another version: {before.version} to {after.version}"
+        return Pair(role, before, after, "differs", detail, label_only=True)
+    return Pair(role, before, after, verdict, detail, remedy)
+
+
+def _content(before: Entry, after: Entry, listings: ListingSource) -> tuple[Verdict, str, str | None]:
+    for side, entry in (("baseline", before), ("candidate", after)):
+        if not entry.digests:
+            reason = entry.unresolved or "unreadable"
+            return "unknown", f"has no digest in the {side}: {explain(reason)}", meaning(reason).remedy
+    if before.is_tree != after.is_tree:
+        return "differs", f"was a {before.kind} and is now a {after.kind}", None
+    same = before.same_content(after)
+    if same is None:
+        theirs, ours = " and ".join(before.algorithms), " and ".join(after.algorithms)
+        remedy = f"Record again with --algorithm {before.algorithms[0]}."
+        return "unknown", f"was hashed with {theirs} in the baseline, but {ours} in the candidate", remedy
+    return ("same", "", None) if same else ("differs", _how_bytes_differ(before, after, listings), None)
+
+
+def _how_bytes_differ(before: Entry, after: Entry, listings: ListingSource) -> str:
+    algorithm = next(
+        name for name, digest in before.digests.items() if after.digests.get(name, digest) != digest
+    )
+    then, now = before.digests[algorithm], after.digests[algorithm]
+    files = summarise(listings(then), listings(now)) if before.is_tree else None
+    detail = f"differs: {files}" if files else f"differs ({algorithm} {then[:12]} to {now[:12]})"
+    if "pickle" in (before.format, after.format):
+        detail += "; it is a pickle, so other bytes do not prove that the values differ"
+    return detail

@@ -1,0 +1,150 @@
+"""Compare's rules: which findings and which verdict two runs' differences add up to. No I/O."""
+
+from msgspec import Struct
+
+from runfacts.audit.differences import Differences, Fact
+from runfacts.audit.pairs import Pair
+from runfacts.model.attempt import Outcome
+from runfacts.model.manifest import POINTERS, Run
+from runfacts.model.reasons import explain, meaning
+from runfacts.model.report import Findings
+from runfacts.model.text import counted, listed
+
+_CANDIDATE = "(candidate)"
+_FACTS = {
+    "id": ("transformation-differs", "The transformation's", "/run/transformation"),
+    "version": ("transformation-differs", "The transformation's", "/run/transformation"),
+    "seed": ("seed-differs", "The", "/run"),
+    "parameter": ("parameters-differ", "The parameter", "/run/parameters"),
+}
+_PAIR_RULES = {"code": "transformation-differs", "input": "inputs-differ", "output": "outputs-differ"}
+
+
+class Side(Struct, frozen=True):
+    label: str  # "(baseline)" or "(candidate)"
+    run: Run
+    outcome: Outcome | None = None
+
+
+def judge_comparison(
+    findings: Findings, baseline: Side, candidate: Side, found: Differences
+) -> dict[str, int]:
+    """Add the findings and return the summary's counts. A problem already found rules out a verdict."""
+    for side in (baseline, candidate):
+        _judge_side(findings, side)
+    if not (baseline.run.has_evidence or candidate.run.has_evidence):
+        message = "Neither manifest names any data, so nothing can be said of the runs."
+        findings.add(
+            "no-evidence-recorded", message, _CANDIDATE, "/run", "Declare the step's inputs and outputs."
+        )
+    for fact in found.facts:
+        _add_fact(findings, fact)
+    for pair in (*found.code, *found.inputs, *(pair for pair in found.outputs if pair.verdict != "differs")):
+        _add_pair(findings, pair)
+
+    all_else_agrees = not findings.problems
+    changed = [pair for pair in found.outputs if pair.verdict == "differs"]
+    suspects = other_suspects(found, in_pipeline=bool(baseline.run.context or candidate.run.context))
+    for pair in changed:
+        _add_pair(findings, pair, suspects)
+    if changed and all_else_agrees and not suspects:
+        names = listed([pair.entry.name for pair in changed])
+        message = f"The same code, parameters and inputs gave different outputs: {names}."
+        remedy = "Look for an unseeded random number, the clock, an unordered result or an undeclared input."
+        findings.add("output-nondeterministic", message, _CANDIDATE, "/run/outputs", remedy)
+    elif all_else_agrees and not changed:
+        _add_agreement(findings, found)
+    _add_information(findings, baseline.run, candidate.run, found)
+
+    verdicts = [*(fact.verdict for fact in found.facts), *(pair.verdict for pair in found.pairs)]
+    checked = len({(fact.kind, fact.name) for fact in found.facts}) + len(found.pairs)
+    return {
+        "checked": checked,
+        "differing": verdicts.count("differs"),
+        "unresolved": verdicts.count("unknown"),
+    }
+
+
+def other_suspects(found: Differences, *, in_pipeline: bool) -> list[str]:
+    """Name what, besides the code and the recorded facts, could have changed the outputs."""
+    suspects = list(found.runtime)
+    if found.unseen:
+        suspects.append(f"the step uses {listed(found.unseen, 20)}, which no manifest can see")
+    if in_pipeline and not found.inputs:
+        suspects.append("the step has no recorded input, so it may read from elsewhere, such as an API")
+    if reordered := [pair.entry.name for pair in found.inputs if pair.verdict == "equivalent"]:
+        suspects.append(f"{listed(reordered)} has the same rows, but is not known to have the same bytes")
+    changed = [pair for pair in found.outputs if pair.verdict == "differs"]
+    if changed and all(pair.label_only for pair in changed):
+        suspects.append("whoever gives the version, since no digest differs")
+    return suspects
+
+
+def _judge_side(findings: Findings, side: Side) -> None:
+    name = side.label.strip("()")
+    if side.outcome not in (None, "succeeded"):
+        message = f"The {name}'s attempt did not succeed: it ended as {side.outcome}."
+        findings.add("evidence-unresolved", message, side.label, "/run", "Compare runs that succeeded.")
+    elif side.outcome is None and side.run.context is not None:
+        message = f"The store has no record of how the {name}'s attempt ended, so it is unconfirmed."
+        findings.add("run-unconfirmed", message, side.label, "/run")
+    for gap in side.run.gaps:
+        message = f"The {name} has a gap at {gap.subject}: {explain(gap.code)}."
+        findings.add(
+            "evidence-unresolved", message, side.label, f"/run/gaps/{gap.code}", meaning(gap.code).remedy
+        )
+
+
+def _add_fact(findings: Findings, fact: Fact) -> None:
+    if fact.verdict != "same":
+        rule, subject, pointer = _FACTS[fact.kind]
+        rule = rule if fact.verdict == "differs" else "evidence-unresolved"
+        findings.add(
+            rule, f"{subject} {fact.name} {fact.detail}.", _CANDIDATE, f"{pointer}/{fact.name}", fact.remedy
+        )
+
+
+def _add_pair(findings: Findings, pair: Pair, suspects: list[str] | None = None) -> None:
+    if pair.verdict in ("differs", "unknown"):
+        entry = pair.entry
+        rule = _PAIR_RULES[pair.role] if pair.verdict == "differs" else "evidence-unresolved"
+        message = f"The {pair.role} {entry.name} {pair.detail}."
+        if suspects:
+            message += f" Suspects: {'; '.join(suspects)}."
+        findings.add(
+            rule, message, entry.path or _CANDIDATE, f"{POINTERS[pair.role]}/{entry.name}", pair.remedy
+        )
+
+
+def _add_agreement(findings: Findings, found: Differences) -> None:
+    equivalent = [pair for pair in found.pairs if pair.verdict == "equivalent"]
+    if not found.outputs:
+        message = "The runs agree, but neither has an output, so nothing was reproduced."
+        findings.add(
+            "evidence-unresolved", message, _CANDIDATE, "/run/outputs", "Declare the step's outputs."
+        )
+    elif equivalent:
+        details = listed(
+            [f"the {pair.role} {pair.entry.name} {pair.detail}" for pair in equivalent], len(equivalent)
+        )
+        findings.add("runs-equivalent", f"The runs are equivalent: {details}.", _CANDIDATE)
+    else:
+        outputs = counted(len(found.outputs), "output")
+        message = f"The same code, parameters and inputs gave the same bytes in {outputs}."
+        findings.add("runs-reproduced", message, _CANDIDATE)
+
+
+def _add_information(findings: Findings, baseline: Run, candidate: Run, found: Differences) -> None:
+    if changed := sorted(set(baseline.secret_refs) ^ set(candidate.secret_refs)):
+        names = listed([f"{secret.name} ({secret.source})" for secret in changed])
+        findings.add(
+            "secret-refs-differ", f"Only one run names the secrets {names}.", _CANDIDATE, "/run/secretRefs"
+        )
+    changes = list(found.runtime)
+    before, after = (run.runtime.revision if run.runtime else None for run in (baseline, candidate))
+    if before and after and before != after:
+        changes.append(f"the revision changed from {before[:12]} to {after[:12]}")
+    if changes:
+        findings.add(
+            "runtime-differs", f"The runtime differs: {'; '.join(changes)}.", _CANDIDATE, "/run/runtime"
+        )

@@ -1,0 +1,5 @@
+import sys
+
+from runfacts.cli.main import main
+
+sys.exit(main())

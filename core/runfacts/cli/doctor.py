@@ -1,0 +1,49 @@
+"""`runfacts doctor`"""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import groupby
+
+from runfacts.cli.arguments import add_settings_flags, overrides_of
+from runfacts.cli.output import print_json
+from runfacts.errors import SettingsError
+from runfacts.model.reasons import explain
+from runfacts.model.text import counted
+from runfacts.plans.doctor import Checkup
+from runfacts.render.terminal import Line, write_lines
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("kind", choices=("dagster", "airflow"), help="the orchestrator")
+    parser.add_argument("target", metavar="TARGET", help="Dagster: a file or module; Airflow: the DAG folder")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_settings_flags(parser, roots=True)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if find_spec(arguments.kind) is None:
+        raise SettingsError(f"{arguments.kind} is not installed here; run this in the pipeline's environment")
+    with redirect_stdout(sys.stderr):  # the pipeline's code may print while it loads
+        examine = import_module(f"runfacts_{arguments.kind}.doctor").examine
+        checkup: Checkup = examine(arguments.target, overrides_of(arguments))
+    if arguments.json:
+        print_json(checkup)
+    else:
+        write_lines(sys.stdout, _lines(checkup))
+    return 2 if checkup.errors else 1 if checkup.advice else 0
+
+
+def _lines(checkup: Checkup) -> Iterator[Line]:
+    for error in checkup.errors:
+        yield [("Not loaded: ", "bold red"), error]
+    for step, group in groupby(checkup.advice, key=lambda advice: advice.step):
+        yield [(step, "bold")]
+        for advice in group:
+            yield [f"  {advice.subject}: {explain(advice.reason)}"]
+            yield ["    ", ("fix: ", "cyan"), advice.fix]
+    incomplete = len({advice.step for advice in checkup.advice})
+    yield [f"{incomplete:,} of {counted(checkup.steps, 'step')} would be recorded incompletely."]

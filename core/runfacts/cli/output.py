@@ -1,0 +1,41 @@
+"""Printing what a command found."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from runfacts.evidence.budget import Budget
+from runfacts.model.report import Report
+from runfacts.render.summary import summary_lines
+from runfacts.render.terminal import write_lines
+
+
+def print_json(document: object) -> None:
+    """Print ASCII only, so that the locale changes nothing and no control character gets out raw."""
+    sys.stdout.write(json.dumps(msgspec.to_builtins(document), indent=2) + "\n")
+
+
+def print_report(report: Report, arguments: argparse.Namespace) -> int:
+    """Print JSON for programs and a summary for people, and return the exit code."""
+    if arguments.json or not sys.stdout.isatty():
+        print_json(report)
+        sys.stdout.flush()
+    if not arguments.quiet:
+        write_lines(sys.stderr, summary_lines(report))
+    return report.exit_code
+
+
+@contextmanager
+def hashing_budget(*, quiet: bool = False) -> Iterator[Budget]:
+    """Yield a budget with no time limit, which shows its progress on a terminal."""
+    if quiet or not sys.stderr.isatty():
+        yield Budget()
+        return
+    from runfacts.render.progress import hashing_progress
+
+    with hashing_progress(sys.stderr) as advance:
+        yield Budget(progress=advance)

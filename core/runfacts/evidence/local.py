@@ -1,0 +1,232 @@
+"""Files, directories and globs under a local root.
+
+Paths go to the operating system as UTF-8 bytes, so that the locale changes nothing.
+"""
+
+import errno
+import os
+import stat
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from runfacts.errors import is_interrupt
+from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.hashing import Tick, core_count, hash_descriptor, in_threads
+from runfacts.evidence.source import Hashed, Stamp
+from runfacts.model.canonical import Listing, new_hasher
+from runfacts.model.manifest import Kind
+from runfacts.model.paths import Filter, is_pattern, split_glob
+from runfacts.model.text import is_unicode
+from runfacts.settings import Limits
+
+# Links are resolved and checked beforehand, and a FIFO swapped in meanwhile must not block us.
+_OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_SMALL_BYTES = 128 * 1024  # below this, threads cost more than they gain
+_LARGE_BYTES = 16 * 1024 * 1024
+_REASONS = {
+    errno.ENOENT: "not-found",
+    errno.ENOTDIR: "not-found",
+    errno.ELOOP: "link-cycle",
+    errno.EACCES: "permission-denied",
+    errno.EPERM: "permission-denied",
+    errno.ENAMETOOLONG: "name-too-long",
+}
+_pack_stamp = struct.Struct("<qqdQ").pack
+
+
+def _stamp(info: os.stat_result) -> Stamp:
+    return _pack_stamp(info.st_ctime_ns, info.st_size, info.st_mtime, info.st_ino)
+
+
+def _unresolved(error: OSError, culprit: str | None = None) -> BaseException:
+    if is_interrupt(error):
+        return error
+    return UnresolvedError(_REASONS.get(error.errno or 0, "unreadable"), culprit)
+
+
+@contextmanager
+def _as_reason(culprit: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _unresolved(error, culprit) from None
+
+
+class LocalSource:
+    def __init__(self, base: str, limits: Limits) -> None:
+        self._base = os.path.join(os.path.realpath(os.fsencode(base)), b"")
+        self.limits = limits
+
+    def select(self, path: str, kind: Kind | None, exclude: Sequence[str], budget: Budget) -> "LocalFiles":
+        written = self._base + path.encode()
+        if kind == "glob" or (kind is None and is_pattern(path) and not os.path.lexists(written)):
+            folder, pattern = split_glob(path)
+            if not os.path.lexists(self._base + folder.encode()):
+                raise UnresolvedError("no-match")
+            real, _ = self.resolve(self._base + folder.encode())
+            return LocalFiles(self, "glob", real, Filter.of(pattern, exclude), budget)
+        real, mode = self.resolve(written)
+        if stat.S_ISDIR(mode) and kind != "file":
+            return LocalFiles(self, "directory", real, Filter.of("**", exclude), budget)
+        if kind == "directory":
+            raise UnresolvedError("not-a-directory")
+        if not stat.S_ISREG(mode):
+            raise UnresolvedError("not-a-file")
+        return LocalFiles(self, "file", real, path.rpartition("/")[2], budget)
+
+    def resolve(self, path: bytes, culprit: str | None = None) -> tuple[bytes, int]:
+        """Follow links, and return the real path and its mode if it lies in the root."""
+        with _as_reason(culprit):
+            mode = os.stat(path).st_mode  # first, because the kernel bounds a chain of links
+            real = os.path.realpath(path, strict=True)
+        if not (real + b"/").startswith(self._base):
+            raise UnresolvedError("outside-root", culprit)
+        return real, mode
+
+
+class LocalFiles:
+    """One file, given by its name, or the files below a directory that a filter takes."""
+
+    tick_ns = 12_000_000  # kernels stamp files from a clock that ticks every 10 ms at the slowest
+
+    def __init__(
+        self, source: LocalSource, kind: Kind, real: bytes, wanted: Filter | str, budget: Budget
+    ) -> None:
+        self.kind = kind
+        self._source = source
+        self._filter = wanted if isinstance(wanted, Filter) else None
+        self._folder = os.path.join(real, b"")
+        self.names, self._targets = (
+            ([wanted], {wanted: real}) if isinstance(wanted, str) else self._walk(budget)
+        )
+        if kind == "glob" and not self.names:
+            raise UnresolvedError("no-match")
+
+    def stamps(self) -> list[Stamp]:
+        with _as_reason():
+            return [_stamp(os.lstat(self._real(name))) for name in self.names]
+
+    def open(self, name: str) -> BinaryIO:
+        with _as_reason(self._culprit(name)):
+            return os.fdopen(os.open(self._real(name), _OPEN_FLAGS), "rb")
+
+    def hash(self, algorithms: Sequence[str], budget: Budget) -> Hashed:
+        listings: list[Listing] = [[] for _ in algorithms]
+        stamps: list[Stamp] = []
+        large: list[int] = []
+        for name in self.names:
+            info, data = self._read_if_small(name)
+            if data is None:
+                large.append(len(stamps))
+            stamps.append(_stamp(info))
+            for algorithm, listing in zip(algorithms, listings, strict=True):
+                listing.append(
+                    (name, info.st_size, "" if data is None else new_hasher(algorithm, data).hexdigest())
+                )
+            budget.spend(len(data or b""))
+
+        def hash_large(index: int) -> None:
+            name, size, _ = listings[0][index]
+            digests = self._hash_large(
+                name, size, algorithms, budget.spend, spare_core=len(large) < core_count()
+            )
+            for digest, listing in zip(digests, listings, strict=True):
+                listing[index] = (name, size, digest)
+
+        in_threads(hash_large, large, budget, core_count())
+        self._check_unchanged(stamps, budget)
+        return Hashed(dict(zip(algorithms, listings, strict=True)), stamps)
+
+    def _real(self, name: str) -> bytes:
+        return self._targets.get(name) or self._folder + name.encode()
+
+    def _culprit(self, name: str) -> str | None:
+        return None if self.kind == "file" else name
+
+    def _read_if_small(self, name: str) -> tuple[os.stat_result, bytes | None]:
+        try:
+            descriptor = os.open(self._real(name), _OPEN_FLAGS)
+            try:
+                info = os.fstat(descriptor)
+                if not stat.S_ISREG(info.st_mode):
+                    raise UnresolvedError("not-a-file", self._culprit(name))
+                if info.st_size > self._source.limits.max_file_bytes:
+                    raise UnresolvedError("too-large", self._culprit(name))
+                data = os.read(descriptor, info.st_size + 1) if info.st_size < _SMALL_BYTES else None
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise _unresolved(error, self._culprit(name)) from None
+        return info, data if data is not None and len(data) == info.st_size else None
+
+    def _hash_large(
+        self, name: str, size: int, algorithms: Sequence[str], tick: Tick, *, spare_core: bool
+    ) -> list[str]:
+        left = size
+
+        def count(block: int) -> None:
+            nonlocal left
+            left -= block
+            if left < 0:  # stop here, since a file can grow as fast as we read
+                raise UnresolvedError("changed-while-read", self._culprit(name))
+            tick(block)
+
+        with self.open(name) as file, _as_reason(self._culprit(name)):
+            digests = hash_descriptor(
+                file.fileno(), algorithms, count, read_ahead=spare_core and size > _LARGE_BYTES
+            )
+        if left:
+            raise UnresolvedError("changed-while-read", self._culprit(name))
+        return digests
+
+    def _check_unchanged(self, stamps: list[Stamp], budget: Budget) -> None:
+        """Look again after the last file, so that the digest is of one moment of the whole tree."""
+        for name, stamp in zip(self.names, stamps, strict=True):
+            try:
+                unchanged = _stamp(os.lstat(self._real(name))) == stamp
+            except OSError as error:
+                if is_interrupt(error):
+                    raise
+                unchanged = False
+            if not unchanged:
+                raise UnresolvedError("changed-while-read", self._culprit(name))
+        if self._filter is not None and self._walk(budget) != (self.names, self._targets):
+            raise UnresolvedError("changed-while-read")
+
+    def _walk(self, budget: Budget) -> tuple[list[str], dict[str, bytes]]:
+        """Return the names that belong, and the real paths of those that are links."""
+        names: list[str] = []
+        odd: list[tuple[str, bool]] = []
+        pending = [("", self._filter)] if self._filter else []
+        limit = self._source.limits.max_tree_files
+        while pending:
+            prefix, wanted = pending.pop()
+            takes = wanted.file_test()
+            budget.spend()
+            folder = self._folder + prefix.encode(errors="surrogateescape")
+            with _as_reason(prefix[:-1] or None), os.scandir(folder) as entries:
+                for entry in entries:
+                    name = entry.name.decode(errors="surrogateescape")
+                    if entry.is_file(follow_symlinks=False):
+                        if takes(name):
+                            names.append(prefix + name)
+                    elif entry.is_dir(follow_symlinks=False):
+                        if inner := wanted.enter(name):
+                            pending.append((f"{prefix}{name}/", inner))
+                    elif takes(name) or (wanted.enter(name) and os.path.isdir(entry.path)):
+                        names.append(prefix + name)
+                        odd.append((prefix + name, entry.is_symlink()))
+                    if len(names) > limit:
+                        raise UnresolvedError("too-many-files")
+        names.sort()  # the order of code points is the order of UTF-8 bytes
+        if not is_unicode("".join(names)):
+            raise UnresolvedError("name-not-utf8", next(name for name in names if not is_unicode(name)))
+        return names, {name: self._link_target(name, is_link) for name, is_link in sorted(odd)}
+
+    def _link_target(self, name: str, is_link: bool) -> bytes:
+        real, mode = self._source.resolve(self._folder + name.encode(), name)
+        if not is_link or not stat.S_ISREG(mode):
+            raise UnresolvedError("link-to-directory" if stat.S_ISDIR(mode) else "not-a-file", name)
+        return real

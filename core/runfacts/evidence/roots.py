@@ -1,0 +1,132 @@
+"""Roots: the named bases that stand between a manifest's paths and real directories or URLs."""
+
+import os
+from typing import NamedTuple
+
+from runfacts.evidence.budget import UnresolvedError
+from runfacts.evidence.local import LocalSource
+from runfacts.evidence.source import Source
+from runfacts.model.paths import normal, path_problem
+from runfacts.model.text import is_unicode, without_credentials
+from runfacts.settings import Settings, is_url
+
+
+class Root(NamedTuple):
+    """A root that a recorder knows without being told. A reader has to be told."""
+
+    name: str
+    base: str
+    shell_word: str | None = None  # printed in place of a base that must not be shown, such as "$DATA_DIR"
+
+
+FILE_SYSTEM = Root("fs", "/")
+CODE = "code"
+
+
+def is_implicit(name: str | None) -> bool:
+    return name is not None and (name in (FILE_SYSTEM.name, CODE) or name.startswith("io."))
+
+
+class Roots:
+    """The configured roots, and the implicit ones that a recorder has come to use."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._configured: dict[str | None, str] = dict(sorted(settings.roots.items()))
+        if settings.root is not None:
+            self._configured = {None: settings.root, **self._configured}
+        self.implicit: dict[str, Root] = {}
+        self._sources: dict[str, Source] = {}
+
+    def base(self, name: str | None) -> str | None:
+        return self.implicit[name].base if name in self.implicit else self._configured.get(name)
+
+    def source(self, name: str | None) -> Source:
+        base = self.base(name)
+        if base is None:
+            raise UnresolvedError("root-unmapped")
+        if base not in self._sources:
+            self._sources[base] = self._open(base)
+        return self._sources[base]
+
+    def _open(self, base: str) -> Source:
+        if is_url(base):
+            raise UnresolvedError("unreadable")
+        return LocalSource(base, self.settings)
+
+    def locate(self, location: str, fallback: Root | None = None) -> tuple[str | None, str]:
+        """Turn a path or URL into a root's name and a path below it.
+
+        The deepest configured root wins, then `fallback`, then `fs`. A relative path starts at the default
+        root, or at the working directory if there is none.
+        """
+        location = _local_path(location)
+        if not is_url(location):
+            start = self.settings.root or os.getcwd()
+            location = f"{start}/{location}" if not os.path.isabs(location) else location
+        if "\0" in location or not is_unicode(location):
+            raise UnresolvedError("name-not-utf8")
+        configured = [(name, base) for name, base in self._configured.items() if not is_implicit(name)]
+        if found := _deepest(location, configured):
+            return found
+        for root in filter(None, (fallback, FILE_SYSTEM)):
+            # One name cannot stand for two bases in one manifest.
+            if (found := _deepest(location, [root[:2]])) and self.implicit.setdefault(
+                root.name, root
+            ) == root:
+                return found
+        raise UnresolvedError("no-root")
+
+    def relative(self, location: str, name: str | None) -> str | None:
+        """Return where a path or URL lies below the named root, if it does."""
+        base = self.base(name)
+        found = None if base is None else _deepest(location, [(name, base)])
+        return found and found[1]
+
+
+def _local_path(location: str) -> str:
+    if not location.startswith("file://"):
+        return location
+    from urllib.parse import unquote
+
+    path = location.replace("file://localhost/", "file:///", 1).removeprefix("file://")
+    # People write both file:///a%20b and, unescaped, file:///100%25.
+    return path if os.path.lexists(path) else unquote(path)
+
+
+def _deepest(location: str, roots: list[tuple[str | None, str]]) -> tuple[str | None, str] | None:
+    if is_url(location):
+        address = _address(location)
+        matches = [(name, _below(_address(base), address)) for name, base in roots if is_url(base)]
+    else:
+        matches = _local_matches(location, [(name, base) for name, base in roots if not is_url(base)])
+    found = [(name, normal(path)) for name, path in matches if path is not None and not path_problem(path)]
+    return min(found, key=lambda match: len(match[1]) if match[1] != "." else 0, default=None)
+
+
+def _address(url: str) -> str:
+    """Drop credentials, but keep a "?" in an object's key: there it is a glob."""
+    scheme, _, rest = without_credentials(url).partition("://")
+    query = url.partition("?")[2]
+    return f"{scheme.lower()}://{rest}" + (f"?{query}" if "?" in url and not {"=", "@"} & set(query) else "")
+
+
+def _local_matches(location: str, roots: list[tuple[str | None, str]]) -> list[tuple[str | None, str | None]]:
+    real = os.path.realpath(location)
+    written = os.path.normpath(location) if ".." not in location.split("/") else real
+    holding: list[tuple[str | None, str | None]] = []
+    escaping: list[tuple[str | None, str | None]] = []
+    for name, base in roots:
+        real_base = os.path.realpath(base)
+        # The path as written is kept where it can be, so that a link such as "latest" stays a link.
+        as_written = _below(base, written) or _below(real_base, written)
+        if (as_real := _below(real_base, real)) is not None:
+            holding.append((name, as_written or as_real))
+        else:
+            escaping.append((name, as_written))
+    return holding or escaping
+
+
+def _below(base: str, location: str) -> str | None:
+    prefix = base.rstrip("/") + "/"
+    return location[len(prefix) :] or "." if (location + "/").startswith(prefix) else None

@@ -1,0 +1,57 @@
+"""An attempt's records: that it started, and how it ended."""
+
+from typing import Final, Literal
+
+from msgspec import Struct
+
+from runfacts.model.manifest import Entry, Gap, Run
+
+START_SCHEMA: Final = "runfacts.attempt-start/v1"
+END_SCHEMA: Final = "runfacts.attempt-end/v1"
+
+Outcome = Literal["succeeded", "failed", "skipped"]
+
+
+class _AttemptRecord(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """Unknown keys are ignored here, since no verdict rests on these records' content."""
+
+
+class Watched(_AttemptRecord, frozen=True, kw_only=True):
+    """An entry as a running step holds it, with what finish needs to tell whether its files were touched."""
+
+    entry: Entry
+    stamp: str | None = None  # an input's: a hash of the names and stats of its files
+    earlier: tuple[str, ...] = ()  # an output's: a hash of the name and stat of each file already there
+    late: bool = False  # declared after the step began, so `earlier` may hold what the step wrote
+    incremental: bool = False
+    table: bool | dict[str, object] | None = None
+
+
+class Declarations(_AttemptRecord, frozen=True, kw_only=True):
+    code: tuple[Watched, ...] = ()
+    inputs: tuple[Watched, ...] = ()
+    outputs: tuple[Watched, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+
+
+class Start(_AttemptRecord, frozen=True, kw_only=True):
+    """Written before the step runs. Its `run` has no datasets yet: they are in `declared`."""
+
+    schema: str
+    started_at: str
+    run: Run
+    declared: Declarations = Declarations()
+
+
+class End(_AttemptRecord, frozen=True, kw_only=True):
+    schema: str
+    ended_at: str | None = None
+    outcome: Outcome
+
+
+class Attempt(Struct, frozen=True):
+    """What a store knows of one attempt. With no outcome, it is still running or was killed."""
+
+    id: str
+    manifest_id: str | None = None
+    outcome: Outcome | None = None

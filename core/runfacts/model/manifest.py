@@ -1,0 +1,247 @@
+"""The manifest, `runfacts.manifest/v1`. Absent values and empty lists are left out of its JSON."""
+
+import math
+from typing import Annotated, Any, Final, Literal, TypeAlias
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from runfacts.model.canonical import SAFE_INTEGER, TREE_SUFFIX, Listing, new_hasher, payload_of, pretty
+from runfacts.model.table import Table
+
+SCHEMA: Final = "runfacts.manifest/v1"
+TOOL: Final = "runfacts"
+
+Hex = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
+Word = Annotated[str, Meta(pattern="^[a-z0-9]+(-[a-z0-9]+)*$")]
+Name = Annotated[str, Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=0, le=SAFE_INTEGER)]
+Kind = Literal["file", "directory", "glob", "table", "value"]
+DigestAlgorithm = Literal["blake3", "sha256", "blake3-tree", "sha256-tree"]
+SecretSource = Literal["env", "file", "keychain", "parameter-store", "vault", "other"]
+Role = Literal["code", "input", "output"]
+
+POINTERS: Final[dict[Role, str]] = {
+    "code": "/run/transformation/code",
+    "input": "/run/inputs",
+    "output": "/run/outputs",
+}
+
+
+class Record(Struct, frozen=True, omit_defaults=True, rename="camel", forbid_unknown_fields=True):
+    """A JSON object whose keys are an allow-list."""
+
+
+class ExactNumber(Record, frozen=True):
+    """A number that JSON cannot carry exactly, as Python prints it."""
+
+    number: Annotated[str, Meta(pattern=r"^(-?([0-9]+(\.[0-9]+)?(e\+[0-9]+)?|inf)|nan)$", max_length=4300)]
+
+
+Scalar: TypeAlias = str | bool | int | float | ExactNumber | None
+
+
+def exact(number: int | float) -> int | float | ExactNumber:
+    """Return a number in the one form that a manifest gives it, so that 1 and 1.0 are the same bytes."""
+    if abs(number) > SAFE_INTEGER or math.isnan(number):
+        return ExactNumber(repr(number))
+    return int(number) if number == int(number) else number
+
+
+class Parameter(Record, frozen=True):
+    name: Name
+    value: Scalar | UnsetType = UNSET
+    withheld: Word | None = None
+
+
+class SecretRef(Record, frozen=True, order=True):
+    name: Name
+    source: SecretSource
+
+
+class Gap(Record, frozen=True, order=True):
+    """Something that the recorder knows it missed."""
+
+    code: Word
+    subject: str
+
+
+class Entry(Record, frozen=True, kw_only=True):
+    """A dataset or a piece of code: where it lies, and its digests or the reason why it has none."""
+
+    id: Name | None = None
+    partition: str | None = None
+    root: Name | None = None
+    path: Name | None = None
+    kind: Kind | None = None
+    exclude: tuple[str, ...] = ()
+    bytes: Count | None = None
+    digests: dict[DigestAlgorithm, Hex] = {}
+    unresolved: Word | None = None
+    version: str | None = None
+    format: Word | None = None
+    table: Table | None = None
+    producers: tuple[Hex, ...] = ()
+    producer_unknown: bool = False
+    producer_unchecked: bool = False
+
+    @property
+    def name(self) -> str:
+        """What people call it."""
+        name = self.id or self.path or ""
+        return name if self.partition is None else f"{name}@{self.partition}"
+
+    @property
+    def location(self) -> tuple[str | None, str] | None:
+        return None if self.path is None else (self.root, self.path)
+
+    @property
+    def is_tree(self) -> bool:
+        return self.kind in ("directory", "glob")
+
+    @property
+    def algorithms(self) -> tuple[str, ...]:
+        """The hash functions behind its byte digests."""
+        return tuple(sorted({name.removesuffix(TREE_SUFFIX) for name in self.digests}))
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """The digests that say what it is: of its bytes or, where it has none, of its rows."""
+        if self.digests:
+            return dict(self.digests.items())
+        if self.unresolved is None and self.table is not None and self.table.digest is not None:
+            return {self.table.algorithm: self.table.digest}
+        return {}
+
+    def same_content(self, other: "Entry") -> bool | None:
+        """Compare identities. None means unknown: two absent digests do not match."""
+        ours, theirs = self.identity, other.identity
+        shared = ours.keys() & theirs.keys()
+        return all(ours[name] == theirs[name] for name in shared) if shared else None
+
+    def same_dataset(self, other: "Entry") -> bool:
+        same_place = self.location is not None and self.location == other.location
+        return same_place or (self.id, self.partition) == (other.id, other.partition)
+
+
+class Transformation(Record, frozen=True, kw_only=True):
+    id: Name
+    version: str | None = None
+    code: tuple[Entry, ...] = ()
+
+
+class Context(Record, frozen=True, kw_only=True):
+    """Where a running step stood in its orchestrator. Never a difference."""
+
+    orchestrator: str
+    environment: str | None = None
+    job: str | None = None
+    step: str | None = None
+    partition: str | None = None
+    attempt: Count | None = None
+
+
+class Runtime(Record, frozen=True, kw_only=True):
+    """What else could have changed a step's outputs."""
+
+    python: str | None = None
+    packages: dict[str, str] = {}
+    revision: str | None = None
+    project: Hex | None = None
+    unseen: tuple[str, ...] = ()
+
+
+class Run(Record, frozen=True, kw_only=True):
+    run_id: Name
+    recorded_at: str | None = None
+    parent_run_ids: tuple[str, ...] = ()
+    transformation: Transformation
+    seed: str | int | ExactNumber | None = None
+    parameters: tuple[Parameter, ...] = ()
+    secret_refs: tuple[SecretRef, ...] = ()
+    inputs: tuple[Entry, ...] = ()
+    outputs: tuple[Entry, ...] = ()
+    context: Context | None = None
+    parents: tuple[Hex, ...] = ()
+    runtime: Runtime | None = None
+    gaps: tuple[Gap, ...] = ()
+
+    @property
+    def environment(self) -> str | None:
+        return self.context.environment if self.context else None
+
+    @property
+    def entries(self) -> dict[Role, tuple[Entry, ...]]:
+        return {"code": self.transformation.code, "input": self.inputs, "output": self.outputs}
+
+    @property
+    def has_evidence(self) -> bool:
+        """A running step always has a code file, so there only data counts."""
+        return bool(self.inputs or self.outputs or (self.transformation.code and self.context is None))
+
+
+class Integrity(Record, frozen=True):
+    algorithm: Literal["blake3", "sha256"]
+    digest: Hex
+
+
+class Manifest(Record, frozen=True, kw_only=True):
+    """The facts of one run of one step."""
+
+    schema: str
+    tool: str
+    run: Run
+    integrity: Integrity
+    listings: dict[Hex, Listing] = {}
+
+    @property
+    def id(self) -> str:
+        """The digest of everything but `integrity` and `listings`."""
+        return self.integrity.digest
+
+
+def seal(run: Run, listings: dict[str, Listing] | None = None) -> Manifest:
+    """Put a run's lists in their one order, and give it its id."""
+    code = tuple(sorted(run.transformation.code, key=lambda entry: (entry.path or "", entry.root or "")))
+    run = msgspec.structs.replace(
+        run,
+        transformation=msgspec.structs.replace(run.transformation, code=code),
+        parent_run_ids=tuple(sorted(run.parent_run_ids)),
+        parameters=tuple(sorted(run.parameters, key=lambda parameter: parameter.name)),
+        secret_refs=tuple(sorted(run.secret_refs)),
+        inputs=tuple(sorted(run.inputs, key=_dataset_order)),
+        outputs=tuple(sorted(run.outputs, key=_dataset_order)),
+        parents=tuple(sorted(set(run.parents))),
+        gaps=tuple(sorted(set(run.gaps))),
+    )
+    integrity = Integrity("blake3", new_hasher("blake3", payload(run)).hexdigest())
+    return Manifest(schema=SCHEMA, tool=TOOL, run=run, integrity=integrity, listings=listings or {})
+
+
+def _dataset_order(entry: Entry) -> tuple[str, bool, str]:
+    return entry.id or "", entry.partition is not None, entry.partition or ""
+
+
+def payload(run: Run) -> bytes:
+    """Return the bytes that the id of a manifest of this run hashes."""
+    return payload_of({"schema": SCHEMA, "tool": TOOL, "run": msgspec.to_builtins(run)})
+
+
+def tree_digests(run: Run) -> set[str]:
+    """Return the keys of the listings that belong to a run."""
+    entries = (entry for group in run.entries.values() for entry in group if entry.is_tree)
+    project = [run.runtime.project] if run.runtime and run.runtime.project else []
+    return {*project, *(digest for entry in entries for digest in entry.digests.values())}
+
+
+def encode(manifest: Manifest) -> bytes:
+    """Return a manifest as a file. Listings come last, a line for each file."""
+    document: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(manifest, listings={}))
+    head = pretty(document)
+    if not manifest.listings:
+        return head
+    listings = b",\n".join(
+        b'    "%b": [\n      %b\n    ]' % (digest.encode(), b",\n      ".join(map(msgspec.json.encode, rows)))
+        for digest, rows in sorted(manifest.listings.items())
+    )
+    return head.removesuffix(b"\n}\n") + b',\n  "listings": {\n' + listings + b"\n  }\n}\n"

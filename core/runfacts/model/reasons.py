@@ -1,0 +1,80 @@
+"""What the fixed words in a manifest mean: why there is no digest or value, and what a gap is.
+
+Readers accept words that are not listed here, and show them as they are.
+"""
+
+from typing import NamedTuple
+
+from runfacts.model.manifest import Run
+from runfacts.model.text import printable
+
+
+class Meaning(NamedTuple):
+    text: str
+    remedy: str | None = None
+
+
+_DECLARE = "Declare where it lies with runfacts/path, runfacts.current() or a locator."
+_EXCLUDE = "Remove it, or add it to the entry's exclude patterns."
+
+MEANINGS: dict[str, Meaning] = {
+    # Why an entry has no digest.
+    "not-found": Meaning("it does not exist", "Restore it, or check that the root is the right one."),
+    "no-match": Meaning("the pattern matches no file", "Check the pattern and the root."),
+    "not-a-file": Meaning("it is not a regular file", _EXCLUDE),
+    "not-a-directory": Meaning("it is not a directory"),
+    "outside-root": Meaning("a link leads out of the root", "Give the link's target a root of its own."),
+    "link-to-directory": Meaning("it is a link to a directory", _EXCLUDE),
+    "link-cycle": Meaning("its links form a cycle", _EXCLUDE),
+    "name-not-utf8": Meaning("the name is not UTF-8", "Rename it, or exclude it."),
+    "name-too-long": Meaning("the path is too long for the file system"),
+    "permission-denied": Meaning("permission to read it was denied"),
+    "unreadable": Meaning("it could not be read"),
+    "changed-while-read": Meaning("it changed while it was read", "Try again when nothing is writing to it."),
+    "too-large": Meaning("it is larger than the limit", "Raise --max-file-bytes."),
+    "too-many-files": Meaning("it holds more files than the limit", "Raise --max-tree-files."),
+    "time-limit": Meaning("hashing ran out of time", "Raise the setting max_hash_seconds."),
+    "root-unmapped": Meaning("its root is not mapped"),
+    "no-root": Meaning("its URL lies under no configured root", "Add the URL's prefix to [roots]."),
+    "no-location": Meaning("nothing says where it lies", _DECLARE),
+    "ambiguous-location": Meaning("it was declared with several locations", "Give each its own id."),
+    # Why a parameter has no value.
+    "undeclared": Meaning("the pipeline does not declare it", "Declare it, or list it in allow."),
+    "not-a-scalar": Meaning("it is not a string, number, boolean or null", "Pass it as one of those."),
+    "not-unicode": Meaning("it is not Unicode text"),
+    "ambiguous-name": Meaning("two values have this name", "Rename one of them."),
+    "may-hold-credential": Meaning(
+        "it may hold a credential", "List it in [parameters] secret if it does, or in allow if not."
+    ),
+    # Gaps.
+    "input-hashed-late": Meaning("it was hashed only after the step ran", "Record from before the step."),
+    "input-changed-during-step": Meaning("it changed while the step ran", "Rerun when nothing writes to it."),
+    "output-not-written": Meaning("the step did not write it", "Check its declared path."),
+    "output-has-earlier-files": Meaning(
+        "it holds files from before the step", "Clear it first, or mark it runfacts/incremental."
+    ),
+    "outputs-undeclared": Meaning("the step declares no output", _DECLARE),
+    "value-not-digested": Meaning("a value from another step was not digested", "Set xcom = true."),
+}
+
+
+def meaning(word: str) -> Meaning:
+    return MEANINGS.get(word, Meaning(word))
+
+
+def explain(word: str) -> str:
+    """Return a word's meaning, with the word itself for people to look up."""
+    return f"{MEANINGS[word].text} ({word})" if word in MEANINGS else printable(word)
+
+
+def shortfalls(run: Run) -> list[str]:
+    """Name everything that keeps a manifest from being complete, for an orchestrator's UI or log."""
+    entries = (entry for group in run.entries.values() for entry in group if not entry.identity)
+    return [
+        *(
+            f"{entry.name}: {entry.unresolved or (entry.table and entry.table.unresolved)}"
+            for entry in entries
+        ),
+        *(f"{parameter.name}: {parameter.withheld}" for parameter in run.parameters if parameter.withheld),
+        *(f"{gap.subject}: {gap.code}" for gap in run.gaps),
+    ]

@@ -1,0 +1,57 @@
+"""Every rule id, with its severity and whether it makes a report incomplete."""
+
+from typing import Literal, NamedTuple
+
+Severity = Literal["error", "warning", "info"]
+
+
+class Rule(NamedTuple):
+    severity: Severity
+    incomplete: bool = False
+
+
+_UNUSABLE = Rule("error", incomplete=True)
+_UNKNOWN = Rule("warning", incomplete=True)
+_FAILURE = Rule("error")
+_WARNING = Rule("warning")
+_INFO = Rule("info")
+
+RULES: dict[str, Rule] = {
+    "run-description-unreadable": _UNUSABLE,
+    "run-description-invalid": _UNUSABLE,
+    "manifest-unreadable": _UNUSABLE,
+    "manifest-invalid": _UNUSABLE,
+    "manifest-too-large": _UNUSABLE,
+    "manifest-too-new": _UNUSABLE,
+    "no-evidence-recorded": _UNUSABLE,
+    "path-outside-root": _UNUSABLE,
+    "file-unreadable": _UNKNOWN,
+    "file-too-large": _UNKNOWN,
+    "root-unmapped": _UNKNOWN,
+    "digest-unresolved": _UNKNOWN,
+    "evidence-unresolved": _UNKNOWN,
+    "finding-limit-reached": _UNKNOWN,
+    "input-digest-mismatch": _FAILURE,
+    "output-digest-mismatch": _FAILURE,
+    "code-digest-mismatch": _FAILURE,
+    "manifest-integrity-mismatch": _FAILURE,
+    "run-failed": _FAILURE,
+    "inputs-differ": _FAILURE,
+    "outputs-differ": _FAILURE,
+    "parameters-differ": _FAILURE,
+    "seed-differs": _FAILURE,
+    "transformation-differs": _FAILURE,
+    "output-nondeterministic": _FAILURE,
+    "plan-drift": _FAILURE,
+    "parameter-withheld": _WARNING,
+    "input-changed-outside": _WARNING,
+    "manifest-recorded": _INFO,
+    "verification-complete": _INFO,
+    "runs-reproduced": _INFO,
+    "runs-equivalent": _INFO,
+    "secret-refs-differ": _INFO,
+    "runtime-differs": _INFO,
+    "gap-recorded": _INFO,
+    "input-replaced": _INFO,
+    "run-unconfirmed": _INFO,
+}

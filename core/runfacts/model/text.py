@@ -1,0 +1,56 @@
+"""Making users' text safe to store and to show."""
+
+import re
+from collections.abc import Sequence
+
+# Control characters, line separators, direction overrides, and the stand-ins for bytes that are not UTF-8.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+_PAIR_NAME = r"(?:password|passwd|pwd|secret|token|api_?key|access_?key|account_?key|signature)"
+_CREDENTIAL = (
+    r"://[^/\s]{0,4096}@"  # userinfo
+    r"|://[^/\s:\[]{0,1024}:(?!\d+(?:[/\s]|$))[^@\n]{0,1024}@"  # with a slash or space in it
+    r"|://[^\s?]{0,4096}\?"  # a query
+    r"|^[\w.-]+:[^\s@]{1,1024}@(?!sha256:)"  # user:password@host, with no scheme
+    rf"|{_PAIR_NAME}(?:\s*=|[\"']\s*:)"
+    r"|-----BEGIN [A-Z0-9 ]+-----"
+)
+
+
+def printable(text: str) -> str:
+    """Escape whatever could move a terminal's cursor or reorder its text."""
+    return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def is_unicode(text: str) -> bool:
+    """Tell whether UTF-8 can carry this text, which it cannot if a lone surrogate is in it."""
+    return text.isascii() or re.search("[\ud800-\udfff]", text) is None
+
+
+def holds_credential(text: str) -> bool:
+    """Tell whether a string holds a URL with userinfo or a query, a `password=` pair, or a PEM header."""
+    return re.search(_CREDENTIAL, text, re.IGNORECASE) is not None
+
+
+def without_credentials(name: str) -> str:
+    """Return a name or URL with no userinfo, query or `password=` value, fit to be stored or shown."""
+    if not is_unicode(name):
+        name = printable(name)
+    scheme, separator, rest = name.partition("://")
+    if separator:
+        address = rest.partition("?")[0]
+        if re.match(r"[^/]*@|[^/:\[]*:(?!\d+(?:/|$))", address):
+            # A password can hold any character, so the userinfo runs to the last "@".
+            address = (address if "@" in address else rest).rpartition("@")[2].partition("?")[0]
+        name = scheme + separator + address
+    return re.sub(rf"(?i)({_PAIR_NAME}\s*=)[^;&]*", r"\1", name)
+
+
+def counted(number: int, singular: str, plural: str | None = None) -> str:
+    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Join names for a sentence, naming only the first few."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

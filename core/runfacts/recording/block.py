@@ -1,0 +1,116 @@
+"""`runfacts.record`: a block of plain Python as a recorded step."""
+
+import numbers
+import os
+import sys
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from types import TracebackType
+from typing import Any
+
+from runfacts.model.manifest import Context, Manifest, SecretRef
+from runfacts.model.policy import Argument, disclose
+from runfacts.recording.code import code_root_of
+from runfacts.recording.current import Location, activate, as_opened, dataset_of
+from runfacts.recording.guard import Guard
+from runfacts.recording.recorder import Recorder, Recording
+from runfacts.recording.step import Dataset, Step
+from runfacts.settings import Settings, check_keywords, load_settings, with_default_root
+
+# A dataset is a path, or a mapping with "path" and any of the keywords of `current().output`.
+Datasets = Mapping[str, Location | Mapping[str, Any]]
+
+
+class RecordedRun:
+    """The context manager that `record` returns."""
+
+    def __init__(self, name: str, settings: Mapping[str, Any], describe: Callable[[Settings], Step]) -> None:
+        self._name = name
+        self._settings = settings
+        self._describe = describe
+        self._recording: Recording | None = None
+        self._deactivate: Callable[[], None] | None = None
+
+    @property
+    def manifest(self) -> Manifest | None:
+        """The manifest, once the block has ended. None if it raised, or if recording failed."""
+        return self._recording.manifest if self._recording else None
+
+    def __enter__(self) -> "RecordedRun":
+        self._recording = None
+        with Guard(self._name, strict=bool(self._settings.get("strict")))():
+            settings = with_default_root(load_settings(self._settings))
+            if not settings.skips(self._name):
+                with Guard(self._name, strict=settings.strict)():
+                    self._recording = Recorder(settings).begin(self._describe(settings))
+                    self._deactivate = activate(self._recording, settings)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if self._recording is None or self._deactivate is None:
+            return
+        self._deactivate()
+        succeeded = False
+        try:
+            if kind is None:
+                self._recording.finish()
+                succeeded = True
+        finally:
+            self._recording.end("succeeded" if succeeded else "failed")
+
+
+def record(
+    name: str,
+    *,
+    inputs: Datasets | None = None,
+    outputs: Datasets | None = None,
+    code: Iterable[Location] | Location = (),
+    parameters: Mapping[str, object] | None = None,
+    secrets: Iterable[str] | str = (),
+    run_id: str | None = None,
+    version: str | None = None,
+    seed: str | int | None = None,
+    **settings: Any,
+) -> RecordedRun:
+    """Record a `with` block as one step. Inputs are hashed when it is entered, outputs when it ends.
+
+    `secrets` are the names of environment variables. Other keywords are settings, such as `store` and `root`.
+    If the block raises, the attempt ends as failed and the exception goes on.
+
+    Raises:
+        GateError: `gate` is set, and an input was changed outside the pipeline.
+        RecordingError: `strict` is set, and the step could not be recorded.
+    """
+    check_keywords(settings)
+    if isinstance(seed, bool) or not isinstance(seed, str | numbers.Integral | None):
+        raise TypeError("seed must be a string or an integer")
+    caller = sys._getframe(1).f_globals.get("__file__")
+    code_paths = [code] if isinstance(code, str | os.PathLike) else list(code)
+    secret_refs = [SecretRef(one, "env") for one in ([secrets] if isinstance(secrets, str) else secrets)]
+
+    def describe(loaded: Settings) -> Step:
+        arguments = [Argument(str(key), value) for key, value in (parameters or {}).items()]
+        return Step(
+            name=name,
+            context=Context(orchestrator="python"),
+            run_id=str(run_id or uuid.uuid4()),
+            version=None if version is None else str(version),
+            seed=seed if seed is None or isinstance(seed, str) else int(seed),
+            arguments=disclose(arguments, loaded, secret_refs),
+            code_paths=tuple(as_opened(path, loaded.root) for path in code_paths),
+            code_root=code_root_of(caller) if caller else os.getcwd(),
+            inputs=_datasets(inputs, loaded),
+            outputs=_datasets(outputs, loaded),
+        )
+
+    return RecordedRun(name, settings, describe)
+
+
+def _datasets(declared: Datasets | None, settings: Settings) -> tuple[Dataset, ...]:
+    options = {
+        name: dict(one) if isinstance(one, Mapping) else {"path": one}
+        for name, one in (declared or {}).items()
+    }
+    return tuple(dataset_of(name, one.pop("path"), settings.root, **one) for name, one in options.items())

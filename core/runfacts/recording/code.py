@@ -1,0 +1,105 @@
+"""A step's code: the files that it names, and the project's modules as they were loaded."""
+
+import os
+import sys
+from collections.abc import Iterable
+from functools import lru_cache
+
+from runfacts.errors import is_interrupt
+from runfacts.evidence.budget import UnresolvedError
+from runfacts.evidence.observe import Observer
+from runfacts.evidence.roots import CODE, Root, Roots
+from runfacts.model.canonical import Listing, new_hasher
+from runfacts.model.documents import DocumentError
+from runfacts.model.manifest import Entry
+from runfacts.model.text import printable, without_credentials
+from runfacts.settings import Limits, Settings
+from runfacts.store.files import read_bounded
+
+_SITE_FOLDERS = ("site-packages", "dist-packages")
+_OUR_PACKAGES = ("runfacts", "runfacts_dagster", "runfacts_airflow", "runfacts_meltano")
+
+# By code root and module name: the module's spec, which a reload replaces, and its row in the listing.
+_seen: dict[str, dict[str, tuple[object, tuple[str, int, str] | None]]] = {}
+
+
+def code_root_of(file: str) -> str:
+    """Return the folder that holds a module's top package."""
+    folder = os.path.dirname(os.path.abspath(file))
+    while os.path.isfile(os.path.join(folder, "__init__.py")) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def declare_code(location: str, roots: Roots, code_root: str | None) -> Entry:
+    try:
+        root, path = roots.locate(location, Root(CODE, code_root) if code_root else None)
+    except UnresolvedError as error:
+        name = printable(without_credentials(location)).rpartition("/")[2].strip(".")
+        return Entry(path=name or "_", unresolved=error.reason)
+    return Entry(root=root, path=path)
+
+
+def snapshot_code(files: Iterable[str], settings: Settings, code_root: str | None) -> tuple[Entry, ...]:
+    """Hash source files now, as they are loaded, since they may be redeployed before the step runs."""
+    observer = Observer(settings)
+    entries = {
+        entry.location: entry for file in files for entry in [declare_code(file, observer.roots, code_root)]
+    }
+    return tuple(observer.observe(entry).entry for entry in entries.values())
+
+
+def project_listing(code_root: str, code: Iterable[Entry] = ()) -> Listing:
+    """List the loaded modules under the code root, each as it was when this first saw it.
+
+    Call it once when a pipeline is loaded, so that an edit made later is not credited to the loaded code.
+    """
+    prefix = os.path.join(os.path.realpath(code_root), "")
+    installed = os.path.basename(prefix[:-1]) in _SITE_FOLDERS
+    packages = {(entry.path or "").partition("/")[0] for entry in code if entry.root == CODE}
+    seen = _seen.setdefault(prefix + "/".join(sorted(packages) if installed else ()), {})
+    rows = set()
+    for name, module in list(sys.modules.items()):
+        try:
+            attributes = object.__getattribute__(module, "__dict__")  # does not wake a lazy module
+        except AttributeError:
+            continue
+        spec = attributes.get("__spec__")
+        known = seen.get(name)
+        if known is None or known[0] is not spec:
+            path = _project_path(name, attributes.get("__file__"), prefix)
+            wanted = path is not None and (not installed or path.partition("/")[0] in packages)
+            known = seen[name] = (spec, _row(prefix, path) if path and wanted else None)
+        if known[1] is not None:
+            rows.add(known[1])
+    return sorted(rows)
+
+
+def _project_path(name: str, file: object, prefix: str) -> str | None:
+    if not isinstance(file, str) or name.partition(".")[0] in _OUR_PACKAGES:
+        return None
+    folder, base = os.path.split(file)
+    real = os.path.join(_real_folder(folder), base)
+    # An environment kept inside the project is not the project: `packages` covers it.
+    environments = tuple(
+        os.path.join(one, "") for one in (sys.prefix, sys.base_prefix) if one.startswith(prefix)
+    )
+    if not real.startswith(prefix) or real.startswith(environments):
+        return None
+    path = real[len(prefix) :]
+    return path if set(_SITE_FOLDERS).isdisjoint(path.split("/")) else None
+
+
+@lru_cache(maxsize=4096)
+def _real_folder(folder: str) -> str:
+    return os.path.realpath(folder)
+
+
+def _row(prefix: str, path: str) -> tuple[str, int, str]:
+    try:
+        data = read_bounded(prefix + path, Limits().max_document_bytes)
+    except (OSError, DocumentError) as error:
+        if is_interrupt(error):
+            raise
+        data = os.urandom(16)  # a module that cannot be read must not equal itself in another run
+    return printable(path), len(data), new_hasher("blake3", data).hexdigest()

@@ -1,0 +1,133 @@
+"""`runfacts.current()`: declaring datasets from inside whichever step is being recorded."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from runfacts.recording.step import Dataset
+from runfacts.settings import Settings, is_url
+
+Location = str | os.PathLike[str]
+
+
+class Declares(Protocol):
+    """A Recording, or an integration's stand-in for the several recordings of one step."""
+
+    def add_input(self, dataset: Dataset) -> None: ...
+    def add_output(self, dataset: Dataset) -> None: ...
+
+
+class CurrentStep:
+    """The step that is being recorded. Outside one, its methods do nothing."""
+
+    def __init__(self, target: Declares | None = None, root: str | None = None) -> None:
+        self._target = target
+        self._root = root
+
+    def input(
+        self,
+        name: str,
+        path: Location,
+        *,
+        partition: str | None = None,
+        version: str | None = None,
+        exclude: Iterable[str] = (),
+        table: bool | Mapping[str, Any] | None = None,
+        root: str | None = None,
+    ) -> None:
+        """Hash a file, directory or glob as an input. Call this before reading it.
+
+        With `root`, `path` is a path or a table's name below that named root. Raises GateError if `gate`
+        is set and the input was changed outside the pipeline.
+        """
+        if self._target is not None:
+            options = {
+                "partition": partition,
+                "version": version,
+                "exclude": exclude,
+                "table": table,
+                "root": root,
+            }
+            self._target.add_input(dataset_of(name, path, self._root, **options))
+
+    def output(
+        self,
+        name: str,
+        path: Location,
+        *,
+        partition: str | None = None,
+        version: str | None = None,
+        exclude: Iterable[str] = (),
+        table: bool | Mapping[str, Any] | None = None,
+        root: str | None = None,
+        incremental: bool = False,
+    ) -> None:
+        """Declare an output, which is hashed when the step ends. Call this before writing it."""
+        if self._target is not None:
+            options = {
+                "partition": partition,
+                "version": version,
+                "exclude": exclude,
+                "table": table,
+                "root": root,
+            }
+            self._target.add_output(dataset_of(name, path, self._root, incremental=incremental, **options))
+
+
+def dataset_of(name: str, path: Location, default_root: str | None, **options: Any) -> Dataset:
+    """Build a dataset from what a user's code passes."""
+    exclude, table = options.pop("exclude", ()), options.pop("table", None)
+    labels: dict[str, Any] = {
+        key: str(value) for key in ("partition", "version") if (value := options.pop(key, None)) is not None
+    }
+    return Dataset(
+        id=str(name),
+        location=os.fspath(path) if options.get("root") else as_opened(path, default_root),
+        exclude=(exclude,) if isinstance(exclude, str) else tuple(exclude),
+        table=dict(table) if isinstance(table, Mapping) else table,
+        **labels,
+        **options,
+    )
+
+
+def as_opened(path: Location, default_root: str | None) -> str:
+    """Anchor a relative path where `open` would, unless the process works outside the default root."""
+    # The URL of a remote path object is its str, while fspath would download it or fail.
+    location = str(path) if is_url(str(path)) else os.fspath(path)
+    if is_url(location) or os.path.isabs(location):
+        return location
+    here = os.getcwd()
+    if default_root is None or (here + "/").startswith(os.path.join(os.path.realpath(default_root), "")):
+        return os.path.join(here, location)
+    return location
+
+
+_NOTHING = CurrentStep()
+_in_context: ContextVar[CurrentStep] = ContextVar("runfacts_step", default=_NOTHING)
+_in_process: list[CurrentStep] = []
+
+
+def current() -> CurrentStep:
+    """Return the step that is being recorded, to declare what it reads and writes."""
+    step = _in_context.get()
+    if step in _in_process:
+        return step
+    # A thread that the step started has a context of its own.
+    return _in_process[0] if len(_in_process) == 1 else _NOTHING
+
+
+def activate(target: Declares, settings: Settings) -> Callable[[], None]:
+    """Make `current()` declare to a recording, until the returned function is called."""
+    step = CurrentStep(target, settings.root)
+    token = _in_context.set(step)
+    _in_process.append(step)
+
+    def deactivate() -> None:
+        if step in _in_process:
+            _in_process.remove(step)
+            with suppress(ValueError):  # called from another context, where there is nothing to restore
+                _in_context.reset(token)
+
+    return deactivate

@@ -1,0 +1,53 @@
+"""Writing a manifest to `--out`, and never over something that it describes."""
+
+import os
+import stat
+from collections.abc import Iterable
+
+from runfacts.errors import SettingsError, cause_of
+from runfacts.evidence.observe import Observation
+from runfacts.evidence.roots import Roots
+from runfacts.model.paths import tree_folder, tree_takes
+from runfacts.settings import is_url
+from runfacts.store.files import write_atomically
+
+
+def check_destination(out: str, description: str, observations: Iterable[Observation], roots: Roots) -> None:
+    """Raise SettingsError if writing there would destroy evidence, or change it."""
+    if os.path.islink(out):
+        raise SettingsError(f"--out {out} is a symbolic link")
+    if os.path.exists(out) and not stat.S_ISREG(os.stat(out).st_mode):
+        raise SettingsError(f"--out {out} is not a regular file")
+    if not os.path.isdir(os.path.dirname(out) or os.curdir):
+        raise SettingsError(f"--out {out} lies in a directory that does not exist")
+    real = os.path.realpath(out)
+    if _is_same(description, real):
+        raise SettingsError(f"--out {out} is the run description")
+    for entry in (seen.entry for seen in observations):
+        base = roots.base(entry.root)
+        if base is None or is_url(base) or entry.path is None:
+            continue
+        if _is_same(os.path.join(base, entry.path), real):
+            raise SettingsError(f"--out {out} is the declared file {entry.path}")
+        folder = os.path.realpath(os.path.join(base, tree_folder(entry.path, entry.kind)))
+        inside = entry.is_tree and real.startswith(os.path.join(folder, ""))
+        if inside and tree_takes(entry.path, entry.kind, entry.exclude, os.path.relpath(real, folder)):
+            raise SettingsError(
+                f"--out {out} would become part of {entry.path}; exclude it, or write elsewhere"
+            )
+
+
+def _is_same(path: str, real: str) -> bool:
+    if os.path.exists(path):
+        return os.path.exists(real) and os.path.samefile(path, real)
+    try:
+        return os.path.realpath(path) == real
+    except RecursionError:  # a chain of links that the kernel does not follow either
+        return False
+
+
+def write_destination(out: str, data: bytes) -> None:
+    try:
+        write_atomically(out, data)
+    except OSError as error:
+        raise SettingsError(f"--out {out} cannot be written: {cause_of(error)}") from None

@@ -1,0 +1,206 @@
+"""What one attempt has declared so far, and the entries and gaps that this comes to when it finishes."""
+
+import time
+
+from msgspec.structs import replace
+
+from runfacts.evidence.observe import Observation, Observer
+from runfacts.evidence.source import Selection, Stamp, changed_at
+from runfacts.model.attempt import Declarations, Watched
+from runfacts.model.canonical import Listing
+from runfacts.model.manifest import Entry, Gap, Manifest, Run
+from runfacts.recording.code import declare_code
+from runfacts.recording.links import link_input
+from runfacts.recording.step import Dataset, declare
+from runfacts.recording.touches import fingerprint, marks, output_gap
+from runfacts.store.producers import ProducerFinder
+
+_LONGEST_SETTLE_NS = 20_000_000
+
+_Key = tuple[str | None, str | None]
+# Inputs already hashed for another manifest of the same step, by root, path and exclusions.
+InputCache = dict[tuple[object, ...], Observation]
+
+
+class Ledger:
+    def __init__(self, observer: Observer, finder: ProducerFinder, cache: InputCache, began_ns: int) -> None:
+        self._observer = observer
+        self._finder = finder
+        self._cache = cache
+        self._began_ns = began_ns
+        self._settled_ns = 0
+        self._frames: dict[_Key, object] = {}
+        self._new_inputs: set[_Key] = set()
+        self._new_outputs: set[_Key] = set()
+        self.code: dict[_Key, Watched] = {}
+        self.inputs: dict[_Key, Watched] = {}
+        self.outputs: dict[_Key, Watched] = {}
+        self.gaps: set[Gap] = set()
+        self.listings: dict[str, Listing] = {}
+        self.producers: dict[str, Manifest] = {}
+        self.changed_outside: list[tuple[Entry, Manifest]] = []
+
+    def declarations(self) -> Declarations:
+        return Declarations(
+            code=tuple(self.code.values()),
+            inputs=tuple(self.inputs.values()),
+            outputs=tuple(self.outputs.values()),
+            gaps=tuple(sorted(self.gaps)),
+        )
+
+    def take_news(self) -> Declarations:
+        """Return what was declared since the last call."""
+        inputs, outputs = self._new_inputs, self._new_outputs
+        self._new_inputs, self._new_outputs = set(), set()
+        return Declarations(
+            inputs=tuple(self.inputs[key] for key in inputs if key in self.inputs),
+            outputs=tuple(self.outputs[key] for key in outputs),
+            gaps=tuple(sorted(self.gaps)),
+        )
+
+    def restore(self, declared: Declarations) -> None:
+        self.code.update(((one.entry.root, one.entry.path), one) for one in declared.code)
+        self.inputs.update((_key(one.entry), one) for one in declared.inputs)
+        self.outputs.update((_key(one.entry), one) for one in declared.outputs)
+        self.gaps.update(declared.gaps)
+
+    def add_code(self, location: str, code_root: str | None) -> None:
+        entry = declare_code(location, self._observer.roots, code_root)
+        self.code[entry.root, entry.path] = self._watch(self._observe_once(entry))
+
+    def add_input(self, dataset: Dataset, *, late: bool = False, override: bool = False) -> None:
+        entry = declare(dataset, self._observer.roots)
+        earlier = self.inputs.get(_key(entry))
+        self._new_inputs.add(_key(entry))
+        if earlier is not None and not override and earlier.entry.unresolved != "no-location":
+            if _conflict(earlier.entry, entry):
+                self.inputs[_key(entry)] = _ambiguous(entry)
+            return  # the first digest is the one from before the step read it
+        seen = self._observe_once(entry)
+        if dataset.incremental and seen.entry.unresolved in ("not-found", "no-match"):
+            return  # a first run has no earlier state
+        if not seen.entry.digests:  # then its rows are all that a producer can be found by
+            seen = self._observer.with_table(seen, dataset.table, frame=dataset.frame)
+        linked, found = link_input(
+            seen, self._finder, expected=dataset.expects_producer, preferred=dataset.pointed_to
+        )
+        seen = replace(seen, entry=linked)
+        if seen.entry.digests:
+            known = found.output.table if found.output else None
+            seen = self._observer.with_table(seen, dataset.table, frame=dataset.frame, known=known)
+        self.inputs[_key(entry)] = self._watch(seen)
+        self.producers.update((manifest.id, manifest) for manifest in found.producers)
+        if found.changed_outside is not None:
+            self.changed_outside.append((seen.entry, found.changed_outside))
+        if late and seen.entry.identity:
+            self.gaps.add(Gap("input-hashed-late", entry.name))
+
+    def add_output(self, dataset: Dataset, *, late: bool, written: bool, override: bool = False) -> None:
+        """`late`: declared after the step began. `written`: the step is known to have written it by now."""
+        entry = declare(dataset, self._observer.roots)
+        key, earlier = _key(entry), self.outputs.get(_key(entry))
+        self._new_outputs.add(key)
+        if dataset.frame is not None:
+            self._frames[key] = dataset.frame
+        if earlier is not None and not override and _conflict(earlier.entry, entry):
+            self.outputs[key] = _ambiguous(entry)
+        elif (
+            earlier is not None
+            and earlier.entry.location is not None
+            and entry.location == earlier.entry.location
+        ):
+            entry = replace(entry, exclude=entry.exclude or earlier.entry.exclude)
+            table = earlier.table if dataset.table is None else dataset.table
+            self.outputs[key] = replace(earlier, entry=entry, table=table)
+        else:
+            found = None if late or written else self._observer.survey(entry)
+            self.outputs[key] = Watched(
+                entry=entry,
+                earlier=tuple(marks(*self._settling(*found))) if found else (),
+                late=late,
+                incremental=dataset.incremental,
+                table=dataset.table,
+            )
+            if dataset.incremental and entry.location is not None:
+                before = replace(dataset, version=None, frame=None, expects_producer=False)
+                self.add_input(before, late=written)
+
+    def settle(self) -> None:
+        """Wait out the file clock's tick, or a write right after another could leave the stamp the same."""
+        wait = self._settled_ns - time.time_ns()
+        if 0 < wait <= _LONGEST_SETTLE_NS:
+            time.sleep(wait / 1e9)
+
+    def close(self, run: Run) -> Run:
+        """Hash the outputs, look at the inputs again, and complete the run."""
+        gaps = {*run.gaps, *self.gaps}
+        outputs = []
+        for key, watched in self.outputs.items():
+            seen = self._observe(watched.entry)
+            seen = self._observer.with_table(seen, watched.table, frame=self._frames.get(key))
+            self.listings.update(seen.listings)
+            outputs.append(seen.entry)
+            if seen.files is not None and (
+                gap := output_gap(watched, seen.files, seen.stamps, self._began_ns)
+            ):
+                gaps.add(gap)
+        if not outputs:
+            gaps.add(Gap("outputs-undeclared", run.transformation.id))
+
+        updated_in_place = {output.location for output in outputs}
+        for watched in (*self.code.values(), *self.inputs.values()):
+            if watched.stamp is not None and watched.entry.location not in updated_in_place:
+                found = self._observer.survey(watched.entry)
+                if found is None or fingerprint(*found) != watched.stamp:
+                    gaps.add(Gap("input-changed-during-step", watched.entry.name))
+
+        # A file that was both loaded and named keeps the digest of what was loaded.
+        code = {
+            entry.location: entry
+            for entry in (*(one.entry for one in self.code.values()), *run.transformation.code)
+        }
+        return replace(
+            run,
+            transformation=replace(run.transformation, code=tuple(code.values())),
+            inputs=tuple(watched.entry for watched in self.inputs.values()),
+            outputs=tuple(outputs),
+            gaps=tuple(gaps),
+        )
+
+    def _observe(self, entry: Entry) -> Observation:
+        return Observation(entry) if entry.kind == "value" else self._observer.observe(entry)
+
+    def _observe_once(self, entry: Entry) -> Observation:
+        key = (entry.root, entry.path, entry.exclude, entry.unresolved, entry.id is None)
+        cached = self._cache.get(key)
+        if cached is not None and cached.files is not None:
+            found = self._observer.survey(entry)
+            if found is not None and fingerprint(*found) == fingerprint(cached.files, cached.stamps):
+                labels = {"id": entry.id, "partition": entry.partition, "version": entry.version}
+                return replace(cached, entry=replace(cached.entry, **labels))
+        seen = self._cache[key] = self._observe(entry)
+        return seen
+
+    def _watch(self, seen: Observation) -> Watched:
+        self.listings.update(seen.listings)
+        stamp = fingerprint(*self._settling(seen.files, seen.stamps)) if seen.files else None
+        return Watched(entry=seen.entry, stamp=stamp)
+
+    def _settling(self, files: Selection, stamps: list[Stamp]) -> tuple[Selection, list[Stamp]]:
+        if stamps and files.tick_ns <= _LONGEST_SETTLE_NS:
+            self._settled_ns = max(self._settled_ns, max(map(changed_at, stamps)) + files.tick_ns)
+        return files, stamps
+
+
+def _key(entry: Entry) -> _Key:
+    return entry.id, entry.partition
+
+
+def _conflict(earlier: Entry, later: Entry) -> bool:
+    if earlier.unresolved == "ambiguous-location":
+        return True
+    return None not in (earlier.location, later.location) and earlier.location != later.location
+
+
+def _ambiguous(entry: Entry) -> Watched:
+    return Watched(entry=Entry(id=entry.id, partition=entry.partition, unresolved="ambiguous-location"))

@@ -1,0 +1,44 @@
+"""Stamping a run's time, sealing it, and putting it into a store."""
+
+import time
+from collections.abc import Iterable
+from itertools import islice
+
+from msgspec.structs import replace
+
+from runfacts.errors import StoreError
+from runfacts.model.canonical import Listing
+from runfacts.model.manifest import Manifest, Run, encode, seal, tree_digests
+from runfacts.model.reading import read_manifest
+from runfacts.model.times import format_time
+from runfacts.settings import Limits
+from runfacts.store import index
+from runfacts.store.store import Store
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def stamp(run: Run, store: Store, ancestors: Iterable[int]) -> Run:
+    """Stamp the clock, or just after what must come before, since another worker's clock may be ahead."""
+    keys = {index.by_dataset(output.id or "") for output in run.outputs}
+    try:
+        earlier = [hit.time for key in keys for hit in islice(key.hits(store.backend), 1)]
+    except StoreError:
+        earlier = []  # saving will report it, or spool the manifest
+    latest = max([*earlier, *ancestors], default=0)
+    return replace(run, recorded_at=format_time(max(now(), latest + 1)))
+
+
+def sealed(run: Run, listings: dict[str, Listing], limits: Limits) -> Manifest:
+    """Seal a run, and raise DocumentError rather than write what a reader would refuse."""
+    manifest = seal(run)
+    read_manifest(encode(manifest), limits)
+    return replace(
+        manifest, listings={digest: listings[digest] for digest in tree_digests(run) & listings.keys()}
+    )
+
+
+def publish(manifest: Manifest, attempt_id: str, store: Store) -> None:
+    store.save(manifest, attempt_id)

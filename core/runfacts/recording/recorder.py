@@ -1,0 +1,248 @@
+"""The one recorder beneath the Python API and the integrations.
+
+Nothing here harms the step. A failure is logged once and kept in `Recording.problem`; it is raised only if
+`strict` is set. Interrupts always get through, and so does GateError.
+"""
+
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from runfacts.errors import GateError, RecordingError, StoreError
+from runfacts.evidence.budget import Budget
+from runfacts.evidence.observe import Observer
+from runfacts.evidence.roots import CODE, FILE_SYSTEM, Root
+from runfacts.model.attempt import START_SCHEMA, Outcome, Start
+from runfacts.model.manifest import Gap, Manifest, Run
+from runfacts.model.text import printable
+from runfacts.model.times import format_time, parse_time
+from runfacts.recording.code import project_listing
+from runfacts.recording.command import verify_command
+from runfacts.recording.guard import Guard, Warn, log_warning
+from runfacts.recording.ledger import InputCache, Ledger
+from runfacts.recording.links import changed_outside, declared_parents
+from runfacts.recording.publish import now, publish, sealed, stamp
+from runfacts.recording.runtime import observe_runtime
+from runfacts.recording.step import Dataset, Step, outline
+from runfacts.settings import Settings
+from runfacts.store import index
+from runfacts.store.attempts import new_attempt_id, slot_prefix
+from runfacts.store.producers import ProducerFinder
+from runfacts.store.store import Store
+
+
+class Recorder:
+    """Records one run of one step. Its manifests, if it leaves several, share the time limit and hashes."""
+
+    def __init__(self, settings: Settings, warn: Warn = log_warning) -> None:
+        self.settings = settings
+        self.warn = warn
+        self.observer = Observer(settings, Budget(settings.max_hash_seconds))
+        self.observer.roots.implicit[FILE_SYSTEM.name] = FILE_SYSTEM
+        self.inputs: InputCache = {}
+        self._store: Store | None = None
+
+    @property
+    def store(self) -> Store:
+        if self._store is None:
+            self._store = Store(self.settings, recording=True)
+        return self._store
+
+    def begin(self, step: Step, *, late: bool = False, resumable: bool = False) -> "Recording":
+        """Hash the inputs and write the start record. Raises GateError if the step must not run.
+
+        `late`: the step has run already. `resumable`: another process may have to finish it.
+        """
+        recording = Recording(self, step, resumable=resumable)
+        recording.start(late=late)
+        return recording
+
+    def resume(self, step: Step) -> "Recording":
+        """Take up the attempt that began with this context. If there is none, begin late."""
+        recording = Recording(self, step, resumable=True)
+        recording.start(late=True, resume=True)
+        return recording
+
+    def end_latest(self, step: Step, outcome: Outcome) -> None:
+        """End the latest attempt with this context, from a process that did not begin it."""
+        with Guard(step.name, strict=False, warn=self.warn)():
+            attempt = next(self.store.attempts.find(slot_prefix(outline(step, self.settings))), None)
+            if attempt is not None:
+                self.store.attempts.end(attempt.id, outcome, format_time(now()))
+
+
+class Recording:
+    """One attempt, and the manifest that it may leave."""
+
+    def __init__(self, recorder: Recorder, step: Step, *, resumable: bool) -> None:
+        self.step = step
+        self.manifest: Manifest | None = None
+        self.outcome: Outcome | None = None
+        self._recorder = recorder
+        self._settings = recorder.settings
+        self._guard = Guard(step.name, strict=self._settings.strict, warn=recorder.warn)
+        self._resumable = resumable
+        self._lock = threading.Lock()  # a step's own threads may declare at once
+        self._amendments = 0
+        self._late = False
+        self._whole = False  # false while the ledger may lack something that was declared
+        self._started = False
+        self._attempt_id: str | None = None
+
+    @property
+    def problem(self) -> str | None:
+        """Why recording failed, in words that are safe to show."""
+        return None if self.manifest is not None else self._guard.problem
+
+    @property
+    def verify_command(self) -> str | None:
+        if self.manifest is None:
+            return None
+        return verify_command(self.manifest, self._recorder.observer.roots)
+
+    def start(self, *, late: bool, resume: bool = False) -> None:
+        with self._guard():
+            run = outline(self.step, self._settings)
+            if self.step.code_root is not None:
+                self._recorder.observer.roots.implicit[CODE] = Root(CODE, self.step.code_root)
+                project_listing(self.step.code_root, self.step.code)
+            if not (resume and self._take_up(run)):
+                self._late = late
+                self._begin(run)
+            self._whole = True
+            self._write_start()
+        self._check_gate(may_stop=True)
+
+    def add_input(self, dataset: Dataset, *, late: bool = False, override: bool = False) -> None:
+        """Hash an input now, before the step reads it. `late`: it has read it already.
+
+        Unless `override`, one declared twice keeps its first digest, or is unresolved if it has moved.
+        """
+        self._declare(lambda: self._ledger.add_input(dataset, late=late or self._late, override=override))
+        self._check_gate(may_stop=not late)
+
+    def add_output(self, dataset: Dataset, *, written: bool = False, override: bool = False) -> None:
+        """Declare an output, or say more of one. `written`: the step has written it already."""
+        written = written or self._late
+        self._declare(lambda: self._ledger.add_output(dataset, late=True, written=written, override=override))
+        self._check_gate(may_stop=not written)
+
+    def add_gap(self, gap: Gap) -> None:
+        self.step = replace(self.step, gaps=(*self.step.gaps, gap))
+
+    def finish(self, outputs: Iterable[Dataset] = ()) -> Manifest | None:
+        """Hash the outputs and store the manifest. `outputs` override what was declared under their ids."""
+        for dataset in outputs:
+            self.add_output(dataset, written=True, override=True)
+        if self._whole and self._attempt_id is not None and self.manifest is None and self.outcome is None:
+            with self._guard():
+                manifest = self._seal()
+                self._write_start()
+                publish(manifest, self._attempt_id, self._recorder.store)
+                self.manifest = manifest
+        return self.manifest
+
+    def end(self, outcome: Outcome) -> None:
+        """Say how the attempt ended. Once it has not succeeded, that stands."""
+        if self._attempt_id is None or self.outcome not in (None, "succeeded") or outcome == self.outcome:
+            return
+        self.outcome = outcome
+        try:
+            with self._guard():
+                self._write_start()
+                self._recorder.store.attempts.end(self._attempt_id, outcome, format_time(now()))
+        except RecordingError:
+            if outcome == "succeeded":  # otherwise the step's own exception is the one to see
+                raise
+
+    def _open_ledger(self, run: Run, attempt_id: str, began: int) -> None:
+        recorder = self._recorder
+        finder = ProducerFinder(recorder.store, run.environment, attempt_id=attempt_id)
+        self._ledger = Ledger(recorder.observer, finder, recorder.inputs, began * 1000)
+        self._start = Start(schema=START_SCHEMA, started_at=format_time(began), run=run)
+        self._attempt_id = attempt_id
+
+    def _begin(self, run: Run) -> None:
+        step, began = self.step, now()
+        with suppress(StoreError):  # writing the start record will report it
+            run = replace(run, parents=tuple(declared_parents(step.upstream, run, self._recorder.store)))
+        self._open_ledger(run, new_attempt_id(run, began), began)
+        for location in (*self._settings.code, *step.code_paths):
+            self._ledger.add_code(location, step.code_root)
+        for dataset in step.inputs:
+            self._ledger.add_input(dataset, late=self._late)
+        for dataset in step.outputs:
+            self._ledger.add_output(dataset, late=False, written=self._late)
+        self._ledger.settle()
+
+    def _take_up(self, run: Run) -> bool:
+        attempts = self._recorder.store.attempts
+        try:
+            attempt = next(attempts.find(slot_prefix(run)), None)
+            if attempt is None or attempt.outcome is not None or attempt.manifest_id is not None:
+                return False
+            start, amendments = attempts.read_start(attempt.id), attempts.read_amendments(attempt.id)
+        except StoreError:
+            return False
+        if start is None or None in amendments:
+            return False
+        self._open_ledger(start.run, attempt.id, parse_time(start.started_at) or 0)
+        for declared in filter(None, (start.declared, *amendments)):
+            self._ledger.restore(declared)
+        # The step goes on in whatever code is deployed now.
+        redeployed = (
+            entry for entry in run.transformation.code if entry not in start.run.transformation.code
+        )
+        self._ledger.gaps.update(Gap("input-changed-during-step", entry.name) for entry in redeployed)
+        self._amendments, self._started = len(amendments), True
+        return True
+
+    def _write_start(self) -> None:
+        if not self._started and self._attempt_id is not None:
+            store = self._recorder.store
+            store.save_listings(self._ledger.listings)
+            store.attempts.start(self._attempt_id, replace(self._start, declared=self._ledger.declarations()))
+            self._ledger.take_news()
+            self._started = True
+
+    def _declare(self, enter: Callable[[], None]) -> None:
+        if self._attempt_id is None:
+            return
+        with self._lock, self._guard():
+            whole, self._whole = self._whole, False
+            enter()
+            self._whole = whole
+            self._ledger.settle()
+            news, store = self._ledger.take_news(), self._recorder.store
+            if self._started and news.outputs:
+                store.attempts.aim(self._attempt_id, self._start, [watched.entry for watched in news.outputs])
+            if self._started and self._resumable:
+                self._amendments += 1
+                store.save_listings(self._ledger.listings)
+                store.attempts.amend(self._attempt_id, self._amendments, news)
+
+    def _check_gate(self, *, may_stop: bool) -> None:
+        if self._attempt_id is None:
+            return
+        changed, self._ledger.changed_outside = self._ledger.changed_outside, []
+        messages = [printable(f"runfacts: {changed_outside(entry, writer)}") for entry, writer in changed]
+        if messages and self._settings.gate and may_stop and not self._late:
+            self.end("failed")
+            raise GateError(f"{'; '.join(messages)}. Run that step again, or restore the data.")
+        for message in messages:
+            self._recorder.warn(message)
+
+    def _seal(self) -> Manifest:
+        ledger = self._ledger
+        runtime, listings = observe_runtime(self.step)
+        run = ledger.close(
+            replace(self._start.run, gaps=outline(self.step, self._settings).gaps, runtime=runtime)
+        )
+        proven = {producer for entry in run.inputs for producer in entry.producers}
+        run = replace(run, parents=tuple(set(run.parents) - proven))
+        times = [index.time_of(producer.run) for producer in ledger.producers.values()]
+        return sealed(
+            stamp(run, self._recorder.store, times), {**ledger.listings, **listings}, self._settings
+        )

@@ -1,0 +1,60 @@
+"""What else could change a step's outputs: the interpreter, the packages and the project's modules."""
+
+import os
+import platform
+import re
+import subprocess
+import sys
+from functools import lru_cache
+
+from runfacts.model.canonical import Listing, listing_digest
+from runfacts.model.manifest import Runtime
+from runfacts.model.text import printable, without_credentials
+from runfacts.recording.code import project_listing
+from runfacts.recording.step import Step
+
+_INSTALLED = re.compile(r"([A-Za-z0-9_.]+)-([^-]+)(?:-py[0-9.]+)?\.(?:dist|egg)-info")
+_GIT_SECONDS = 5
+
+
+def observe_runtime(step: Step) -> tuple[Runtime, dict[str, Listing]]:
+    """Return the runtime, and the listing behind its `project` digest."""
+    modules = project_listing(step.code_root, step.code) if step.code_root else []
+    project = listing_digest(modules, "blake3") if modules else None
+    runtime = Runtime(
+        python=platform.python_version(),
+        packages=_packages(tuple(map(str, sys.path))),
+        revision=_revision(step.code_root) if step.code_root else None,
+        project=project,
+        unseen=tuple(sorted({*step.arguments.unseen, *map(without_credentials, step.unseen)})),
+    )
+    return runtime, {project: modules} if project else {}
+
+
+@lru_cache(maxsize=4)
+def _packages(search_path: tuple[str, ...]) -> dict[str, str]:
+    """List everything installed: what is imported depends on which steps this process ran before.
+
+    The folders' names are enough, and importlib.metadata takes a hundred times as long.
+    """
+    packages: dict[str, str] = {}
+    for folder in search_path:
+        names = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+        for found in filter(None, map(_INSTALLED.fullmatch, sorted(names))):
+            packages.setdefault(re.sub(r"[_.]+", "-", found[1]).lower(), printable(found[2]))
+    return packages
+
+
+@lru_cache(maxsize=16)
+def _revision(folder: str) -> str | None:
+    try:
+        done = subprocess.run(
+            ["git", "-C", folder, "rev-parse", "--verify", "HEAD"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_GIT_SECONDS,
+            check=True,
+        )
+    except (FileNotFoundError, PermissionError, subprocess.SubprocessError):
+        return None
+    return done.stdout.decode().strip()

@@ -1,0 +1,103 @@
+"""What a store needs from the place that holds it, and that place as a local directory."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol
+
+from runfacts.errors import StoreError, cause_of, is_interrupt
+from runfacts.settings import Settings, is_url
+from runfacts.store.files import TEMPORARY_PREFIX, read_bounded, write_atomically
+
+
+class Backend(Protocol):
+    """Write-once files under keys that are separated by "/". Every method raises StoreError."""
+
+    def read(self, key: str, limit: int) -> bytes | None:
+        """Return a file, or None if there is none. One over `limit` raises DocumentError."""
+
+    def write(self, key: str, data: bytes) -> None:
+        """Write a file atomically and durably. One that is already there may be left as it is."""
+
+    def mark(self, keys: Sequence[str]) -> None:
+        """Create empty files."""
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        """Yield the keys that start with `prefix`, sorted, reading no further than the caller does."""
+
+    def remove(self, keys: Sequence[str]) -> None:
+        """Delete files. Only for the index, and for a spool that has been delivered."""
+
+
+def open_backend(location: str, settings: Settings, *, recording: bool = False) -> Backend:
+    """`recording` is set inside a pipeline's step, which an unreachable store must not hold up."""
+    if is_url(location):
+        raise StoreError("the store must be a local directory")
+    return LocalBackend(location)
+
+
+class LocalBackend:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def read(self, key: str, limit: int) -> bytes | None:
+        with self._failing_to("read"):
+            try:
+                return read_bounded(f"{self._folder}/{key}", limit)
+            except FileNotFoundError:
+                return None
+
+    def write(self, key: str, data: bytes) -> None:
+        path = f"{self._folder}/{key}"
+        with self._failing_to("written"):
+            # A file of another size was cut off or damaged, and is mended by writing it again.
+            if not (os.path.isfile(path) and os.path.getsize(path) == len(data)):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                write_atomically(path, data)
+
+    def mark(self, keys: Sequence[str]) -> None:
+        with self._failing_to("written"):
+            for key in keys:
+                path = f"{self._folder}/{key}"
+                try:
+                    _touch(path)
+                except FileNotFoundError:
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                    _touch(path)
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        folder, separator, start = prefix.rpartition("/")
+        with self._failing_to("read"):
+            try:
+                with os.scandir(f"{self._folder}/{folder}") as entries:
+                    names = [
+                        entry.name + "/" if entry.is_dir(follow_symlinks=False) else entry.name
+                        for entry in entries
+                        if entry.name.startswith(start) and not entry.name.startswith(TEMPORARY_PREFIX)
+                    ]
+            except FileNotFoundError:
+                return
+        for name in sorted(names):
+            if name.endswith("/"):
+                yield from self.keys(folder + separator + name)
+            else:
+                yield folder + separator + name
+
+    def remove(self, keys: Sequence[str]) -> None:
+        with self._failing_to("written"):
+            for key in keys:
+                if os.path.lexists(path := f"{self._folder}/{key}"):
+                    os.unlink(path)
+
+    @contextmanager
+    def _failing_to(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if is_interrupt(error):
+                raise
+            raise StoreError(f"the store {self._folder} cannot be {action}: {cause_of(error)}") from None
+
+
+def _touch(path: str) -> None:
+    os.close(os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NONBLOCK, 0o666))

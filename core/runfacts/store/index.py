@@ -1,0 +1,173 @@
+"""The index: empty files whose names answer look-ups, newest first, without a scan.
+
+It is a hint that can be rebuilt, and no part of the format. Each hit is confirmed against its record.
+Times and ids are written inverted, so that an ascending listing, the only kind that object stores offer,
+starts with the newest.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from runfacts.model.canonical import Listing, short_hash
+from runfacts.model.manifest import Entry, Manifest, Run
+from runfacts.model.paths import ancestors, tree_folder
+from runfacts.model.times import parse_time
+from runfacts.store.backend import Backend
+
+PREFIX = "index/"
+MAX_INDEXED_MEMBERS = 256  # files of a larger tree are found by their location only
+
+_INVERT = str.maketrans("0123456789abcdef", "fedcba9876543210")
+_TIME_DIGITS = 15
+_TIME_OFFSET = 2**56  # keeps years before 1970 positive
+
+
+class Hit(NamedTuple):
+    time: int
+    id: str
+
+
+class Key(NamedTuple):
+    """One question that the index answers. `cuts` split the time into folders, to keep each one small."""
+
+    prefix: str
+    cuts: tuple[int, ...] = ()
+
+    def marker(self, time: int, target: str) -> str:
+        name = inverted_time(time) + target.translate(_INVERT)
+        edges = (0, *self.cuts, len(name))
+        return self.prefix + "/".join(name[start:end] for start, end in zip(edges, edges[1:], strict=False))  # noqa: RUF007
+
+    def hits(self, backend: Backend) -> Iterator[Hit]:
+        for key in backend.keys(self.prefix):
+            name = key[len(self.prefix) :].replace("/", "").translate(_INVERT)
+            if len(name) > _TIME_DIGITS and not name.strip("0123456789abcdef"):
+                yield Hit(int(name[:_TIME_DIGITS], 16) - _TIME_OFFSET, name[_TIME_DIGITS:])
+
+
+def inverted_time(microseconds: int) -> str:
+    return f"{microseconds + _TIME_OFFSET:0{_TIME_DIGITS}x}".translate(_INVERT)
+
+
+def _few(kind: str, *parts: str | None) -> Key:
+    """A key with few hits shares a folder with others."""
+    name = short_hash(*parts, digits=24)
+    return Key(f"{PREFIX}{kind}/{name[:3]}/{name[3:]}-")
+
+
+def _many(kind: str, *parts: str | None) -> Key:
+    """A key that gains a hit with every run has a folder for every 19 hours."""
+    name = short_hash(*parts, digits=24)
+    return Key(f"{PREFIX}{kind}/{name[:2]}/{name[2:]}/", (6,))
+
+
+# Keys whose hits are manifests.
+
+BY_TIME = Key(f"{PREFIX}time/", (6, 9))
+
+
+def by_id(manifest_id: str) -> Key:
+    return _few("id", manifest_id[:8])
+
+
+def by_run(run_id: str) -> Key:
+    return _few("run", run_id)
+
+
+def by_dataset(dataset: str, partition: str | None = None) -> Key:
+    """Manifests that wrote a dataset: in any partition, or in the one given."""
+    return _many("dataset", dataset) if partition is None else _few("partition", dataset, partition)
+
+
+def by_tree_folder(root: str | None, folder: str) -> Key:
+    """Manifests that wrote a directory or glob whose listing is relative to this folder."""
+    return _many("tree", root, folder)
+
+
+def by_output(digest: str) -> Key:
+    return _few("output", digest)
+
+
+def by_input(digest: str) -> Key:
+    return _few("input", digest)
+
+
+def by_link(manifest_id: str) -> Key:
+    """Manifests that name this one as a producer or a parent."""
+    return _few("link", manifest_id)
+
+
+def by_content(entry: Entry) -> list[Key]:
+    """Manifests that wrote this very content as this dataset, or at this location."""
+    names: list[tuple[str | None, ...]] = [("id", entry.id, entry.partition)] if entry.id else []
+    names += [("at", *entry.location)] if entry.location else []
+    return [_few("wrote", *name, digest) for name in names for digest in entry.identity.values()]
+
+
+# Keys whose hits are attempts.
+
+ATTEMPTS_BY_TIME = Key(f"{PREFIX}attempt-time/", (6, 9))
+
+
+def attempts_by_run(run_id: str) -> Key:
+    return _few("attempt-run", run_id)
+
+
+def attempts_by_dataset(dataset: str) -> Key:
+    return _many("attempt-dataset", dataset)
+
+
+def attempts_by_target(output: Entry) -> Key:
+    """Attempts that set out to write this location or, while that was unknown, this dataset."""
+    if output.location is not None:
+        return _many("attempt-at", *output.location)
+    return _many("attempt-id", output.id, output.partition)
+
+
+# Other keys.
+
+
+def by_member(digest: str) -> Key:
+    """Its hits are the digests of trees that hold a file with this digest."""
+    return _few("member", digest)
+
+
+def written_below(root: str | None, folder: str) -> Key:
+    """It has a hit if some step wrote anything below this folder."""
+    return _few("below", root, folder)
+
+
+def time_of(run: Run) -> int:
+    return parse_time(run.recorded_at) or 0
+
+
+def manifest_markers(manifest: Manifest) -> list[str]:
+    run = manifest.run
+    keys = {BY_TIME, by_id(manifest.id), by_run(run.run_id), *map(by_link, run.parents)}
+    folders: set[Key] = set()
+    for entry in run.inputs:
+        keys.update(map(by_input, entry.identity.values()), map(by_link, entry.producers))
+    for entry in run.outputs:
+        dataset = entry.id or ""
+        keys.update(map(by_output, entry.identity.values()), by_content(entry))
+        keys.update((by_dataset(dataset), by_dataset(dataset, entry.partition)))
+        if entry.path is not None:
+            folders.update(written_below(entry.root, folder) for folder in ancestors(entry.path))
+            if entry.is_tree:
+                keys.add(by_tree_folder(entry.root, tree_folder(entry.path, entry.kind)))
+    return [
+        *(key.marker(time_of(run), manifest.id) for key in keys),
+        *(key.marker(0, "0") for key in folders),
+    ]
+
+
+def listing_markers(digest: str, listing: Listing) -> list[str]:
+    if len(listing) > MAX_INDEXED_MEMBERS:
+        return []
+    return list({by_member(member).marker(0, digest) for _, _, member in listing})
+
+
+def attempt_markers(attempt_id: str, time: int, run_id: str, outputs: list[Entry]) -> list[str]:
+    keys = {ATTEMPTS_BY_TIME, attempts_by_run(run_id), *map(attempts_by_target, outputs)}
+    keys.update(attempts_by_dataset(output.id or "") for output in outputs)
+    return [key.marker(time, attempt_id) for key in keys]

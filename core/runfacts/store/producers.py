@@ -1,0 +1,198 @@
+"""Finding the manifests that wrote what an input now holds: by digest, never simply the latest run."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfacts.model.canonical import TREE_SUFFIX, Listing
+from runfacts.model.listings import ListingSource
+from runfacts.model.manifest import Entry, Manifest
+from runfacts.model.paths import ancestors, below, join, tree_folder, tree_takes
+from runfacts.store import index
+from runfacts.store.store import Store
+
+# How far back a look-up goes where the index cannot be asked for the exact digest.
+MAX_TREE_VERSIONS = 50
+MAX_ATTEMPTS = 50
+
+
+class Provenance(Struct, frozen=True):
+    producers: tuple[Manifest, ...] = ()
+    output: Entry | None = None  # the producer's entry, where one entry matches the whole input
+    unknown: bool = False  # some step writes this dataset, but no manifest has this content
+    changed_outside: Manifest | None = None  # the latest run on this location, which wrote something else
+
+
+class ProducerFinder:
+    """Answers for one reader: a step that begins, or a manifest whose look-up is repeated."""
+
+    def __init__(
+        self,
+        store: Store,
+        environment: str | None,
+        *,
+        attempt_id: str | None = None,
+        reader: Manifest | None = None,
+    ) -> None:
+        self._store = store
+        self._environment = environment
+        self._attempt_id = attempt_id
+        self._reader = reader
+        self._trees: dict[tuple[str | None, str], list[tuple[Manifest, Entry]]] = {}
+        self._members: dict[str, dict[str, str]] = {}
+
+    def find(self, entry: Entry, listings: ListingSource, preferred: str | None = None) -> Provenance:
+        """`preferred` is the manifest that the orchestrator points to. It wins only among equals."""
+        if match := self._whole_match(entry, preferred):
+            return Provenance((match[0],), match[1])
+        producers, unexplained = self._file_matches(entry, listings)
+        # A run that wrote this very tree with another digest does not explain it, whatever files remain.
+        if not all(any(_is_comparable(entry, one) for one in each.run.outputs) for each in producers):
+            return Provenance(producers, unknown=unexplained)
+        written, latest = self._latest_writer(entry)
+        return Provenance(unknown=written or unexplained or bool(producers), changed_outside=latest)
+
+    def _qualifies(self, manifest: Manifest) -> bool:
+        if self._reader is not None and (
+            manifest.id == self._reader.id or index.time_of(manifest.run) > index.time_of(self._reader.run)
+        ):
+            return False
+        return manifest.run.environment == self._environment and self._store.stands(manifest)
+
+    def _whole_match(self, entry: Entry, preferred: str | None = None) -> tuple[Manifest, Entry] | None:
+        hits = heapq.merge(*(key.hits(self._store.backend) for key in index.by_content(entry)), reverse=True)
+        for ids in ([preferred] if preferred else [], (hit.id for hit in hits)):
+            for manifest in filter(None, map(self._store.intact, ids)):
+                for output in manifest.run.outputs:
+                    if (
+                        output.same_dataset(entry)
+                        and output.same_content(entry)
+                        and self._qualifies(manifest)
+                    ):
+                        return manifest, output
+        return None
+
+    def _file_matches(self, entry: Entry, listings: ListingSource) -> tuple[tuple[Manifest, ...], bool]:
+        """Match file by file. Also tell whether a file that some step writes was left without a producer."""
+        if entry.path is None or not entry.digests:
+            return (), False
+        folder = tree_folder(entry.path, entry.kind)
+        written_inside = entry.is_tree and any(
+            index.written_below(entry.root, folder).hits(self._store.backend)
+        )
+        holders = [folder, *ancestors(folder)] if entry.is_tree else ancestors(entry.path)
+        if not written_inside and not any(self._trees_at(entry.root, holder) for holder in holders):
+            return (), False
+
+        producers: dict[str, Manifest] = {}
+        unexplained = False
+        files = _files(entry, listings)
+        if files is None or (written_inside and len(files) > self._store.settings.max_producers):
+            written_inside, unexplained = False, True
+        for file in files or ():
+            match = self._whole_match(file) if written_inside else None
+            producer, covered = (match[0], True) if match else self._tree_match(file, written_inside, holders)
+            if producer is not None:
+                producers[producer.id] = producer
+            elif not unexplained:
+                unexplained = covered or (written_inside and self._latest_writer(file)[0])
+        return tuple(producers.values()), unexplained
+
+    def _tree_match(self, file: Entry, deep: bool, holders: list[str]) -> tuple[Manifest | None, bool]:
+        """Find a recorded tree whose listing has this file. Also tell whether any tree covers its path."""
+        path, covered = file.path or "", False
+        for folder in ancestors(path) if deep else holders:
+            name = below(folder, path) or ""
+            for manifest, output in self._trees_at(file.root, folder):
+                recorded = {
+                    algorithm.removesuffix(TREE_SUFFIX): self._members_of(digest).get(name)
+                    for algorithm, digest in output.digests.items()
+                }
+                shared = recorded.keys() & file.digests.keys()
+                if shared and all(recorded[algorithm] == file.identity[algorithm] for algorithm in shared):
+                    return manifest, True
+                covered = covered or tree_takes(output.path or "", output.kind, output.exclude, name)
+        return None, covered
+
+    def _trees_at(self, root: str | None, folder: str) -> list[tuple[Manifest, Entry]]:
+        if (root, folder) not in self._trees:
+            recent = islice(self._store.manifests(index.by_tree_folder(root, folder)), MAX_TREE_VERSIONS)
+            self._trees[root, folder] = [
+                (manifest, output)
+                for manifest in filter(self._qualifies, recent)
+                for output in manifest.run.outputs
+                if output.is_tree
+                and (output.root, tree_folder(output.path or "", output.kind)) == (root, folder)
+            ]
+        return self._trees[root, folder]
+
+    def _members_of(self, digest: str) -> dict[str, str]:
+        if digest not in self._members:
+            self._members[digest] = {
+                name: member for name, _, member in self._store.intact_listing(digest) or ()
+            }
+        return self._members[digest]
+
+    def _latest_writer(self, entry: Entry) -> tuple[bool, Manifest | None]:
+        """Tell whether any step writes this dataset, and which run's output was changed since, if any."""
+        for attempt_id in self._attempts_on(entry):
+            attempt, start = self._store.attempts.get(attempt_id), self._store.attempts.read_start(attempt_id)
+            if attempt is None or (start is not None and start.run.environment != self._environment):
+                continue
+            manifest = self._store.intact(attempt.manifest_id) if attempt.manifest_id else None
+            if attempt.outcome != "succeeded" or manifest is None:
+                return True, None
+            for output in manifest.run.outputs:
+                if output.location is not None and output.location == entry.location:
+                    changed = _is_comparable(entry, output) and not output.same_content(entry)
+                    return True, manifest if changed else None
+        return entry.id is not None and self._was_written_elsewhere(entry), None
+
+    def _was_written_elsewhere(self, entry: Entry) -> bool:
+        recent = islice(
+            self._store.manifests(index.by_dataset(entry.id or "", entry.partition)), MAX_ATTEMPTS
+        )
+        return any(
+            manifest.run.environment == self._environment
+            and (self._reader is None or manifest.id != self._reader.id)
+            and any(map(entry.same_dataset, manifest.run.outputs))
+            for manifest in recent
+        )
+
+    def _attempts_on(self, entry: Entry) -> Iterator[str]:
+        keys = {index.attempts_by_target(entry), index.attempts_by_target(replace(entry, path=None))}
+        hits = heapq.merge(*(key.hits(self._store.backend) for key in keys), reverse=True)
+        horizon = None if self._reader is None else index.time_of(self._reader.run)
+        earlier = (
+            hit.id for hit in hits if hit.id != self._attempt_id and (horizon is None or hit.time < horizon)
+        )
+        return islice(earlier, MAX_ATTEMPTS)
+
+
+def _is_comparable(entry: Entry, output: Entry) -> bool:
+    same_files = (entry.location, entry.exclude) == (output.location, output.exclude)
+    return same_files and entry.same_content(output) is not None
+
+
+def _files(entry: Entry, listings: ListingSource) -> list[Entry] | None:
+    """Return each file of an entry as an entry of its own, or None if a listing is missing."""
+    if not entry.is_tree:
+        return [entry]
+    found: dict[str, Listing] = {}
+    for algorithm, digest in entry.digests.items():
+        if (listing := listings(digest)) is None:
+            return None
+        found[algorithm.removesuffix(TREE_SUFFIX)] = listing
+    folder = tree_folder(entry.path or "", entry.kind)
+    return [
+        Entry(
+            root=entry.root,
+            path=join(folder, rows[0][0]),
+            kind="file",
+            digests={algorithm: row[2] for algorithm, row in zip(found, rows, strict=True)},  # type: ignore[misc]
+        )
+        for rows in zip(*found.values(), strict=False)
+    ]

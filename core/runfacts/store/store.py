@@ -1,0 +1,104 @@
+"""Manifests and listings in a store."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from runfacts.model.attempt import Outcome
+from runfacts.model.canonical import Listing, is_listing_of
+from runfacts.model.documents import DocumentError
+from runfacts.model.manifest import Manifest, encode
+from runfacts.model.reading import Loaded, read_manifest
+from runfacts.model.text import without_credentials
+from runfacts.settings import Settings
+from runfacts.store import index
+from runfacts.store.attempts import Attempts
+from runfacts.store.backend import open_backend
+
+MANIFESTS = "manifests/"
+LISTINGS = "listings/"
+
+
+def manifest_key(manifest_id: str) -> str:
+    return f"{MANIFESTS}{manifest_id}.json"
+
+
+def listing_key(digest: str) -> str:
+    return f"{LISTINGS}{digest[:2]}/{digest}.json"
+
+
+class Store:
+    """Opening a store touches nothing, and one that does not exist reads as empty."""
+
+    def __init__(self, settings: Settings, location: str | None = None, *, recording: bool = False) -> None:
+        self.settings = settings
+        self.name = without_credentials(location or settings.store)
+        self.backend = open_backend(location or settings.store, settings, recording=recording)
+        self.attempts = Attempts(self.backend, settings)
+        self._saved_listings: set[str] = set()
+
+    def save(self, manifest: Manifest, attempt_id: str) -> None:
+        """Write the manifest last: after a kill at any moment, one that exists is whole and can be found."""
+        self.save_listings(manifest.listings)
+        self.attempts.link(attempt_id, manifest.id)
+        self.backend.mark(index.manifest_markers(manifest))
+        self.backend.write(manifest_key(manifest.id), encode(msgspec.structs.replace(manifest, listings={})))
+
+    def save_listings(self, listings: dict[str, Listing]) -> None:
+        for digest in listings.keys() - self._saved_listings:
+            if next(self.backend.keys(listing_key(digest)), None) is None:
+                self.backend.mark(index.listing_markers(digest, listings[digest]))
+                self.backend.write(listing_key(digest), msgspec.json.encode(listings[digest]))
+            self._saved_listings.add(digest)
+
+    def load(self, manifest_id: str) -> Loaded | None:
+        """Fetch a manifest by id. Raises DocumentError if it is there but cannot be used."""
+        data = self.backend.read(manifest_key(manifest_id), self.settings.max_document_bytes)
+        if data is None:
+            return None
+        loaded = read_manifest(data, self.settings)
+        if loaded.damage is None and loaded.manifest.id != manifest_id:
+            return Loaded(
+                loaded.manifest, loaded.payload, f"it is not the manifest {manifest_id[:12]} of its name"
+            )
+        return loaded
+
+    def intact(self, manifest_id: str) -> Manifest | None:
+        """Fetch a manifest by id, or None if it is missing or damaged."""
+        try:
+            loaded = self.load(manifest_id)
+        except DocumentError:
+            return None
+        return loaded.manifest if loaded is not None and loaded.damage is None else None
+
+    def listing(self, digest: str) -> Listing | None:
+        """Fetch a listing, or None if it is missing. Raises DocumentError if it is damaged."""
+        data = self.backend.read(listing_key(digest), self.settings.max_document_bytes)
+        if data is None:
+            return None
+        try:
+            listing: Listing | None = msgspec.json.decode(data, type=Listing)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            listing = None
+        if listing is None or not is_listing_of(digest, listing):
+            raise DocumentError("invalid", f"its listing {digest[:12]} does not hash to its key")
+        return listing
+
+    def intact_listing(self, digest: str) -> Listing | None:
+        try:
+            return self.listing(digest)
+        except DocumentError:
+            return None
+
+    def outcome(self, manifest: Manifest) -> Outcome | None:
+        """Say how the attempt that wrote a manifest ended. None means unconfirmed."""
+        attempt = self.attempts.of_manifest(manifest.run, manifest.id)
+        return attempt.outcome if attempt else None
+
+    def stands(self, manifest: Manifest) -> bool:
+        """Tell whether a manifest can be a producer or a dataset's REF."""
+        return self.outcome(manifest) in (None, "succeeded")
+
+    def manifests(self, key: index.Key) -> Iterator[Manifest]:
+        """Yield the intact manifests under an index key, newest first. The caller confirms that they fit."""
+        return filter(None, (self.intact(hit.id) for hit in key.hits(self.backend)))
