@@ -1,0 +1,111 @@
+"""Table digests of files, data frames and databases, as docs/tables.md defines them.
+
+Each `digest_*` function returns a Table with a digest or a reason, and raises only to let an interrupt
+through. Importing this package is cheap: pyarrow and the drivers are loaded when a digest is asked for.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import BinaryIO
+
+from msgspec.structs import asdict, replace
+
+from runfacts.errors import is_interrupt
+from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.tables.addresses import is_database, locate_table
+from runfacts.evidence.tables.layout import looks_tabular
+from runfacts.evidence.tables.problems import TableError
+from runfacts.model.table import ALGORITHM, Slice, Table, TableOptions
+
+__all__ = [
+    "digest_database_table",
+    "digest_files",
+    "digest_frame",
+    "is_database",
+    "is_frame",
+    "locate_table",
+    "looks_tabular",
+]
+
+_FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
+
+
+def is_frame(value: object) -> bool:
+    """Tell whether this is a table held in memory. Lazy frames and streams are not: reading uses them up."""
+    return any(
+        issubclass(type(value), getattr(sys.modules.get(module), name, ())) for module, name in _FRAMES
+    )
+
+
+def digest_files(
+    names: Sequence[str], open_file: Callable[[str], BinaryIO], options: TableOptions, budget: Budget
+) -> Table:
+    """Digest one file, or the parts of a tree. `open_file` opens one of `names`, seekable."""
+
+    def digest(blank: Table) -> Table:
+        from runfacts.evidence.tables import files
+
+        return files.digest(names, open_file, blank, budget)
+
+    table = _attempt(digest, options, budget)
+    if len(names) != 1:
+        return table
+
+    def add_gzip(_: Table) -> Table:
+        from runfacts.evidence.tables.gzips import describe_gzip
+
+        with open_file(names[0]) as file:
+            return replace(table, gzip=describe_gzip(file, budget))
+
+    if names[0].lower().endswith(".gz") and (described := _attempt(add_gzip, options, budget)).gzip:
+        table = described
+    return replace(table, file=None)  # the entry's path names it already
+
+
+def digest_frame(value: object, options: TableOptions, budget: Budget) -> Table:
+    """Digest a pandas, polars or Arrow table from memory, leaving it as it is."""
+
+    def digest(blank: Table) -> Table:
+        if not is_frame(value):
+            raise TableError("not-a-table")
+        from runfacts.evidence.tables import engine, frames
+
+        return engine.digest(frames.batches(value), blank, budget)
+
+    return _attempt(digest, options, budget)
+
+
+def digest_database_table(
+    url: str, table: str, options: TableOptions, budget: Budget, where: Slice | None = None
+) -> Table:
+    """Digest a table or view, or a slice of it. To repeat that later, pass the result's `where`."""
+
+    def digest(blank: Table) -> Table:
+        from runfacts.evidence.tables import databases
+
+        return databases.digest(url, table, blank, budget)
+
+    return _attempt(digest, options, budget, where or ())
+
+
+def _attempt(
+    digest: Callable[[Table], Table], options: TableOptions, budget: Budget, where: Slice = ()
+) -> Table:
+    asked = {name: value for name, value in asdict(options).items() if name in TableOptions.__struct_fields__}
+    asked["ignore_columns"] = tuple(sorted(set(options.ignore_columns)))
+    blank = Table(algorithm=ALGORITHM, where=where, **asked)
+    try:
+        with budget.running():
+            return digest(blank)
+    except TableError as error:
+        return replace(
+            blank, unresolved=error.reason, file=error.culprit, line=error.line, column=error.column
+        )
+    except UnresolvedError as error:
+        return replace(blank, unresolved=error.reason)
+    except ImportError:
+        return replace(blank, unresolved="tables-extra-missing")
+    except Exception as error:
+        if is_interrupt(error):
+            raise
+        return replace(blank, unresolved="out-of-memory" if isinstance(error, MemoryError) else "unreadable")

@@ -1,0 +1,158 @@
+"""Reads CSV and TSV files, with every cell as text.
+
+This uses Python's parser in strict mode. Arrow's is faster, but takes `"a"b` for `ab` and accepts a file that
+ends inside quotes, and cannot name a line.
+"""
+
+import gzip
+import importlib.util
+import io
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from runfacts.evidence.budget import Budget
+from runfacts.evidence.tables import buffers, engine
+from runfacts.evidence.tables.engine import Batches
+from runfacts.evidence.tables.problems import TableError
+from runfacts.model.table import TableOptions
+
+MAX_ROW_LENGTH = 32 << 20  # in characters
+_SEPARATORS = ",;\t|"
+_SAMPLE_LINES = 200
+_BATCH_LENGTH = 1 << 20
+
+
+def _private_parser() -> Any:
+    """Load our own copy of the `csv` module's parser: its cell limit is global, and the pipeline's to set."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(2 * MAX_ROW_LENGTH)
+    return module
+
+
+_csv = _private_parser()
+
+
+def batches(file: BinaryIO, name: str, table_format: str, options: TableOptions, budget: Budget) -> Batches:
+    """Read one file. An empty one, such as Spark writes for an empty part, yields nothing."""
+    if options.delimiter is not None and (len(options.delimiter) != 1 or options.delimiter in '"\r\n'):
+        raise TableError("bad-delimiter")
+    unpacked: Any = gzip.GzipFile(fileobj=file, mode="rb") if name.lower().endswith(".gz") else file
+    try:
+        text = io.TextIOWrapper(unpacked, options.encoding or "utf-8")
+    except LookupError:
+        raise TableError("unknown-encoding") from None
+    with text:
+        try:
+            yield from _parse(_Lines(text, budget), options.delimiter, "\t" if table_format == "tsv" else ",")
+        except UnicodeError:
+            raise TableError("wrong-encoding") from None
+
+
+class _Lines:
+    """A file's lines, and how much text they have held."""
+
+    def __init__(self, text: io.TextIOWrapper, budget: Budget) -> None:
+        self.length = 0
+        self._text = text
+        self._budget = budget
+
+    def __iter__(self) -> Iterator[str]:
+        line = self._text.readline(MAX_ROW_LENGTH).removeprefix("\ufeff")
+        number = 0
+        while line:
+            number += 1
+            self.length += len(line)
+            if "\0" in line:  # UTF-16 with no BOM is valid UTF-8
+                raise TableError("wrong-encoding", line=number)
+            if len(line) >= MAX_ROW_LENGTH - 1:
+                raise TableError("row-too-long", line=number)
+            if not number % 4096:
+                self._budget.spend()
+            yield line
+            line = self._text.readline(MAX_ROW_LENGTH)
+
+
+def _parse(source: _Lines, delimiter: str | None, usual: str) -> Batches:
+    lines = iter(source)
+    blank_lines = 0
+    for first in lines:
+        if first.strip():
+            break
+        blank_lines += 1
+    else:
+        return
+    sample = [first]
+    while len(sample) < _SAMPLE_LINES and source.length < _BATCH_LENGTH and (line := next(lines, None)):
+        sample.append(line)
+    separator = delimiter or _find_separator(sample, usual, blank_lines + 1)
+    reader = _csv.reader(chain(sample, lines), delimiter=separator, strict=True)
+    row_ended = 0
+    try:
+        header = next(reader)
+        # A spreadsheet pads a title with separators.
+        if len(header) > 1 and not any(header[1:]):
+            raise TableError("title-above-header", line=blank_lines + 1)
+        engine.check_columns(header)
+        cells: list[str] = []
+        row_ended, batch_end = reader.line_num, _BATCH_LENGTH
+        for row in reader:
+            if len(row) == len(header):
+                cells += row
+            elif len(row) > 1 or "".join(row).strip():
+                raise TableError("ragged-row", line=blank_lines + row_ended + 1)
+            row_ended = reader.line_num
+            if source.length > batch_end:
+                yield _batch(header, cells)
+                cells, batch_end = [], source.length + _BATCH_LENGTH
+    except _csv.Error:
+        raise TableError("bad-quoting", line=blank_lines + row_ended + 1) from None
+    yield _batch(header, cells)
+
+
+def _batch(header: Sequence[str], cells: list[str]) -> pa.RecordBatch:
+    # No cell holds a NUL, so one can mark where each ends.
+    data = np.frombuffer("\0".join([*cells, ""]).encode(), np.uint8)
+    ends = np.flatnonzero(data == 0)
+    offsets = np.append(0, ends - np.arange(len(ends)))
+    flat = buffers.binary(offsets, data[data != 0]).view(pa.large_string())
+    columns = [
+        flat.take(buffers.integers(np.arange(at, len(cells), len(header)))) for at in range(len(header))
+    ]
+    return pa.RecordBatch.from_arrays(columns, header)
+
+
+def _find_separator(sample: list[str], usual: str, header_line: int) -> str:
+    """Choose the separator that splits the header; of several, the one that splits the rows alike."""
+    widths = {separator: _widths(sample, separator) for separator in _SEPARATORS}
+    splitting = [separator for separator, found in widths.items() if found and found[0] > 1]
+    if not splitting:
+        for found in widths.values():
+            for width, rows in Counter(found[1:]).most_common(1):
+                if width > 1 and 2 * rows >= len(found[1:]):
+                    raise TableError("title-above-header", line=header_line)
+        return usual
+    agreeing = {separator: widths[separator].count(widths[separator][0]) for separator in splitting}
+    best = [separator for separator in splitting if agreeing[separator] == max(agreeing.values())]
+    if usual == "\t" and usual in best:
+        return usual  # .tsv says which it is, whereas .csv is used for all of them
+    if len(best) > 1:
+        raise TableError("ambiguous-separator", line=header_line)
+    return best[0]
+
+
+def _widths(sample: list[str], separator: str) -> list[int]:
+    widths = []
+    try:
+        for row in filter(None, _csv.reader(sample, delimiter=separator, strict=True)):
+            widths.append(len(row))
+    except _csv.Error:
+        pass  # another separator's quoting, or the sample ends inside a cell
+    return widths

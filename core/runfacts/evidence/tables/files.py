@@ -1,0 +1,191 @@
+"""Reads the parts of a table from Parquet, Arrow and CSV files, and adds their partition columns."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from runfacts.evidence.budget import Budget
+from runfacts.evidence.tables import buffers, delimited, engine
+from runfacts.evidence.tables.cells import EXTENSION_KEY
+from runfacts.evidence.tables.engine import Batches
+from runfacts.evidence.tables.layout import Part, find_parts
+from runfacts.evidence.tables.problems import TableError, blaming
+from runfacts.model.table import Table
+
+_READ_BUFFER = 1 << 18  # for each column; with none, Arrow holds a whole row group
+# A folder's name gets a type only in the one spelling that writers use, so two names never become one value.
+_PARTITION_TYPES = (
+    (r"0|-?[1-9][0-9]{0,18}", pa.int64()),
+    (r"[0-9]{4}-[0-9]{2}-[0-9]{2}", pa.date32()),
+    (r"true|false", pa.bool_()),
+)
+
+
+def digest(names: Sequence[str], open_file: Callable[[str], BinaryIO], blank: Table, budget: Budget) -> Table:
+    table_format, parts = find_parts(names, blank.format)
+    typed = table_format in ("parquet", "arrow")
+    partition_types = _partition_types(parts) if typed else {}
+
+    def read(name: str, file: BinaryIO) -> Batches:
+        if not typed:
+            return delimited.batches(file, name, table_format, blank, budget)
+        return _with_pandas_index(_parquet(file) if table_format == "parquet" else _arrow(file))
+
+    def batches() -> Batches:
+        columns = None
+        for part in parts:
+            budget.spend()
+            with (
+                blaming("unreadable", file=part.name),
+                open_file(part.name) as file,
+                blaming("damaged-file"),
+                closing(read(part.name, file)) as stored,
+            ):
+                for position, batch in enumerate(stored):
+                    whole = _with_partition(batch, part, partition_types)
+                    if position == 0:
+                        engine.check_columns(whole.schema.names, columns)
+                        columns = whole.schema.names
+                    yield whole
+        if columns is None:
+            raise TableError("no-columns")
+
+    return engine.digest(batches(), blank, budget)
+
+
+def _parquet(file: BinaryIO) -> Batches:
+    reader = pq.ParquetFile(file, buffer_size=_READ_BUFFER, pre_buffer=False)
+    metadata = reader.metadata
+    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+    leaves = [reader.schema.column(leaf) for leaf in range(metadata.num_columns)]
+    # Older releases read a UUID as plain bytes.
+    uuids = {leaf.path for leaf in leaves if leaf.logical_type.type == "UUID"}
+    schema = reader.schema_arrow
+    for position, field in enumerate(schema):
+        if field.name in uuids and field.type == pa.binary(16):
+            schema = schema.set(position, field.with_metadata({EXTENSION_KEY: "arrow.uuid"}))
+    yield engine.empty_batch(schema)
+
+    coarse = None
+    if any(leaf.physical_type == "INT96" for leaf in leaves):
+        coarse = pq.ParquetFile(
+            file, buffer_size=_READ_BUFFER, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )
+    for position, group in enumerate(groups):
+        size = engine.rows_per_batch(group.num_rows, group.total_byte_size, len(leaves))
+        batches = reader.iter_batches(size, [position], use_threads=False)
+        if coarse is not None:
+            batches = map(_exact_int96, batches, coarse.iter_batches(size, [position], use_threads=False))
+        for batch in batches:
+            if uuids:
+                fields = (new.with_type(old.type) for new, old in zip(schema, batch.schema, strict=True))
+                yield pa.RecordBatch.from_arrays(batch.columns, schema=pa.schema(fields, schema.metadata))
+            else:
+                yield batch
+
+
+def _exact_int96(fine: pa.RecordBatch, coarse: pa.RecordBatch) -> pa.RecordBatch:
+    """Choose the reading of Spark's timestamps that lost nothing.
+
+    As nanoseconds, a date such as 9999-12-31 silently wraps around; as microseconds, digits are cut off.
+    """
+    fields, arrays = list(fine.schema), fine.columns
+    for position, (field, array) in enumerate(zip(coarse.schema, coarse.columns, strict=True)):
+        fine_type = fields[position].type
+        if field.type == fine_type:
+            continue
+        if array.cast(fine_type, safe=False).equals(arrays[position]):
+            fields[position], arrays[position] = field, array
+        else:
+            with blaming("unsupported-value", column=field.name):
+                array.cast(fine_type)  # raises if the nanoseconds have wrapped around
+    return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields, fine.schema.metadata))
+
+
+def _arrow(file: BinaryIO) -> Batches:
+    is_stream = file.read(6) != b"ARROW1"
+    file.seek(0)
+    reader = pa.ipc.open_stream(file) if is_stream else pa.ipc.open_file(file)
+    yield engine.empty_batch(reader.schema)
+    for batch in reader if is_stream else map(reader.get_batch, range(reader.num_record_batches)):
+        batch.validate(full=True)  # Arrow trusts a file's offsets, and a bad one would crash the process
+        yield batch
+    if is_stream:
+        # A stream that was cut between two batches reads well; only its end marker shows that it is whole.
+        end = file.tell()
+        file.seek(end - 8)
+        if file.read(9) != b"\xff\xff\xff\xff\0\0\0\0":
+            raise TableError("damaged-file")
+
+
+def _with_pandas_index(stored: Batches) -> Batches:
+    """Treat an index that pandas stored as that of a frame: a named one is a column, row numbers are not."""
+    first = next(stored)
+    index = _lone_pandas_index(first.schema)
+    numbered = index == "__index_level_0__" and index in first.schema.names
+    numbered = numbered and pa.types.is_integer(first.schema.field(index).type)
+    named_range = isinstance(index, dict) and index.get("name") not in (None, *first.schema.names)
+    row = 0
+    batch: pa.RecordBatch | None = first
+    while batch is not None:
+        if numbered:
+            batch = batch.drop_columns([index])
+        elif named_range:  # kept in the metadata alone
+            labels = index["start"] + index["step"] * np.arange(row, row + batch.num_rows)
+            batch = batch.append_column(str(index["name"]), buffers.integers(labels))
+        row += batch.num_rows
+        yield batch
+        batch = next(stored, None)
+
+
+def _lone_pandas_index(schema: pa.Schema) -> Any:
+    with suppress(ValueError, KeyError, TypeError):
+        (index,) = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
+        return index
+    return None
+
+
+def _partition_types(parts: Sequence[Part]) -> dict[str, pa.DataType]:
+    values: dict[str, set[str]] = {}
+    for part in parts:
+        for key, value in part.partition.items():
+            values.setdefault(key, set()).update([] if value is None else [value])
+    found = {}
+    for key, texts in values.items():
+        for pattern, kind in _PARTITION_TYPES:
+            if all(re.fullmatch(pattern, text) for text in texts):
+                with suppress(pa.ArrowInvalid):  # such as 2024-13-01
+                    pa.array(texts, pa.string()).cast(kind)
+                    found[key] = kind
+    return found
+
+
+def _with_partition(batch: pa.RecordBatch, part: Part, types: dict[str, pa.DataType]) -> pa.RecordBatch:
+    for key, text in part.partition.items():
+        value = pa.scalar(text, pa.string())
+        if key not in batch.schema.names:
+            batch = batch.append_column(
+                key, pa.repeat(value.cast(types.get(key, pa.string())), batch.num_rows)
+            )
+            continue
+        # Some writers keep the column in the file too. Readers disagree on which wins, so both must agree.
+        with blaming("partition-conflict", column=key):
+            if not _holds_only(batch.column(key), value):
+                raise TableError("partition-conflict")
+    return batch
+
+
+def _holds_only(array: pa.Array, text: pa.Scalar) -> bool:
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    distinct = pc.unique(array).to_pylist()
+    if not text.is_valid:
+        return all(value in (None, "") for value in distinct)  # Hive files both under one name
+    return all(value == text.cast(array.type).as_py() for value in distinct)

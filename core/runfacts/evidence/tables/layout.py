@@ -1,0 +1,84 @@
+"""Decides from file names alone whether they make up a table, and which partition each part holds."""
+
+import re
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from runfacts.evidence.tables.problems import TableError
+
+FORMATS = ("parquet", "arrow", "csv", "tsv")
+_SUFFIXES = {
+    "parquet": r"\.(parquet|parq|pq)",
+    "arrow": r"\.(arrows?|feather|ipc)",
+    "csv": r"\.csv(\.gz)?",
+    "tsv": r"\.(tsv|tab)(\.gz)?",
+}
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+class Part(Struct, frozen=True):
+    name: str
+    partition: dict[str, str | None]  # from the `key=value` folders above it
+
+
+def looks_tabular(names: Sequence[str]) -> bool:
+    """Tell whether the setting `tables` applies to a file, or a tree, with these file names."""
+    if len(names) == 1 and names[0].lower().endswith(".gz"):
+        return True  # whatever it holds, its header can be told from its content
+    try:
+        find_parts(names, None)
+    except TableError:
+        return False
+    return True
+
+
+def find_parts(names: Sequence[str], given_format: str | None) -> tuple[str, list[Part]]:
+    """Return the format and the parts. Raises TableError, naming the file, if they are not one table."""
+    if given_format is not None and given_format not in FORMATS:
+        raise TableError("unknown-format")
+    data = sorted(name for name in names if not _is_side_file(name))
+    if not data:
+        raise TableError("no-parts")
+    table_format = given_format or next(filter(None, map(_format_of, data)), None)
+    if table_format is None:
+        raise TableError("not-a-table", file=data[0])
+    plain_folders = _plain_folders(data[0])
+    for name in data:
+        # Readers skip these (_delta_log, _temporary, .hoodie), so with them the parts are not the rows.
+        hidden = len(names) > 1 and any(step[:1] in "_." and "=" not in step for step in name.split("/"))
+        if hidden or (_format_of(name) != table_format and given_format is None):
+            raise TableError("not-a-table", file=name)
+    for name in data:
+        # Folders such as train/ and test/ say something about their rows that no column would record.
+        if _plain_folders(name) != plain_folders:
+            raise TableError("not-a-table", file=name)
+    return table_format, [Part(name, _partition_of(name)) for name in data]
+
+
+def _is_side_file(name: str) -> bool:
+    return name.rpartition("/")[2] == "_SUCCESS" or name.endswith(".crc")
+
+
+def _format_of(name: str) -> str | None:
+    return next((key for key, suffix in _SUFFIXES.items() if re.search(suffix + r"\Z", name.lower())), None)
+
+
+def _plain_folders(name: str) -> list[str]:
+    return [folder for folder in name.split("/")[:-1] if "=" not in folder]
+
+
+def _partition_of(name: str) -> dict[str, str | None]:
+    partition: dict[str, str | None] = {}
+    for folder in name.split("/")[:-1]:
+        if "=" not in folder:
+            continue
+        try:
+            key, value = (unquote(half, errors="strict") for half in folder.split("=", 1))
+        except UnicodeDecodeError:
+            raise TableError("wrong-encoding", file=name) from None
+        if key in partition:
+            raise TableError("duplicate-column", file=name, column=key)
+        partition[key] = None if value == _HIVE_NULL else value
+    return partition

@@ -1,0 +1,84 @@
+"""What the database readers share: the one query, its time limit, and fetching in batches."""
+
+import importlib
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from runfacts.errors import is_interrupt
+from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.tables.addresses import quote, split_name
+from runfacts.evidence.tables.engine import rows_per_batch
+from runfacts.evidence.tables.problems import TableError
+from runfacts.model.table import Slice
+
+_FIRST_FETCH = 64
+
+
+def load_driver(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise TableError("driver-missing") from None
+
+
+def select(table: str, where: Slice, mark: str) -> tuple[str, list[str]]:
+    """Return the query and its parameters. `mark` is the driver's placeholder."""
+
+    def name(text: str) -> str:
+        return quote(text).replace("%", "%%") if mark == "%s" else quote(text)
+
+    tests, parameters = [], []
+    for condition in where:
+        column = f"t.{name(condition.column)}"  # unqualified, SQLite would take an unknown name for a string
+        bounds = [(">=", condition.start), ("<", condition.end)]
+        for operator, bound in bounds:
+            if bound is not None:
+                tests.append(f"{column} {operator} {mark}")
+                parameters.append(bound)
+        if condition.values:
+            tests.append(f"{column} IN ({', '.join([mark] * len(condition.values))})")
+            parameters += condition.values
+        elif condition.start is None and condition.end is None:
+            tests.append("1 = 0")  # one of no values
+    query = f"SELECT * FROM {'.'.join(map(name, split_name(table)))} AS t"
+    return (f"{query} WHERE {' AND '.join(tests)}" if tests else query), parameters
+
+
+@contextmanager
+def within(budget: Budget, cancel: Callable[[], object]) -> Iterator[None]:
+    """Cancel the query when the time is up: a view can run for hours before its first row."""
+    finished = threading.Event()
+
+    def watch() -> None:
+        while not finished.wait(0.1):
+            try:
+                budget.spend()
+            except UnresolvedError:
+                with suppress(Exception):  # the query may just have ended
+                    cancel()
+
+    watcher = threading.Thread(target=watch, name="runfacts-query-limit", daemon=True)
+    watcher.start()
+    try:
+        yield
+    except Exception as error:
+        if not is_interrupt(error):
+            budget.spend()  # if we cancelled the query, that is the reason
+        raise
+    finally:
+        finished.set()
+        watcher.join()
+
+
+def fetch_columns(cursor: Any) -> Iterator[Sequence[Sequence[Any]]]:
+    """Yield a DB-API cursor's rows as columns, an empty batch first, in batches that suit the rows' size."""
+    yield [()] * len(cursor.description)
+    count = _FIRST_FETCH
+    while rows := cursor.fetchmany(count):
+        yield list(zip(*rows, strict=True))
+        sample = rows[:: len(rows) // _FIRST_FETCH + 1]
+        size = sum(sys.getsizeof(value) for row in sample for value in row)
+        count = min(4 * count, rows_per_batch(len(sample), size, len(rows[0])))

@@ -1,0 +1,76 @@
+"""Hashes the rows of one batch. This is most of the work, and is the same here and in a worker process."""
+
+from collections.abc import Sequence
+from zlib import crc32
+
+import numpy as np
+import pyarrow as pa
+from blake3 import blake3
+from msgspec import Struct
+
+from runfacts.evidence.tables import buffers
+from runfacts.evidence.tables.buffers import Vector
+from runfacts.evidence.tables.cells import Cells, row_bytes, rule_for
+from runfacts.evidence.tables.problems import blaming
+
+
+class Job(Struct, frozen=True):
+    """What is wanted of every batch of a table."""
+
+    ignored: tuple[str, ...]  # columns that the table has
+    hints: bool
+
+
+class Hashed(Struct, frozen=True):
+    rows: bytes  # 32 bytes for each row
+    rows_ignoring: bytes  # the same without the ignored columns, if there are any
+    sums: bytes  # two uint64 for each column, if hints are wanted
+
+
+def hash_batch(batch: pa.RecordBatch, job: Job) -> Hashed:
+    """Hash a batch whose columns are in name order."""
+    columns = {}
+    for field, array in zip(batch.schema, batch.columns, strict=True):
+        with blaming("unsupported-value", column=field.name):
+            columns[field.name] = rule_for(field).encode(array)
+    kept = [cells for name, cells in columns.items() if name not in job.ignored]
+    return Hashed(
+        rows=_hash_rows(list(columns.values())),
+        rows_ignoring=_hash_rows(kept) if job.ignored and kept else b"",
+        sums=_hint_sums(columns, job.ignored).tobytes() if job.hints else b"",
+    )
+
+
+def _hash_rows(columns: Sequence[Cells]) -> bytes:
+    return b"".join(map(blake3.digest, map(blake3, buffers.each_value(row_bytes(columns)))))
+
+
+def _hint_sums(columns: dict[str, Cells], ignored: Sequence[str]) -> Vector:
+    marks = {name: _marks(name, cells) for name, cells in columns.items()}
+    whole = np.zeros_like(next(iter(marks.values())))
+    for name, mark in marks.items():
+        if name not in ignored:
+            whole += mark
+    sums = [
+        (mark.sum(), _mix(whole if name in ignored else whole - mark).sum()) for name, mark in marks.items()
+    ]
+    return np.array(sums, np.uint64)
+
+
+def _marks(name: str, cells: Cells) -> Vector:
+    """A quick 64-bit hash of each cell together with its column's name."""
+    extra = cells.tags.astype(np.uint64) << np.uint64(32)
+    if cells.tails is not None:
+        extra |= np.fromiter(map(crc32, buffers.each_value(cells.tails)), np.uint64, len(extra))
+    salt = np.uint64(int.from_bytes(blake3(name.encode()).digest(8), "little"))
+    return _mix(_mix(cells.words.view(np.uint64) + salt) + extra)
+
+
+def _mix(values: Vector) -> Vector:
+    """One step of SplitMix64."""
+    mixed: Vector = values + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed

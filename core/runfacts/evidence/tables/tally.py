@@ -1,0 +1,87 @@
+"""Sorts and counts row hashes in bounded memory, however many there are and however often they repeat.
+
+Hashes are sorted a run at a time. Each run, with its repeats counted, goes to a nameless temporary file,
+which so holds no cell. The runs are merged a few buckets at a time, a bucket being the hashes that share
+their first bits.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from runfacts.evidence.tables.buffers import Vector
+from runfacts.evidence.tables.problems import blaming
+
+RUN_ROWS = 1 << 19
+_BUCKET_BITS = 12
+_BUCKET_STARTS = np.arange(1 << _BUCKET_BITS, dtype=np.uint64) << np.uint64(64 - _BUCKET_BITS)
+_RECORD_BYTES = 40  # as five little-endian words: four of the hash, and its count
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._pending = bytearray()
+        self._file: IO[bytes] | None = None
+        self._runs: list[tuple[int, Vector]] = []  # each run's place in the file, and its buckets' bounds
+
+    def add(self, hashes: bytes) -> None:
+        self._pending += hashes
+        if len(self._pending) >= RUN_ROWS * 32:
+            self._spill()
+
+    def records(self) -> Iterator[bytes]:
+        """Yield, in chunks, each distinct hash in order, followed by its count."""
+        if self._file is None:
+            yield self._sort_pending().tobytes()
+            return
+        self._spill()
+        total = sum(int(bounds[-1]) for _, bounds in self._runs)
+        step = max(1, len(_BUCKET_STARTS) * (RUN_ROWS // 4) // total)
+        for first in range(0, len(_BUCKET_STARTS), step):
+            last = min(first + step, len(_BUCKET_STARTS))
+            chunk = bytearray()
+            for place, bounds in self._runs:
+                self._file.seek(place + int(bounds[first]) * _RECORD_BYTES)
+                chunk += self._file.read(int(bounds[last] - bounds[first]) * _RECORD_BYTES)
+            yield _sort_and_count(np.frombuffer(chunk, "<u8").reshape(-1, 5)).tobytes()
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def _sort_pending(self) -> Vector:
+        records = np.ones((len(self._pending) // 32, 5), "<u8")
+        records[:, :4] = np.frombuffer(self._pending, "<u8").reshape(-1, 4)
+        self._pending = bytearray()
+        return _sort_and_count(records)
+
+    def _spill(self) -> None:
+        records = self._sort_pending()
+        bounds = np.append(np.searchsorted(records[:, 0].byteswap(), _BUCKET_STARTS), len(records))
+        with blaming("no-temporary-space"):
+            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 - close() does
+            self._runs.append((self._file.tell(), bounds.astype(np.uint32)))
+            self._file.write(records.reshape(-1).data)
+            self._file.flush()
+
+
+def _sort_and_count(records: Vector) -> Vector:
+    records = records.take(np.argsort(records[:, 0].byteswap()), axis=0)
+    same_start = records[1:, 0] == records[:-1, 0]
+    if not same_start.any():
+        return records
+    differs = _differs_from_previous(records)
+    if (same_start & differs).any():  # two hashes share 64 bits, so the rest must decide their order
+        records = records.take(np.lexsort(records[:, 3::-1].byteswap().T), axis=0)
+        differs = _differs_from_previous(records)
+    firsts = np.flatnonzero(np.append(True, differs))
+    counted = records.take(firsts, axis=0)
+    counted[:, 4] = np.add.reduceat(records[:, 4], firsts)
+    return counted
+
+
+def _differs_from_previous(records: Vector) -> Vector:
+    differs: Vector = np.logical_or.reduce([records[1:, word] != records[:-1, word] for word in range(4)])
+    return differs
