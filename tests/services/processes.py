@@ -102,7 +102,7 @@ class Process:
         self.wait_until(lambda: text in self.output(), repr(text), seconds=seconds)
 
     def stop(self, *, grace=0):
-        """End the program and all that it started. With `grace`, it first gets that many seconds to clean up."""
+        """End the program and all that it started. `grace` is how many seconds it gets to clean up."""
         if self._stopped:
             return  # by now the id may be someone else's
         self._stopped = True
