@@ -6,9 +6,9 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from runfacts.errors import StoreError
+from runfacts.errors import SettingsError, StoreError
 from runfacts.model.canonical import Listing
-from runfacts.model.manifest import Manifest, Run, encode, seal, tree_digests
+from runfacts.model.manifest import Manifest, Run, encode, payload, seal, tree_digests
 from runfacts.model.reading import read_manifest
 from runfacts.model.times import format_time
 from runfacts.settings import Limits
@@ -41,4 +41,25 @@ def sealed(run: Run, listings: dict[str, Listing], limits: Limits) -> Manifest:
 
 
 def publish(manifest: Manifest, attempt_id: str, store: Store) -> None:
+    """Store a manifest, after its signature if `signing_key` is set.
+
+    A key that cannot be used raises SettingsError once the manifest is safe, since it can be signed later.
+    """
+    try:
+        _sign(manifest, store)
+    except SettingsError as error:
+        store.save(manifest, attempt_id)
+        raise SettingsError(
+            f"the manifest {manifest.id[:12]} was stored without a signature: {error}"
+        ) from None
     store.save(manifest, attempt_id)
+
+
+def _sign(manifest: Manifest, store: Store) -> None:
+    if store.settings.signing_key is not None:
+        from runfacts.signing.keys import load_private_key
+        from runfacts.store.signatures import save_signature
+
+        save_signature(
+            store, manifest.id, payload(manifest.run), load_private_key(store.settings.signing_key)
+        )

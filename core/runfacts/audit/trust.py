@@ -1,0 +1,66 @@
+"""`--trust`: a manifest passes only if one of the given keys signed the very bytes that its id hashes."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+from runfacts.model.documents import DocumentError
+from runfacts.model.reading import Loaded
+from runfacts.model.report import Findings
+from runfacts.signing.envelope import open_envelope
+from runfacts.store.records import record_keys
+from runfacts.store.refs import Resolved
+from runfacts.store.signatures import signature_key, signature_prefix
+from runfacts.store.store import Store
+
+if TYPE_CHECKING:
+    from runfacts.signing.keys import PublicKey
+
+Standing = Literal["trusted", "invalid", "untrusted", "missing"]
+
+_FINDINGS: dict[Standing, tuple[str, str]] = {
+    "missing": (
+        "is not signed: it never was, or it was edited and given a new id",
+        "Set signing_key where the pipeline runs, or vouch for the manifest with runfacts sign.",
+    ),
+    "untrusted": (
+        "is signed, but by none of the trusted keys",
+        "If you trust its signer, add --trust KEY.pub.",
+    ),
+    "invalid": (
+        "has a signature that does not fit: one of the two was changed",
+        "Fetch an untouched copy of the manifest and its signature.",
+    ),
+}
+
+
+def load_trusted(paths: Sequence[str]) -> list["PublicKey"]:
+    """Raises SettingsError for a key that cannot be used."""
+    from runfacts.signing.keys import load_public_key
+
+    return [load_public_key(os.path.expanduser(path)) for path in paths]
+
+
+def judge_signatures(findings: Findings, subject: Resolved, keys: Sequence["PublicKey"], label: str) -> None:
+    standing = _standing(subject.loaded, subject.store, keys)
+    if standing != "trusted":
+        problem, remedy = _FINDINGS[standing]
+        findings.add(f"signature-{standing}", f"The manifest {problem}.", label, "/integrity", remedy)
+
+
+def _standing(loaded: Loaded, store: Store, keys: Sequence["PublicKey"]) -> Standing:
+    """Every envelope is tried with every key. A file's name only chooses the words for a failure."""
+    manifest_id = loaded.manifest.id
+    ours = {signature_key(manifest_id, key.id) for key in keys}
+    found: set[Standing] = set()
+    for name in record_keys(store, signature_prefix(manifest_id)):
+        try:
+            envelope = open_envelope(store.backend.read(name, store.settings.max_document_bytes) or b"")
+        except DocumentError:
+            found.add("invalid")
+            continue
+        fits = envelope.payload == loaded.payload
+        if fits and any(map(envelope.is_signed_by, keys)):
+            return "trusted"
+        found.add("untrusted" if fits and name not in ours else "invalid")
+    return "invalid" if "invalid" in found else "untrusted" if found else "missing"

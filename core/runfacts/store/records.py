@@ -1,0 +1,184 @@
+"""A store's files, taken one by one: whether each is intact, and the index markers that follow from it.
+
+Copying and reindexing share this. A file whose name is not one of ours is no record, and is left alone.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby, islice
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfacts.errors import StoreError
+from runfacts.model.attempt import Declarations, End, Start
+from runfacts.model.canonical import Listing, is_listing_of, new_hasher
+from runfacts.model.documents import DocumentError
+from runfacts.model.manifest import Integrity
+from runfacts.model.reading import read_manifest
+from runfacts.model.times import parse_time
+from runfacts.settings import Limits, is_url
+from runfacts.signing.envelope import open_envelope
+from runfacts.store import attempts, index
+from runfacts.store.signatures import SIGNATURES
+from runfacts.store.store import LISTINGS, MANIFESTS, Store
+
+_HEX = "[0-9a-f]{64}"
+_NAMES = {
+    MANIFESTS: re.compile(rf"{MANIFESTS}({_HEX})\.json"),
+    LISTINGS: re.compile(rf"{LISTINGS}[0-9a-f]{{2}}/({_HEX})\.json"),
+    SIGNATURES: re.compile(rf"{SIGNATURES}({_HEX})/\w[\w.-]*\.json"),
+    attempts.PREFIX: re.compile(
+        rf"{attempts.PREFIX}[0-9a-f]{{3}}/([0-9a-f]+)\.(?:manifest-{_HEX}|(?:start|more-\d+|end-[a-z]+)\.json)"
+    ),
+}
+_REMOTE_THREADS = 16
+_BATCH = 256
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Damage(Struct, frozen=True, order=True):
+    """A file of a store that cannot be used."""
+
+    key: str
+    problem: str
+    unknown: bool = False  # it may be intact: it could not be read, or a later release wrote it
+
+
+class Examined(Struct, frozen=True):
+    data: bytes | None  # None if the file is missing or could not be read
+    markers: list[str] = []
+    damage: Damage | None = None
+
+
+def exit_code(damaged: list[Damage]) -> int:
+    """As in a report, what is unknown outranks what is known to be wrong."""
+    return max((2 if one.unknown else 1 for one in damaged), default=0)
+
+
+def record_keys(store: Store, prefix: str) -> Iterator[str]:
+    """Yield the keys of the records that start like this."""
+    return filter(_pattern(prefix).fullmatch, store.backend.keys(prefix))
+
+
+def subject_of(key: str) -> str:
+    """Return the id of the manifest, listing or attempt that a record belongs to."""
+    return _pattern(key).findall(key)[0]  # type: ignore[no-any-return]
+
+
+def attempt_groups(store: Store, prefix: str = attempts.PREFIX) -> Iterator[list[str]]:
+    """Yield the keys of each attempt."""
+    return (list(keys) for _, keys in groupby(record_keys(store, prefix), subject_of))
+
+
+def linked_manifest(keys: Iterable[str]) -> str | None:
+    return next((key.rpartition("-")[2] for key in keys if ".manifest-" in key), None)
+
+
+def examine(store: Store, key: str) -> Examined:
+    """Read one record. Raises StoreError only if the store itself does not answer."""
+    try:
+        data = store.backend.read(key, store.settings.max_document_bytes)
+    except DocumentError as error:
+        return Examined(None, damage=Damage(key, str(error), unknown=True))
+    except StoreError as error:
+        next(store.backend.keys(key), None)  # raises in turn, unless this one file is to blame
+        return Examined(None, damage=Damage(key, str(error), unknown=True))
+    return Examined(None) if data is None else judge(key, data, store.settings)
+
+
+def judge(key: str, data: bytes, limits: Limits) -> Examined:
+    try:
+        if key.startswith(MANIFESTS):
+            return _manifest(key, data, limits)
+        if key.startswith(LISTINGS):
+            return Examined(data, _listing_markers(subject_of(key), data))
+        if key.startswith(SIGNATURES):
+            _check_envelope(subject_of(key), data)
+        elif ".manifest-" not in key:
+            model = Start if ".start." in key else Declarations if ".more-" in key else End
+            _decode(data, model, "an attempt's record")
+    except DocumentError as error:
+        return Examined(data, damage=Damage(key, str(error), unknown=error.fault == "too-new"))
+    return Examined(data)
+
+
+def attempt_markers(keys: list[str], *stores: Store) -> list[str]:
+    """Index an attempt. A spool may hold only part of one, so its start is sought in each store."""
+    attempt_id, manifest_id = subject_of(keys[0]), linked_manifest(keys)
+    try:
+        start = next(filter(None, (store.attempts.read_start(attempt_id) for store in stores)), None)
+        amended = any(".more-" in key for key in keys)
+        amendments = stores[0].attempts.read_amendments(attempt_id) if amended else []
+        manifest = stores[0].intact(manifest_id) if manifest_id else None
+    except StoreError:
+        return []  # examining the file reports it
+    if start is None:
+        return []
+    outputs = [
+        one.entry for declared in filter(None, (start.declared, *amendments)) for one in declared.outputs
+    ]
+    outputs += manifest.run.outputs if manifest else ()
+    return index.attempt_markers(attempt_id, parse_time(start.started_at) or 0, start.run.run_id, outputs)
+
+
+def markers_of(targets: Collection[str], markers: Iterable[str]) -> Iterator[str]:
+    """Yield the markers that point to one of these manifests or attempts."""
+    endings = {index.Key("").marker(0, target)[len(index.inverted_time(0)) :] for target in targets}
+    lengths = set(map(len, endings))
+    return (marker for marker in markers if any(marker[-length:] in endings for length in lengths))
+
+
+def each(work: Callable[[T], R], items: Iterable[T], *stores: Store) -> Iterator[R]:
+    """Work through items in order, several at a time where each one waits for a network."""
+    if not any(is_url(store.name) for store in stores):
+        yield from map(work, items)
+        return
+    remaining = iter(items)
+    with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
+        while batch := list(islice(remaining, _BATCH)):
+            yield from pool.map(work, batch)
+
+
+def require_store(store: Store) -> None:
+    """Refuse a mistyped location, which would otherwise read as an empty store."""
+    if not any(next(record_keys(store, prefix), None) for prefix in _NAMES):
+        raise StoreError(f"there is no store at {store.name}: it holds no manifest and no attempt")
+
+
+def _pattern(key: str) -> re.Pattern[str]:
+    return _NAMES[key.partition("/")[0] + "/"]
+
+
+def _manifest(key: str, data: bytes, limits: Limits) -> Examined:
+    loaded, name = read_manifest(data, limits), subject_of(key)
+    problem = loaded.damage or (None if loaded.manifest.id == name else "it is not the manifest of its name")
+    # A damaged manifest is indexed too, under its name: the run before it must not pass for the latest.
+    markers = index.manifest_markers(replace(loaded.manifest, integrity=Integrity("blake3", name)))
+    return Examined(data, markers, Damage(key, problem) if problem else None)
+
+
+def _listing_markers(digest: str, data: bytes) -> list[str]:
+    listing = _decode(data, Listing, "a listing")
+    if not is_listing_of(digest, listing):
+        raise DocumentError("invalid", "it does not hash to its name")
+    return index.listing_markers(digest, listing)
+
+
+def _check_envelope(manifest_id: str, data: bytes) -> None:
+    """Whether the signature is good takes a key to say. This only asks what it is a signature of."""
+    payload = open_envelope(data).payload
+    if all(new_hasher(algorithm, payload).hexdigest() != manifest_id for algorithm in ("blake3", "sha256")):
+        raise DocumentError("invalid", "it signs other content than the manifest of its name")
+
+
+def _decode(data: bytes, model: type[T], what: str) -> T:
+    try:
+        return msgspec.json.decode(data, type=model)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise DocumentError("invalid", f"is not {what}") from None

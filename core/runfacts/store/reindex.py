@@ -1,0 +1,80 @@
+"""Rebuilding a store's index from its records, and reporting those that are damaged.
+
+Steps may go on writing meanwhile. A marker is written before its record, so one that points to nothing is
+left in place: readers skip it. Only a marker that its own intact manifest contradicts is removed.
+"""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from runfacts.store import index, records
+from runfacts.store.records import Damage, each, examine, record_keys, subject_of
+from runfacts.store.signatures import SIGNATURES
+from runfacts.store.store import LISTINGS, MANIFESTS, Store, manifest_key
+
+
+class Reindexed(Struct, frozen=True, kw_only=True):
+    """How many records of each kind were read, and how many markers were added and removed."""
+
+    manifests: int
+    attempts: int
+    listings: int
+    signatures: int
+    added: int
+    removed: int
+    damaged: list[Damage]
+
+
+def reindex(store: Store) -> Reindexed:
+    records.require_store(store)
+    # Attempts are listed first: the manifest of one that has succeeded by now is in the later listing.
+    attempts = list(records.attempt_groups(store))
+    manifests = list(record_keys(store, MANIFESTS))
+    claimed = dict.fromkeys(store.backend.keys(index.PREFIX), False)
+    added: set[str] = set()
+    counts: Counter[str] = Counter()
+    damaged = _missing_manifests(attempts, set(manifests))
+
+    def rebuild(keys: list[str]) -> tuple[list[str], list[Damage]]:
+        files = [examine(store, key) for key in keys]
+        is_attempt = not keys[0].startswith((MANIFESTS, LISTINGS, SIGNATURES))
+        markers = records.attempt_markers(keys, store) if is_attempt else files[0].markers
+        store.backend.mark([marker for marker in markers if marker not in claimed])
+        return markers, [file.damage for file in files if file.damage]
+
+    for kind, groups in {
+        "manifests": ([key] for key in manifests),
+        "listings": ([key] for key in record_keys(store, LISTINGS)),
+        "signatures": ([key] for key in record_keys(store, SIGNATURES)),
+        "attempts": iter(attempts),
+    }.items():
+        for markers, damage in each(rebuild, groups, store):
+            counts[kind] += 1
+            damaged += damage
+            added.update(marker for marker in markers if marker not in claimed)
+            claimed.update((marker, True) for marker in markers if marker in claimed)
+
+    intact = [subject_of(key) for key in set(manifests) - {one.key for one in damaged}]
+    wrong = list(
+        records.markers_of(intact, (marker for marker, is_claimed in claimed.items() if not is_claimed))
+    )
+    store.backend.remove(wrong)
+    return Reindexed(
+        manifests=counts["manifests"],
+        attempts=counts["attempts"],
+        listings=counts["listings"],
+        signatures=counts["signatures"],
+        added=len(added),
+        removed=len(wrong),
+        damaged=sorted(damaged),
+    )
+
+
+def _missing_manifests(attempts: list[list[str]], manifests: set[str]) -> list[Damage]:
+    succeeded = (keys for keys in attempts if any(".end-succeeded." in key for key in keys))
+    expected = {manifest_key(one) for one in map(records.linked_manifest, succeeded) if one}
+    return [
+        Damage(key, "is missing, although the attempt that wrote it succeeded", unknown=True)
+        for key in expected - manifests
+    ]
