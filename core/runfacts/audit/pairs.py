@@ -6,11 +6,15 @@ from typing import Literal
 
 from msgspec import Struct
 
+from runfacts.audit.table_differences import TableComparison, compare_tables
 from runfacts.model.listings import ListingSource, summarise
 from runfacts.model.manifest import Entry, Role
 from runfacts.model.reasons import explain, meaning
+from runfacts.model.table_reasons import describe_unresolved
 
 Verdict = Literal["same", "equivalent", "differs", "unknown"]
+_Finding = tuple[Verdict, str, str | None]  # with a detail and a remedy
+_PICKLE_SUFFIXES = (".pkl", ".pickle")
 
 
 class Pair(Struct, frozen=True):
@@ -62,7 +66,7 @@ def _judge(
 ) -> Pair:
     if before is None or after is None:
         return Pair(role, before, after, "differs", f"is only in the {'baseline' if before else 'candidate'}")
-    verdict, detail, remedy = _content(before, after, listings)
+    verdict, detail, remedy = _content(role, before, after, listings, exact)
     if (
         verdict != "differs"
         and None not in (before.version, after.version)
@@ -73,11 +77,55 @@ def _judge(
     return Pair(role, before, after, verdict, detail, remedy)
 
 
-def _content(before: Entry, after: Entry, listings: ListingSource) -> tuple[Verdict, str, str | None]:
+def _content(role: Role, before: Entry, after: Entry, listings: ListingSource, exact: bool) -> _Finding:
     for side, entry in (("baseline", before), ("candidate", after)):
-        if not entry.digests:
-            reason = entry.unresolved or "unreadable"
-            return "unknown", f"has no digest in the {side}: {explain(reason)}", meaning(reason).remedy
+        if not entry.identity:
+            reason = entry.unresolved or (entry.table and entry.table.unresolved) or "unreadable"
+            cause = (
+                describe_unresolved(entry.table)
+                if entry.table and entry.table.unresolved
+                else explain(reason)
+            )
+            return "unknown", f"has no digest in the {side}: {cause}", meaning(reason).remedy
+    tables = compare_tables(before.table, after.table, may_ignore=role == "output")
+    if not (before.digests and after.digests):
+        return _rows_alone(tables, exact)
+    verdict, detail, remedy = _bytes(before, after, listings)
+    if verdict != "differs":
+        return verdict, detail, remedy
+    if tables.outcome == "equal" and not exact:
+        return "equivalent", f"has other bytes but {tables.explanation}", None
+    if tables.outcome == "equal":
+        return "differs", f"{detail}; it has {tables.explanation}; --exact accepts only the same bytes", None
+    if tables.outcome == "not-comparable" and (_is_pickle(before) or _is_pickle(after)):
+        detail += "; it is a pickle, so other bytes do not prove that the values differ"
+    if before.table is None and after.table is None:
+        return "differs", detail, _suggest_tables(after)
+    return "differs", f"{detail}; {tables.explanation}", tables.remedy
+
+
+def _rows_alone(tables: TableComparison, exact: bool) -> _Finding:
+    """Judge a pair of which one side, at least, is a database table or a frame, and so has no bytes."""
+    if tables.outcome == "different":
+        return "differs", f"differs: {tables.explanation}", None
+    if tables.outcome == "not-comparable":
+        return "unknown", f"has no bytes to compare, and {tables.explanation}", tables.remedy
+    if exact:
+        return "unknown", f"has {tables.explanation}, but no bytes to compare", "Compare without --exact."
+    return "equivalent", f"has {tables.explanation}", None
+
+
+def _is_pickle(entry: Entry) -> bool:
+    return entry.format == "pickle" or (entry.path or "").endswith(_PICKLE_SUFFIXES)
+
+
+def _suggest_tables(entry: Entry) -> str | None:
+    if entry.id is None or not (entry.path or "").endswith((".parquet", ".gz")):
+        return None  # these two often change their bytes while the content stays
+    return "Record with tables on (--tables) to tell other content from the same content in other bytes."
+
+
+def _bytes(before: Entry, after: Entry, listings: ListingSource) -> _Finding:
     if before.is_tree != after.is_tree:
         return "differs", f"was a {before.kind} and is now a {after.kind}", None
     same = before.same_content(after)
@@ -94,7 +142,4 @@ def _how_bytes_differ(before: Entry, after: Entry, listings: ListingSource) -> s
     )
     then, now = before.digests[algorithm], after.digests[algorithm]
     files = summarise(listings(then), listings(now)) if before.is_tree else None
-    detail = f"differs: {files}" if files else f"differs ({algorithm} {then[:12]} to {now[:12]})"
-    if "pickle" in (before.format, after.format):
-        detail += "; it is a pickle, so other bytes do not prove that the values differ"
-    return detail
+    return f"differs: {files}" if files else f"differs ({algorithm} {then[:12]} to {now[:12]})"

@@ -1,25 +1,30 @@
 """Looking at what an entry names, for a recorder and for a verifier alike."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from runfacts.evidence import tables
 from runfacts.evidence.budget import Budget, UnresolvedError
-from runfacts.evidence.roots import Roots
+from runfacts.evidence.roots import Roots, is_implicit
 from runfacts.evidence.source import Selection, Stamp
+from runfacts.evidence.tables.requests import TableRequest, check_setting, options_for
 from runfacts.model.canonical import TREE_SUFFIX, Listing, listing_digest
 from runfacts.model.manifest import Entry
 from runfacts.model.paths import below, escape, is_pattern, split_glob
-from runfacts.model.table import Table
+from runfacts.model.table import ALGORITHM, Table, TableOptions
 from runfacts.settings import STORE_NAME, Settings
+
+__all__ = ["Observation", "Observer", "TableRequest"]
 
 ALWAYS_EXCLUDED = ("**/.git", f"**/{STORE_NAME}")
 EXCLUDED_FROM_CODE = ("**/__pycache__",)
 
-# An entry's own `table`: None leaves it to the setting `tables`.
-TableRequest = bool | dict[str, Any] | None
+# With these, a frame in memory is the only evidence that there can be.
+_OUT_OF_REACH = ("no-location", "no-root", "root-unmapped", "driver-missing")
 
 
 class Observation(Struct, frozen=True):
@@ -32,16 +37,26 @@ class Observation(Struct, frozen=True):
 
 class Observer:
     def __init__(self, settings: Settings, budget: Budget | None = None) -> None:
+        check_setting(settings.tables)
         self.settings = settings
         self.roots = Roots(settings)
         self.budget = budget or Budget()
 
     def observe(self, declared: Entry) -> Observation:
-        """Hash what a declared entry names. A failure is not raised: it becomes the entry's reason."""
+        """Hash what a declared entry names. A failure is not raised: it becomes the entry's reason.
+
+        A database table has no bytes, so it is left for `with_table`.
+        """
+        if declared.id is not None and declared.unresolved is None and self._database(declared):
+            return Observation(replace(declared, kind="table", exclude=()))
         return self._hash(self._with_exclusions(declared), self.settings.algorithm)
 
     def observe_again(self, recorded: Entry) -> Observation:
         """Hash a recorded entry's location as it is now, in the way that it was hashed then."""
+        if recorded.kind == "table" and recorded.table is not None:
+            if recorded.table.algorithm != ALGORITHM:
+                return Observation(replace(recorded, table=None, unresolved="table-algorithm-unknown"))
+            return Observation(self._read_database(recorded, TableOptions()))
         entry = replace(recorded, bytes=None, digests={}, table=None)
         if entry.is_tree:
             entry = replace(entry, exclude=(*entry.exclude, *self._store_exclusions(entry)))
@@ -51,7 +66,68 @@ class Observer:
         self, seen: Observation, request: TableRequest, *, frame: object = None, known: Table | None = None
     ) -> Observation:
         """Add a table digest if one is asked for. `known` is a producer's, for the same bytes."""
-        return seen
+        entry = seen.entry
+        # To configure a database as a root is to ask for its tables: they have no other digest.
+        implied = entry.kind == "table" and not is_implicit(entry.root)
+        try:
+            options = options_for(request, implied if self.settings.tables is False else self.settings.tables)
+        except UnresolvedError as error:
+            failed = Table(algorithm=ALGORITHM, unresolved=error.reason)
+            reason = entry.unresolved or (None if entry.digests else error.reason)
+            return replace(seen, entry=replace(entry, table=failed, unresolved=reason))
+        if entry.digests:
+            table = self._table_of_bytes(seen, request, options, frame, known)
+            return replace(seen, entry=replace(entry, table=table))
+        if options is None:
+            reason = entry.unresolved or "tables-off"
+            return replace(seen, entry=replace(entry, table=None, unresolved=reason))
+        if entry.kind == "table":
+            entry = self._read_database(entry, options)
+        else:
+            entry = replace(entry, table=None)
+        if entry.unresolved in _OUT_OF_REACH and tables.is_frame(frame):
+            table = tables.digest_frame(frame, options, self.budget)
+            entry = replace(
+                entry, kind="value", root=None, path=None, table=table, unresolved=table.unresolved
+            )
+        return replace(seen, entry=entry)
+
+    def _table_of_bytes(
+        self,
+        seen: Observation,
+        request: TableRequest,
+        options: TableOptions | None,
+        frame: object,
+        known: Table | None,
+    ) -> Table | None:
+        # Options of the entry's own may read the same bytes as other rows.
+        reusable = known if known is not None and known.digest and request is not False else None
+        if options is None or (reusable and (not isinstance(request, dict) or reusable.options == options)):
+            return reusable
+        files, named = seen.files, request is not None
+        if files is None or seen.entry.format == "pickle":
+            files = None  # a pickle is never loaded
+        elif not tables.looks_tabular(files.names) and not (named and options.format):
+            files = files if named and not (reusable or tables.is_frame(frame)) else None
+        if files is None:
+            return tables.digest_frame(frame, options, self.budget) if tables.is_frame(frame) else reusable
+        table = tables.digest_files(files.names, files.open, options, self.budget)
+        with suppress(UnresolvedError):
+            if files.stamps() == seen.stamps:
+                return table
+        # The rows may be those of other bytes than the ones that were hashed.
+        return Table(algorithm=ALGORITHM, unresolved="changed-while-read")
+
+    def _database(self, entry: Entry) -> bool:
+        return entry.path is not None and tables.is_database(self.roots.base(entry.root) or "")
+
+    def _read_database(self, entry: Entry, options: TableOptions) -> Entry:
+        url = self.roots.base(entry.root)
+        if url is None or entry.path is None:
+            return replace(entry, table=None, unresolved="root-unmapped")
+        where = entry.table.where if entry.table else None
+        table = tables.digest_database_table(url, entry.path, options, self.budget, where)
+        return replace(entry, table=table, unresolved=table.unresolved)
 
     def survey(self, declared: Entry) -> tuple[Selection, list[Stamp]] | None:
         """Stat an entry's files without reading them. None means that they cannot be seen."""
@@ -64,6 +140,8 @@ class Observer:
     def _select(self, entry: Entry, budget: Budget) -> Selection:
         if entry.unresolved is not None or entry.path is None:
             raise UnresolvedError(entry.unresolved or "no-location")
+        if self._database(entry):
+            raise UnresolvedError("not-a-file")
         return self.roots.source(entry.root).select(entry.path, entry.kind, entry.exclude, budget)
 
     def _hash(self, entry: Entry, algorithms: Sequence[str]) -> Observation:

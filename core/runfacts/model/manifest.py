@@ -93,7 +93,13 @@ class Entry(Record, frozen=True, kw_only=True):
 
     @property
     def location(self) -> tuple[str | None, str] | None:
-        return None if self.path is None else (self.root, self.path)
+        """A key for where it lies. Each slice of a database table is a place of its own."""
+        if self.path is None:
+            return None
+        if self.table is None or not self.table.where:
+            return self.root, self.path
+        conditions = sorted(ascii((c.column, c.start, c.end, sorted(c.values))) for c in self.table.where)
+        return self.root, " ".join([self.path, *conditions])
 
     @property
     def is_tree(self) -> bool:

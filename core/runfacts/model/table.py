@@ -1,8 +1,13 @@
 """An entry's second identity: what its rows are, whatever their bytes."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 ALGORITHM = "blake3-rows/v1"  # defined in docs/tables.md; any change to a digest needs a new name
+
+_Hex = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
+_Count = Annotated[int, Meta(ge=0, le=2**53 - 1)]
 
 
 class _Part(Struct, frozen=True, omit_defaults=True, rename="camel", forbid_unknown_fields=True):
@@ -29,6 +34,7 @@ class Condition(_Part, frozen=True):
     start: str | None = None
     end: str | None = None
     values: tuple[str, ...] = ()
+    zone: str | None = None  # the one that the bounds were read in, noted where the column holds instants
 
 
 Slice = tuple[Condition, ...]  # a partition's rows: those that meet every condition
@@ -46,8 +52,8 @@ class Column(_Part, frozen=True):
 class Gzip(_Part, frozen=True):
     """The BLAKE3 digests of a gzip file's header and of its unpacked content."""
 
-    header: str
-    content: str
+    header: _Hex
+    content: _Hex
 
 
 class Table(TableOptions, frozen=True, kw_only=True):
@@ -55,15 +61,15 @@ class Table(TableOptions, frozen=True, kw_only=True):
 
     algorithm: str
     where: Slice = ()
-    digest: str | None = None
-    digest_ignoring: str | None = None  # of the table without `ignore_columns`
-    rows: int | None = None
+    digest: _Hex | None = None
+    digest_ignoring: _Hex | None = None  # of the table without `ignore_columns`
+    rows: _Count | None = None
     columns: tuple[Column, ...] = ()
     gzip: Gzip | None = None
     unresolved: str | None = None
     # Where the reason arose, as far as that is known.
     file: str | None = None
-    line: int | None = None
+    line: _Count | None = None
     column: str | None = None
 
     @property

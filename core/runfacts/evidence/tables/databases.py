@@ -43,19 +43,19 @@ def digest(url: str, name: str, blank: Table, budget: Budget) -> Table:
 
         return engine.digest(postgresql.batches(url, name, blank.where, budget), blank, budget)
     if not os.path.isfile(path := file_of(url)):
-        raise TableError("database-missing")
+        raise TableError("not-found")
     if kind == "sqlite":
         return engine.digest(_sqlite(path, name, blank.where, budget), blank, budget)
     with _duckdb_connection(path) as connection:
         with within(budget, connection.interrupt), _duckdb_errors():
-            where = _prepare_duckdb(connection, name, blank.where)
-        return engine.digest(_duckdb(connection, name, where, budget), replace(blank, where=where), budget)
+            noted, exact = _prepare_duckdb(connection, name, blank.where)
+        return engine.digest(_duckdb(connection, name, exact, budget), replace(blank, where=noted), budget)
 
 
 @contextmanager
 def _duckdb_connection(path: str) -> Iterator[Any]:
     duckdb = load_driver("duckdb")
-    with _duckdb_errors():
+    with blaming("database-unreadable"):
         try:
             connection = duckdb.connect(path, read_only=True, config=_DUCKDB_CONFIG)
         except (duckdb.IOException, duckdb.ConnectionException, duckdb.BinderException) as error:
@@ -74,7 +74,7 @@ def _duckdb_errors() -> Iterator[None]:
         try:
             yield
         except duckdb.CatalogException:
-            raise TableError("table-missing") from None
+            raise TableError("not-found") from None
         except duckdb.PermissionException:
             raise TableError("view-reads-outside") from None
         except RuntimeError as error:
@@ -82,8 +82,8 @@ def _duckdb_errors() -> Iterator[None]:
             raise (error.__cause__ or error) from None
 
 
-def _prepare_duckdb(connection: Any, name: str, where: Slice) -> Slice:
-    """Check the columns, and return the slice in a form that means the same in every time zone."""
+def _prepare_duckdb(connection: Any, name: str, where: Slice) -> tuple[Slice, Slice]:
+    """Check the columns. Return the slice as it is recorded, and with bounds that hold in every zone."""
     connection.execute("SET enable_progress_bar = false")
     relation = connection.sql(select(name, (), "?")[0])
     types = dict(zip(relation.columns, relation.types, strict=True))
@@ -92,21 +92,23 @@ def _prepare_duckdb(connection: Any, name: str, where: Slice) -> Slice:
             raise TableError("unsupported-type", column=column)
     ids = {column.lower(): kind.id for column, kind in types.items()}
 
-    def instant(text: str | None) -> str | None:
-        # The pipeline's own query read this bound in the machine's zone, so we do too, and note the offset.
-        found: str | None = connection.execute("SELECT ?::TIMESTAMPTZ::VARCHAR", [text]).fetchone()[0]
-        return found
-
-    def pinned(condition: Condition) -> Condition:
+    # The pipeline's own query read the bounds in the machine's zone, so we do too, and note which it was.
+    (local_zone,) = connection.execute("SELECT current_setting('TimeZone')").fetchone()
+    noted, exact = list(where), list(where)
+    for position, condition in enumerate(where):
         if condition.column.lower() not in ids:
             raise TableError("slice-column-missing")  # not named: it may be an expression, holding anything
-        if ids[condition.column.lower()] != "timestamp with time zone":
-            return condition
-        return replace(condition, start=instant(condition.start), end=instant(condition.end))
-
-    where = tuple(map(pinned, where))
+        if ids[condition.column.lower()] == "timestamp with time zone":
+            zone = condition.zone or local_zone
+            connection.execute("SET TimeZone = ?", [zone])
+            start, end, *values = (
+                connection.execute("SELECT ?::TIMESTAMPTZ::VARCHAR", [text]).fetchone()[0]
+                for text in (condition.start, condition.end, *condition.values)
+            )
+            noted[position] = replace(condition, zone=zone)
+            exact[position] = Condition(condition.column, start, end, tuple(values))
     connection.execute("SET TimeZone = 'UTC'")  # a view's values can depend on it
-    return where
+    return tuple(noted), tuple(exact)
 
 
 def _duckdb_exports(kind: Any) -> bool:
@@ -118,8 +120,9 @@ def _duckdb_exports(kind: Any) -> bool:
 def _duckdb(connection: Any, name: str, where: Slice, budget: Budget) -> Batches:
     # Closed here already, so that writers are not kept out while the hashes are sorted.
     with closing(connection), within(budget, connection.interrupt), _duckdb_errors():
-        result = connection.execute(*select(name, where, "?"))
-        reader = (getattr(result, "to_arrow_reader", None) or result.fetch_record_batch)(BATCH_ROWS)
+        query, parameters = select(name, where, "?")
+        result = connection.sql(query, params=parameters)
+        reader = (getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader)(BATCH_ROWS)
         with closing(reader):
             yield engine.empty_batch(reader.schema)
             yield from reader
@@ -143,7 +146,7 @@ def _sqlite(path: str, name: str, where: Slice, budget: Budget) -> Batches:
 def _sqlite_reason(message: str) -> str:
     reasons = {
         "database is locked": "database-locked",
-        "no such table": "table-missing",
+        "no such table": "not-found",
         "no such column: t.": "slice-column-missing",
         "Could not decode": "wrong-encoding",
     }

@@ -92,7 +92,7 @@ def _parquet(file: BinaryIO) -> Batches:
 
 
 def _exact_int96(fine: pa.RecordBatch, coarse: pa.RecordBatch) -> pa.RecordBatch:
-    """Choose the reading of Spark's timestamps that lost nothing.
+    """Read Spark's timestamps as nanoseconds where they fit, and elsewhere as microseconds.
 
     As nanoseconds, a date such as 9999-12-31 silently wraps around; as microseconds, digits are cut off.
     """
@@ -102,10 +102,15 @@ def _exact_int96(fine: pa.RecordBatch, coarse: pa.RecordBatch) -> pa.RecordBatch
         if field.type == fine_type:
             continue
         if array.cast(fine_type, safe=False).equals(arrays[position]):
-            fields[position], arrays[position] = field, array
+            arrays[position] = array
+        elif pa.types.is_timestamp(fine_type):
+            microseconds, nanoseconds = (buffers.fixed_values(a, np.int64) for a in (array, arrays[position]))
+            in_range = buffers.integers(nanoseconds // 1000 == microseconds).cast(pa.int8())
+            arrays[position] = pa.UnionArray.from_sparse(in_range, [array, arrays[position]])
         else:
             with blaming("unsupported-value", column=field.name):
                 array.cast(fine_type)  # raises if the nanoseconds have wrapped around
+        fields[position] = field.with_type(arrays[position].type)
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields, fine.schema.metadata))
 
 

@@ -108,7 +108,7 @@ def _errors() -> Iterator[None]:
         except errors.LockNotAvailable:
             raise TableError("database-locked") from None
         except (errors.UndefinedTable, errors.InvalidSchemaName):
-            raise TableError("table-missing") from None
+            raise TableError("not-found") from None
         except errors.UndefinedColumn:
             raise TableError("slice-column-missing") from None
         except errors.InsufficientPrivilege:

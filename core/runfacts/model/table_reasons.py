@@ -1,0 +1,76 @@
+"""What the reasons for a missing table digest mean, and what to do about each."""
+
+from runfacts.model.table import Table
+
+_EXCLUDE = "Leave the other files out with exclude, or name the parts with a glob."
+_CAST = "Cast the column to a plainer type before it is written."
+
+TABLE_REASONS: dict[str, tuple[str, str | None]] = {
+    "ambiguous-separator": ("more than one separator fits the header", "Set the option delimiter."),
+    "bad-delimiter": ("the option delimiter is not one character, or is a quote or a line end", None),
+    "bad-quoting": ("a quoted cell is never closed, or text follows its closing quote", None),
+    "bad-table-name": ("the path is not of the form table, schema.table or database.schema.table", None),
+    "bad-table-options": (
+        "its table options are not valid",
+        "Give only format, delimiter, encoding, columnHints and ignoreColumns.",
+    ),
+    "column-name-too-long": ("a column's name is longer than 1,024 characters", None),
+    "damaged-file": ("the file is cut off, damaged or in another format", None),
+    "database-locked": ("a writer has the database or the table locked", "Try again when it has finished."),
+    "database-unreachable": (
+        "the database server did not answer, or refused the login",
+        "Check the root's URL, and PGUSER, PGPASSWORD or ~/.pgpass.",
+    ),
+    "database-unreadable": ("the database could not answer the query", None),
+    "driver-missing": (
+        "the database's driver is missing",
+        "Install runfacts[duckdb] or runfacts[postgresql].",
+    ),
+    "duplicate-column": ("two columns have one name", None),
+    "mixed-types": ("a column of Python objects mixes types", _CAST),
+    "no-columns": ("there is no header, or no column", None),
+    "no-parts": ("the directory holds no data file", None),
+    "no-temporary-space": ("the row hashes could not be written to a temporary file", "Set TMPDIR."),
+    "not-a-database": ("its root is not a DuckDB, SQLite or PostgreSQL URL", "Map the root to the database."),
+    "not-a-table": (
+        "it is not a Parquet, Arrow, CSV or TSV file, nor only parts of one such format",
+        _EXCLUDE,
+    ),
+    "out-of-memory": ("memory ran out", None),
+    "partition-conflict": ("a partition folder's value is not that of the same column in the file", None),
+    "parts-differ": ("the parts do not all have the same columns", None),
+    "ragged-row": ("a row has more or fewer cells than the header, or a title stands above the header", None),
+    "row-too-long": ("a line is longer than 33 million characters", None),
+    "slice-column-missing": ("the partition is not defined by a plain column of the table", None),
+    "table-algorithm-unknown": ("its table digest is of a kind that this release lacks", "Upgrade runfacts."),
+    "tables-extra-missing": ("pyarrow is missing", "Install runfacts[tables]."),
+    "tables-off": ("it is a database table, and no table digest was asked for", "Set tables = true."),
+    "title-above-header": (
+        "a title seems to stand above the header",
+        "Remove it or, if the file has only one column, set the option delimiter.",
+    ),
+    "too-many-columns": ("there are more than 20,000 columns", None),
+    "too-many-rows": ("there are more than 2^32 rows", None),
+    "unknown-encoding": ("the option encoding names no text encoding that Python knows", None),
+    "unknown-format": ("the option format is not parquet, arrow, csv or tsv", None),
+    "unsupported-type": ("a column's type has no rule", _CAST),
+    "unsupported-value": ("a value lies outside what its type's rule covers", _CAST),
+    "view-reads-outside": ("the view reads files or URLs outside the database", "Declare those instead."),
+    "wrong-encoding": (
+        "the text is not in the expected encoding, by default UTF-8",
+        "Set the option encoding.",
+    ),
+}
+
+
+def describe_unresolved(table: Table) -> str:
+    """Say why a table has no digest, and where."""
+    from runfacts.model.reasons import meaning  # which imports this module
+
+    reason = table.unresolved or "unreadable"
+    places = [
+        f'in "{table.file}"' if table.file is not None else "",
+        f"at line {table.line}" if table.line is not None else "",
+        f'in column "{table.column}"' if table.column is not None else "",
+    ]
+    return f"{meaning(reason).text} ({' '.join([reason, *filter(None, places)])})"
