@@ -1,0 +1,286 @@
+"""Where a run departs from its plan, and what differs between two plans. No I/O."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import UNSET
+
+from runfacts.audit.differences import shown
+from runfacts.model.canonical import canonical
+from runfacts.model.listings import ListingSource
+from runfacts.model.manifest import Entry, Parameter, Run
+from runfacts.model.plan import PROJECT_ROOT, Plan, Step, Stream
+from runfacts.model.policy import SCHEDULING_PREFIX, same_value
+from runfacts.model.reasons import explain, meaning
+from runfacts.model.report import Findings
+from runfacts.model.text import counted, listed
+
+# The parts of a planned path that only a run fills in: a template, or a variable.
+_OPEN_PART = re.compile(r"\$?\{.*\}", re.DOTALL)
+_RECOMPILE = "If the change is meant, compile the plan again."
+
+
+class _Change(NamedTuple):
+    key: str  # where it lies in a run or step
+    text: str
+    is_known: bool = True
+    remedy: str | None = None
+
+
+class _Sides(NamedTuple):
+    before: str
+    after: str
+
+    def only_in(self, is_before: object) -> str:
+        return f"is only in the {self.before if is_before else self.after}"
+
+
+_PLAN_AND_RUN = _Sides("plan", "run")
+_TWO_PLANS = _Sides("baseline", "candidate")
+
+
+def judge_drift(findings: Findings, plan: Plan, run: Run, listings: ListingSource, label: str) -> None:
+    """Report each way in which a run's code, parameters, secret names or datasets are not the plan's."""
+    name = run.transformation.id
+    step = next((step for step in plan.steps if step.id == name), None)
+    if step is None:
+        findings.add(
+            "plan-drift", f"The plan has no step {name}.", label, "/run/transformation/id", _RECOMPILE
+        )
+        return
+    ran = Step(
+        id=name,
+        transformation=run.transformation,
+        parameters=_as_planned(run.parameters, step.parameters),
+        secret_refs=run.secret_refs,
+    )
+    changes = [
+        *_code_changes(step, ran, _PLAN_AND_RUN, _FileNamer(plan, listings)),
+        *_argument_changes(step, ran, _PLAN_AND_RUN),
+        *_departures("outputs", step.outputs, run.outputs, ()),
+        # A step that updates its output in place reads it too, except the first time.
+        *_departures("inputs", step.inputs, run.inputs, step.outputs),
+    ]
+    for change in changes:
+        rule, remedy = (
+            ("plan-drift", _RECOMPILE) if change.is_known else ("evidence-unresolved", change.remedy)
+        )
+        findings.add(rule, f"{name}: {change.text}.", label, f"/run/{change.key}", remedy)
+    if not changes:
+        findings.add("plan-followed", f"{name} ran as the plan {plan.id[:12]} says.", label)
+
+
+def judge_plans(findings: Findings, baseline: Plan, candidate: Plan) -> dict[str, int]:
+    """Report what replacing one plan by the other changes. Returns the counts for the report's summary."""
+    label = "(candidate)"
+    files = _changed_keys(baseline.sources.files, candidate.sources.files)
+    differing, unresolved = set(), set()
+    for subject, change in _plan_changes(baseline, candidate, same_sources=not files):
+        (differing if change.is_known else unresolved).add(subject)
+        rule = "plans-differ" if change.is_known else "evidence-unresolved"
+        findings.add(rule, f"{subject}: {change.text}.", label, change.key, change.remedy)
+    if files:
+        findings.add(
+            "plan-sources-differ", f"Source files differ: {listed(files, 20)}.", label, "/sources/files"
+        )
+    checked = len({step.id for plan in (baseline, candidate) for step in plan.steps})
+    if not findings.problems:
+        findings.add(
+            "plans-agree", f"Both plans run the same {counted(checked, 'step')} in the same way.", label
+        )
+    return {"checked": checked, "differing": len(differing), "unresolved": len(unresolved - differing)}
+
+
+def _plan_changes(baseline: Plan, candidate: Plan, *, same_sources: bool) -> Iterator[tuple[str, _Change]]:
+    before, after = ({step.id: step for step in plan.steps} for plan in (baseline, candidate))
+    namer = _FileNamer(baseline, lambda digest: None, candidate)
+    for name in sorted(before.keys() | after.keys()):
+        if name not in before or name not in after:
+            yield name, _Change("/steps", f"the step is {'removed' if name in before else 'added'}")
+        else:
+            old, new = before[name], after[name]
+            if (
+                same_sources
+            ):  # then what is left out for being written in the project is the same on both sides
+                old, new = _without_withheld_literals(old, new), _without_withheld_literals(new, old)
+            for change in _step_changes(old, new, namer):
+                yield name, change._replace(key="/steps")
+    yield from _stream_changes(baseline.streams, candidate.streams)
+    for key in ("schedule", "meltano"):
+        for text in _value_changes(
+            *(msgspec.to_builtins(getattr(plan, key)) for plan in (baseline, candidate))
+        ):
+            yield f"({key})", _Change(f"/{key}", text)
+
+
+def _without_withheld_literals(step: Step, other: Step) -> Step:
+    shared = {one for one in other.parameters if one.withheld in ("may-hold-credential", "not-a-scalar")}
+    return msgspec.structs.replace(
+        step, parameters=tuple(one for one in step.parameters if one not in shared)
+    )
+
+
+def _step_changes(before: Step, after: Step, namer: "_FileNamer") -> Iterator[_Change]:
+    yield from _code_changes(before, after, _TWO_PLANS, namer)
+    yield from _argument_changes(before, after, _TWO_PLANS)
+    for key, noun in (("upstream", "upstream step"), ("unseen", "reference")):
+        yield from _name_changes(key, noun, set(getattr(before, key)), set(getattr(after, key)), _TWO_PLANS)
+    for key in ("inputs", "outputs"):
+        old, new = ({entry.name: entry for entry in getattr(step, key)} for step in (before, after))
+        yield from _name_changes(key, key[:-1], set(old), set(new), _TWO_PLANS)
+        for name in sorted(old.keys() & new.keys()):
+            for text in _value_changes(msgspec.to_builtins(old[name]), msgspec.to_builtins(new[name])):
+                yield _Change(key, f"the {key[:-1]} {name}: {text}")
+    yield from (_Change("attributes", text) for text in _value_changes(before.attributes, after.attributes))
+
+
+class _FileNamer(NamedTuple):
+    """Names the files that changed in a tree. A plan has no listings, but its sources hold the digests."""
+
+    plan: Plan
+    listings: ListingSource
+    other_plan: Plan | None = None
+
+    def changed_in(self, tree: Entry) -> list[str]:
+        files = self.plan.sources.files
+        if self.other_plan is not None:
+            folder = re.split(r"[^/]*[*?\[]", tree.path or "")[0].strip(".")
+            return [name for name in _changed_keys(files, self.other_plan.sources.files) if folder in name]
+        planned = set(files.values())
+        rows = self.listings(tree.digests.get("blake3-tree", "")) or ()
+        return [name for name, _, digest in rows if digest not in planned]
+
+
+def _code_changes(before: Step, after: Step, sides: _Sides, namer: _FileNamer) -> Iterator[_Change]:
+    key = "transformation/code"
+    versions = [step.transformation.version for step in (before, after)]
+    if versions[0] != versions[1]:
+        yield _Change(
+            "transformation/version", f"its version changed from {' to '.join(map(shown, versions))}"
+        )
+    remaining = list(after.transformation.code)
+    for old in before.transformation.code:
+        new = next((entry for entry in remaining if entry.location == old.location), None) or next(
+            (entry for entry in remaining if entry.root != old.root and _may_be_at(old, entry)), None
+        )
+        if new is None:
+            yield _Change(key, f"the code {old.name} {sides.only_in(True)}")
+            continue
+        remaining.remove(new)
+        same = old.same_content(new)
+        if same is None:
+            reason = old.unresolved or new.unresolved
+            why = f"has no digest: {explain(reason)}" if reason else "was hashed with other algorithms"
+            yield _Change(key, f"the code {old.name} {why}", False, reason and meaning(reason).remedy)
+        elif not same:
+            files = listed(namer.changed_in(new)) if new.is_tree else ""
+            yield _Change(key, f"the code {old.name} differs" + (f", in {files}" if files else ""))
+    yield from (_Change(key, f"the code {entry.name} {sides.only_in(False)}") for entry in remaining)
+
+
+def _argument_changes(before: Step, after: Step, sides: _Sides) -> Iterator[_Change]:
+    secrets = [{secret.name for secret in step.secret_refs} for step in (before, after)]
+    yield from _name_changes("secretRefs", "secret", secrets[0], secrets[1], sides)
+    old, new = ({one.name: one for one in step.parameters} for step in (before, after))
+    for name in sorted(old.keys() | new.keys()):
+        first, second = old.get(name, Parameter(name)), new.get(name, Parameter(name))
+        reason = first.withheld or second.withheld
+        if reason and name in old and name in new:
+            text = f"the parameter {name} is withheld: {explain(reason)}"
+            yield _Change("parameters", text, False, meaning(reason).remedy)
+        elif reason:
+            yield _Change("parameters", f"the parameter {name} {sides.only_in(name in old)}")
+        elif not same_value(first.value, second.value):
+            then, now = (
+                f"{shown(first.value)} in the {sides.before}",
+                f"{shown(second.value)} in the {sides.after}",
+            )
+            yield _Change("parameters", f"the parameter {name} is {then}, but {now}")
+
+
+def _as_planned(ran: Sequence[Parameter], planned: Sequence[Parameter]) -> tuple[Parameter, ...]:
+    """Drop the run's partition and interval, and spell the project's folder as the plan does."""
+    templates = {one.name: one for one in planned if isinstance(one.value, str) and PROJECT_ROOT in one.value}
+
+    def spelled(parameter: Parameter) -> Parameter:
+        template = templates.get(parameter.name)
+        if template is None or not isinstance(parameter.value, str):
+            return parameter
+        pattern = "/.*".join(map(re.escape, str(template.value).split(PROJECT_ROOT)))
+        return template if re.fullmatch(pattern, parameter.value) else parameter
+
+    return tuple(spelled(one) for one in ran if not one.name.startswith(SCHEDULING_PREFIX))
+
+
+def _departures(
+    key: str, planned: Sequence[Entry], ran: Sequence[Entry], optional: Sequence[Entry]
+) -> Iterator[_Change]:
+    """Compare datasets by id, whatever their partitions, and by location where the plan knows it."""
+    free = {entry.id for entry in optional}
+    expected = {entry.id or "": entry for entry in planned if entry.id not in free}
+    found = [entry for entry in ran if entry.id not in free]
+    yield from _name_changes(key, key[:-1], set(expected), {entry.id or "" for entry in found}, _PLAN_AND_RUN)
+    for entry in found:
+        wanted = expected.get(entry.id or "")
+        if wanted is not None and wanted.path and entry.path and not _may_be_at(wanted, entry):
+            text = f"lies at {_place(wanted)} in the plan, but at {_place(entry)} in the run"
+            yield _Change(key, f"the {key[:-1]} {entry.name} {text}")
+
+
+def _may_be_at(planned: Entry, actual: Entry) -> bool:
+    """A worker can have roots that compile was not told of. Then one path is the end of the other."""
+    wanted, path = planned.path or "", actual.path or ""
+    parts = _OPEN_PART.split(wanted.removeprefix(PROJECT_ROOT + "/"))
+    pattern = ".*".join(map(re.escape, parts))
+    if planned.root == actual.root and not wanted.startswith(PROJECT_ROOT):
+        return re.fullmatch(pattern, path) is not None
+    return re.fullmatch(f"(.*/)?{pattern}", path) is not None or wanted.endswith("/" + path)
+
+
+def _place(entry: Entry) -> str:
+    return f"{entry.root}:{entry.path}" if entry.root else entry.path or ""
+
+
+def _name_changes(key: str, noun: str, before: set[str], after: set[str], sides: _Sides) -> Iterator[_Change]:
+    for name in sorted(before ^ after):
+        yield _Change(key, f"the {noun} {name} {sides.only_in(name in before)}")
+
+
+def _stream_changes(baseline: Sequence[Stream], candidate: Sequence[Stream]) -> Iterator[tuple[str, _Change]]:
+    before, after = ({(one.step, one.name): one for one in side} for side in (baseline, candidate))
+    for key in sorted(before.keys() | after.keys()):
+        step, name = key
+        if key not in before or key not in after:
+            yield step, _Change("/streams", f"the stream {name} {_TWO_PLANS.only_in(key in before)}")
+        else:
+            for text in _value_changes(msgspec.to_builtins(before[key]), msgspec.to_builtins(after[key])):
+                yield step, _Change("/streams", f"the stream {name}: {text}")
+
+
+def _changed_keys(before: dict[str, str], after: dict[str, str]) -> list[str]:
+    return sorted({name for name, _ in before.items() ^ after.items()})
+
+
+def _value_changes(before: Any, after: Any, name: str = "") -> Iterator[str]:
+    """Say how two JSON values differ, by dotted name. Lists of named objects pair by name."""
+    old, new = _members(before), _members(after)
+    if old is not None and new is not None:
+        for key in sorted(old.keys() | new.keys()):
+            yield from _value_changes(
+                old.get(key, UNSET), new.get(key, UNSET), f"{name}.{key}" if name else key
+            )
+    elif before in (UNSET, None) and new:
+        yield f"{name or 'it'} is added"
+    elif after in (UNSET, None) and old:
+        yield f"{name or 'it'} is removed"
+    elif UNSET in (before, after) or canonical(before) != canonical(after):
+        yield f"{name} changed from {shown(before)} to {shown(after)}"
+
+
+def _members(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, list | tuple) and all(isinstance(item, dict) and "name" in item for item in value):
+        named = {str(item["name"]): item for item in value}
+        return named if value and len(named) == len(value) else None
+    return value if isinstance(value, dict) else None
