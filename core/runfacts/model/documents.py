@@ -90,7 +90,7 @@ def convert(value: Any, model: type[T]) -> T:
     """Build a typed document, or raise DocumentError with all of its problems."""
     try:
         return msgspec.convert(value, model)
-    except msgspec.ValidationError:
+    except (msgspec.ValidationError, UnicodeEncodeError):
         from runfacts.model.shapes import shape_problems
 
         problems = shape_problems(value, model) or [Problem("", "does not have the expected shape")]

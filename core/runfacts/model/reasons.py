@@ -6,6 +6,7 @@ Readers accept words that are not listed here, and show them as they are.
 from typing import NamedTuple
 
 from runfacts.model.manifest import Run
+from runfacts.model.table_reasons import TABLE_REASONS
 from runfacts.model.text import printable
 
 
@@ -19,6 +20,7 @@ _EXCLUDE = "Remove it, or add it to the entry's exclude patterns."
 
 MEANINGS: dict[str, Meaning] = {
     # Why an entry has no digest.
+    **{word: Meaning(*said) for word, said in TABLE_REASONS.items()},
     "not-found": Meaning("it does not exist", "Restore it, or check that the root is the right one."),
     "no-match": Meaning("the pattern matches no file", "Check the pattern and the root."),
     "not-a-file": Meaning("it is not a regular file", _EXCLUDE),

@@ -9,6 +9,7 @@ from runfacts.model.manifest import TOOL, Entry, Record
 from runfacts.model.paths import join, tree_folder
 from runfacts.model.reasons import explain, meaning
 from runfacts.model.rules import RULES, Severity
+from runfacts.model.table_reasons import describe_unresolved
 from runfacts.model.text import printable
 
 Status = Literal["pass", "fail", "incomplete"]
@@ -97,10 +98,13 @@ class Findings:
     def add_unread(self, entry: Entry, pointer: str, culprit: str | None = None) -> None:
         """Report an entry that could not be hashed just now. `culprit` is the file in it that is to blame."""
         reason, file = entry.unresolved or "unreadable", entry.path or entry.name
-        message, suggestion = f"{file} has no digest: {explain(reason)}.", meaning(reason).remedy
+        cause = (
+            describe_unresolved(entry.table) if entry.table and entry.table.unresolved else explain(reason)
+        )
+        message, suggestion = f"{file} has no digest: {cause}.", meaning(reason).remedy
         if culprit is not None:
             message = f"{file} has no digest because of {join(tree_folder(file, entry.kind), culprit)}: "
-            message += f"{explain(reason)}."
+            message += f"{cause}."
         if reason == "root-unmapped":
             message, suggestion = _unmapped(file, entry.root)
         self.add(_UNREAD_RULES.get(reason, "file-unreadable"), message, file, pointer, suggestion)

@@ -19,6 +19,7 @@ from runfacts.model.paths import normal
 from runfacts.model.policy import Argument, disclose
 from runfacts.model.reasons import explain, meaning
 from runfacts.model.report import Findings, Report
+from runfacts.model.table_reasons import describe_unresolved
 from runfacts.model.text import holds_credential
 from runfacts.model.times import format_time, parse_time
 from runfacts.recording.destination import check_destination, write_destination
@@ -110,6 +111,11 @@ class _Hasher:
             seen = self.observer.observe(entry)
         if not seen.entry.identity:
             self._findings.add_unread(seen.entry, pointer, seen.culprit)
+        elif (table := seen.entry.table) and table.unresolved and not table.gzip:
+            message = f"{declared.path} has a byte digest, but no table digest: {describe_unresolved(table)}."
+            self._findings.add(
+                "table-unresolved", message, declared.path, pointer, meaning(table.unresolved).remedy
+            )
         self.observations.append(seen)
         return seen.entry
 

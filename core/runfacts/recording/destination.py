@@ -29,8 +29,10 @@ def check_destination(out: str, description: str, observations: Iterable[Observa
             continue
         if _is_same(os.path.join(base, entry.path), real):
             raise SettingsError(f"--out {out} is the declared file {entry.path}")
+        if not entry.is_tree:
+            continue
         folder = os.path.realpath(os.path.join(base, tree_folder(entry.path, entry.kind)))
-        inside = entry.is_tree and real.startswith(os.path.join(folder, ""))
+        inside = real.startswith(os.path.join(folder, ""))
         if inside and tree_takes(entry.path, entry.kind, entry.exclude, os.path.relpath(real, folder)):
             raise SettingsError(
                 f"--out {out} would become part of {entry.path}; exclude it, or write elsewhere"

@@ -77,10 +77,10 @@ class Ledger:
                 self.inputs[_key(entry)] = _ambiguous(entry)
             return  # the first digest is the one from before the step read it
         seen = self._observe_once(entry)
-        if dataset.incremental and seen.entry.unresolved in ("not-found", "no-match"):
-            return  # a first run has no earlier state
         if not seen.entry.digests:  # then its rows are all that a producer can be found by
             seen = self._observer.with_table(seen, dataset.table, frame=dataset.frame)
+        if dataset.incremental and seen.entry.unresolved in ("not-found", "no-match"):
+            return  # a first run has no earlier state
         linked, found = link_input(
             seen, self._finder, expected=dataset.expects_producer, preferred=dataset.pointed_to
         )

@@ -15,7 +15,7 @@ from runfacts.evidence.budget import Budget
 from runfacts.evidence.observe import Observer
 from runfacts.evidence.roots import CODE, FILE_SYSTEM, Root
 from runfacts.model.attempt import START_SCHEMA, Outcome, Start
-from runfacts.model.manifest import Gap, Manifest, Run
+from runfacts.model.manifest import Entry, Gap, Manifest, Run
 from runfacts.model.text import printable
 from runfacts.model.times import format_time, parse_time
 from runfacts.recording.code import project_listing
@@ -25,7 +25,7 @@ from runfacts.recording.ledger import InputCache, Ledger
 from runfacts.recording.links import changed_outside, declared_parents
 from runfacts.recording.publish import now, publish, sealed, stamp
 from runfacts.recording.runtime import observe_runtime
-from runfacts.recording.step import Dataset, Step, outline
+from runfacts.recording.step import Dataset, Step, Upstream, outline
 from runfacts.settings import Settings
 from runfacts.store import index
 from runfacts.store.attempts import new_attempt_id, slot_prefix
@@ -128,6 +128,20 @@ class Recording:
         written = written or self._late
         self._declare(lambda: self._ledger.add_output(dataset, late=True, written=written, override=override))
         self._check_gate(may_stop=not written)
+
+    def input_entry(self, dataset_id: str, partition: str | None) -> Entry | None:
+        """Return an input as it has been recorded so far."""
+        watched = self._ledger.inputs.get((dataset_id, partition)) if self._attempt_id else None
+        return watched.entry if watched else None
+
+    def add_upstream(self, upstream: Iterable[Upstream]) -> None:
+        """Name more parents, which became known only after the step began."""
+        if self._attempt_id is None:
+            return
+        with self._lock, self._guard(), suppress(StoreError):
+            run = self._start.run
+            parents = {*run.parents, *declared_parents(upstream, run, self._recorder.store)}
+            self._start = replace(self._start, run=replace(run, parents=tuple(sorted(parents))))
 
     def add_gap(self, gap: Gap) -> None:
         self.step = replace(self.step, gaps=(*self.step.gaps, gap))

@@ -6,10 +6,12 @@ from msgspec.structs import replace
 from runfacts.evidence.budget import UnresolvedError
 from runfacts.evidence.observe import TableRequest
 from runfacts.evidence.roots import Root, Roots
+from runfacts.evidence.tables import locate_table
 from runfacts.model.canonical import new_hasher
 from runfacts.model.manifest import Context, Entry, Gap, Run, Transformation, exact
 from runfacts.model.paths import normal, path_problem
 from runfacts.model.policy import Argument, Disclosure, disclose
+from runfacts.model.table import ALGORITHM, Slice, Table
 from runfacts.model.text import holds_credential, is_unicode, without_credentials
 from runfacts.settings import Settings
 
@@ -26,6 +28,7 @@ class Dataset(Struct, frozen=True, kw_only=True):
     version: str | None = None
     exclude: tuple[str, ...] = ()
     table: TableRequest = None
+    where: Slice = ()  # a partition's rows, in a database table
     incremental: bool = False
     format: str | None = None  # "pickle" tells compare that other bytes need not mean other values
     frame: object = None  # a data frame in memory, which gets a table digest if tables are asked for
@@ -68,6 +71,7 @@ def declare(dataset: Dataset, roots: Roots) -> Entry:
         version=_clean(dataset.version),
         exclude=tuple(sorted(set(dataset.exclude))),
         format=dataset.format,
+        table=Table(algorithm=ALGORITHM, where=dataset.where) if dataset.where else None,
         unresolved=dataset.unresolved,
     )
     if dataset.content is not None and dataset.location is None:
@@ -80,6 +84,8 @@ def declare(dataset: Dataset, roots: Roots) -> Entry:
         if path_problem(dataset.location) or not is_unicode(dataset.location):
             return replace(entry, unresolved="outside-root")
         return replace(entry, root=dataset.root, path=normal(dataset.location))
+    if found := locate_table(dataset.location, roots.settings.roots):
+        return replace(entry, root=found[0], path=found[1])
     try:
         root, path = roots.locate(dataset.location, dataset.fallback)
     except UnresolvedError as error:

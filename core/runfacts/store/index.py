@@ -84,6 +84,11 @@ def by_tree_folder(root: str | None, folder: str) -> Key:
     return _many("tree", root, folder)
 
 
+def by_input_folder(root: str | None, folder: str) -> Key:
+    """Manifests that read a directory or glob whose listing is relative to this folder."""
+    return _many("read-tree", root, folder)
+
+
 def by_output(digest: str) -> Key:
     return _few("output", digest)
 
@@ -147,6 +152,8 @@ def manifest_markers(manifest: Manifest) -> list[str]:
     folders: set[Key] = set()
     for entry in run.inputs:
         keys.update(map(by_input, entry.identity.values()), map(by_link, entry.producers))
+        if entry.path is not None and entry.is_tree:
+            keys.add(by_input_folder(entry.root, tree_folder(entry.path, entry.kind)))
     for entry in run.outputs:
         dataset = entry.id or ""
         keys.update(map(by_output, entry.identity.values()), by_content(entry))
