@@ -11,13 +11,15 @@ from runfacts.audit.differences import shown
 from runfacts.model.canonical import canonical
 from runfacts.model.listings import ListingSource
 from runfacts.model.manifest import Entry, Parameter, Run
-from runfacts.model.plan import PROJECT_ROOT, Plan, Step, Stream
+from runfacts.model.plan import DECLARED_AT_RUN_TIME, FOLDERS, Plan, Step, Stream
 from runfacts.model.policy import SCHEDULING_PREFIX, same_value
 from runfacts.model.reasons import explain, meaning
 from runfacts.model.report import Findings
 from runfacts.model.text import counted, listed
 
-# The parts of a planned path that only a run fills in: a template, or a variable.
+# What only a run fills in: folders in a parameter, variables in a dataset's id, and templates too in a path.
+_FOLDER = re.compile("|".join(map(re.escape, FOLDERS)))
+_VARIABLE = re.compile(r"\$\{\w+\}")
 _OPEN_PART = re.compile(r"\$?\{.*\}", re.DOTALL)
 _RECOMPILE = "If the change is meant, compile the plan again."
 
@@ -160,15 +162,16 @@ def _code_changes(before: Step, after: Step, sides: _Sides, namer: _FileNamer) -
         yield _Change(
             "transformation/version", f"its version changed from {' to '.join(map(shown, versions))}"
         )
-    remaining = list(after.transformation.code)
+    moved = {entry.location: entry for entry in after.transformation.code}
+    in_place = {entry.location: moved.pop(entry.location, None) for entry in before.transformation.code}
+    remaining = list(moved.values())
     for old in before.transformation.code:
-        new = next((entry for entry in remaining if entry.location == old.location), None) or next(
-            (entry for entry in remaining if entry.root != old.root and _may_be_at(old, entry)), None
-        )
+        new = in_place[old.location] or next((entry for entry in remaining if _may_be_at(old, entry)), None)
         if new is None:
             yield _Change(key, f"the code {old.name} {sides.only_in(True)}")
             continue
-        remaining.remove(new)
+        if new in remaining:
+            remaining.remove(new)
         same = old.same_content(new)
         if same is None:
             reason = old.unresolved or new.unresolved
@@ -201,42 +204,55 @@ def _argument_changes(before: Step, after: Step, sides: _Sides) -> Iterator[_Cha
 
 
 def _as_planned(ran: Sequence[Parameter], planned: Sequence[Parameter]) -> tuple[Parameter, ...]:
-    """Drop the run's partition and interval, and spell the project's folder as the plan does."""
-    templates = {one.name: one for one in planned if isinstance(one.value, str) and PROJECT_ROOT in one.value}
+    """Drop the run's partition and interval, and spell the machine's folders as the plan does."""
+    texts = {one.name: one.value for one in planned if isinstance(one.value, str)}
 
-    def spelled(parameter: Parameter) -> Parameter:
-        template = templates.get(parameter.name)
-        if template is None or not isinstance(parameter.value, str):
-            return parameter
-        pattern = "/.*".join(map(re.escape, str(template.value).split(PROJECT_ROOT)))
-        return template if re.fullmatch(pattern, parameter.value) else parameter
+    def spelled(one: Parameter) -> Parameter:
+        text = texts.get(one.name)
+        fits = text is not None and isinstance(one.value, str) and _fits(text, one.value, _FOLDER, "/.*")
+        return Parameter(one.name, text) if fits else one
 
     return tuple(spelled(one) for one in ran if not one.name.startswith(SCHEDULING_PREFIX))
+
+
+def _fits(planned: str, actual: str, gaps: re.Pattern[str], filler: str = ".*") -> bool:
+    parts = gaps.split(planned)
+    if len(parts) == 1:
+        return planned == actual
+    return re.fullmatch(filler.join(map(re.escape, parts)), actual, re.DOTALL) is not None
 
 
 def _departures(
     key: str, planned: Sequence[Entry], ran: Sequence[Entry], optional: Sequence[Entry]
 ) -> Iterator[_Change]:
     """Compare datasets by id, whatever their partitions, and by location where the plan knows it."""
-    free = {entry.id for entry in optional}
-    expected = {entry.id or "": entry for entry in planned if entry.id not in free}
-    found = [entry for entry in ran if entry.id not in free]
-    yield from _name_changes(key, key[:-1], set(expected), {entry.id or "" for entry in found}, _PLAN_AND_RUN)
-    for entry in found:
-        wanted = expected.get(entry.id or "")
-        if wanted is not None and wanted.path and entry.path and not _may_be_at(wanted, entry):
-            text = f"lies at {_place(wanted)} in the plan, but at {_place(entry)} in the run"
-            yield _Change(key, f"the {key[:-1]} {entry.name} {text}")
+    noun = key[:-1]
+    by_id = {entry.id or "": entry for entry in (*optional, *planned)}
+    patterns = [name for name in by_id if _VARIABLE.search(name)]
+    missing = {entry.id for entry in planned if entry.unresolved != DECLARED_AT_RUN_TIME}
+    missing -= {entry.id for entry in optional}
+    for entry in {(entry.id or "", entry.location): entry for entry in ran}.values():
+        name = entry.id or ""
+        names = [name] if name in by_id else [one for one in patterns if _fits(one, name, _VARIABLE)]
+        missing -= set(names)
+        if not names:
+            yield _Change(key, f"the {noun} {entry.name} is only in the run")
+        elif not any(_may_be_at(by_id[one], entry) for one in names):
+            text = f"lies at {_place(by_id[names[0]])} in the plan, but at {_place(entry)} in the run"
+            yield _Change(key, f"the {noun} {entry.name} {text}")
+    yield from (_Change(key, f"the {noun} {name} is only in the plan") for name in missing)
 
 
 def _may_be_at(planned: Entry, actual: Entry) -> bool:
-    """A worker can have roots that compile was not told of. Then one path is the end of the other."""
-    wanted, path = planned.path or "", actual.path or ""
-    parts = _OPEN_PART.split(wanted.removeprefix(PROJECT_ROOT + "/"))
-    pattern = ".*".join(map(re.escape, parts))
-    if planned.root == actual.root and not wanted.startswith(PROJECT_ROOT):
-        return re.fullmatch(pattern, path) is not None
-    return re.fullmatch(f"(.*/)?{pattern}", path) is not None or wanted.endswith("/" + path)
+    wanted, path = planned.path, actual.path
+    if wanted is None or path is None:
+        return True
+    if planned.root == actual.root:
+        return _fits(wanted.lstrip("/"), path, _OPEN_PART)
+    # A worker can have roots that compile was not told of. Then one path is the end of the other.
+    return _fits("{}/" + _FOLDER.sub("", wanted).lstrip("/"), "/" + path, _OPEN_PART) or wanted.endswith(
+        "/" + path
+    )
 
 
 def _place(entry: Entry) -> str:

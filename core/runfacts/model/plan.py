@@ -22,8 +22,15 @@ from runfacts.model.manifest import (
 
 SCHEMA: Final = "runfacts.plan/v1"
 
-# Stands for the project's folder in a value, so that a plan is the same in every checkout.
+# These stand for folders in a value, so that a plan is the same in every checkout and on every machine.
 PROJECT_ROOT: Final = "${PROJECT_ROOT}"
+SITE_PACKAGES: Final = "${SITE_PACKAGES}"
+HOMES: Final = {name: f"${{{name}}}" for name in ("HOME", "AIRFLOW_HOME", "DAGSTER_HOME", "TMPDIR")}
+FOLDERS: Final = (PROJECT_ROOT, SITE_PACKAGES, *HOMES.values())
+# Stands for a part of a dataset's id that only a run fills in.
+RUN_TIME: Final = "${RUN_TIME}"
+# Why a dataset has no location: the step declares it while it runs, or perhaps not at all.
+DECLARED_AT_RUN_TIME: Final = "declared-at-run-time"
 
 # A plan's gaps, each with the warning that `compile` prints for it.
 GAPS: Final = {

@@ -17,10 +17,10 @@ from typing import Any
 
 import msgspec
 
+from runfacts.model.plan import HOMES
 from runfacts.plans.compiled import DEFAULT_TIMEOUT, CompileError
 from runfacts.plans.target import Target
 
-_HOMES = ("HOME", "AIRFLOW_HOME", "DAGSTER_HOME", "TMPDIR")
 _LOADER_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")  # some Pythons do not start without
 _FIXED = {
     "TZ": "UTC",
@@ -65,7 +65,8 @@ def run_isolated(
     with tempfile.TemporaryDirectory(prefix="runfacts-", ignore_cleanup_errors=True) as folder:
         scratch = Path(folder).resolve()
         request = {
-            "path": [os.path.abspath(entry) for entry in sys.path if entry and entry != os.getcwd()],
+            "path": [os.path.abspath(entry) for entry in sys.path if entry],
+            "cwd": os.getcwd(),
             "function": function,
             "target": [target.kind, str(target.path), str(target.code_root), target.attribute],
             "root": str(root),
@@ -103,7 +104,7 @@ def run_isolated(
 
 
 def _environment(scratch: Path) -> dict[str, str]:
-    homes = {name: scratch / name.lower() for name in _HOMES}
+    homes = {name: scratch / name.lower() for name in HOMES}
     for home in homes.values():
         home.mkdir()
     return {

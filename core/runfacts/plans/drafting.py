@@ -1,0 +1,153 @@
+"""Turn the steps that an integration describes into a plan's, inside the loading process."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from runfacts.evidence.observe import Observer
+from runfacts.evidence.roots import CODE, FILE_SYSTEM, Root
+from runfacts.model import plan
+from runfacts.model.manifest import Entry, Gap, Parameter
+from runfacts.model.paths import escape, is_pattern, join
+from runfacts.model.policy import SCHEDULING_PREFIX
+from runfacts.model.text import without_credentials
+from runfacts.plans.declarations import declared_by
+from runfacts.plans.isolated import Load
+from runfacts.recording.code import declare_code
+from runfacts.recording.step import Dataset, Step, declare, outline
+from runfacts.settings import Settings, is_url
+
+DOTENV_OPENED = "dotenv-opened"
+
+_SHORTEST_DOTENV_VALUE = 4
+_OUR_WORDS = ("code", "kind", "source", "unresolved", "withheld")
+_SITE_FOLDER = re.compile(r"^/.*?/(?:site|dist)-packages(?=/)")
+
+
+class Drafter:
+    def __init__(self, load: Load) -> None:
+        self._load = load
+        self._code: dict[tuple[object, ...], Entry] = {}
+
+    def step(
+        self,
+        step: Step,
+        settings: Settings,
+        *,
+        upstream: Iterable[str],
+        attributes: Mapping[str, Any],
+        functions: Iterable[object] = (),
+    ) -> plan.Step:
+        """Do what the recorder does when a step begins, short of looking at data."""
+        run = outline(step, settings)
+        observer = Observer(settings)
+        observer.roots.implicit[FILE_SYSTEM.name] = FILE_SYSTEM
+        if step.code_root is not None:
+            observer.roots.implicit[CODE] = Root(CODE, step.code_root)
+        named = (
+            self._named_code(location, observer, step) for location in (*settings.code, *step.code_paths)
+        )
+        code = {entry.location: entry for entry in (*named, *step.code)}
+        datasets = {
+            "input": self._datasets(
+                [*step.inputs, *(one for one in step.outputs if one.incremental)], observer
+            ),
+            "output": self._datasets(step.outputs, observer),
+        }
+        for function in functions:
+            for role, name in declared_by(function, self._load.watch.in_project):
+                entry = Entry(id=without_credentials(name), unresolved=plan.DECLARED_AT_RUN_TIME)
+                datasets[role].setdefault(entry.id, entry)
+        return plan.Step(
+            id=run.transformation.id,
+            upstream=tuple(map(without_credentials, upstream)),
+            transformation=replace(run.transformation, code=tuple(map(_anchored, code.values()))),
+            parameters=tuple(one for one in run.parameters if not one.name.startswith(SCHEDULING_PREFIX)),
+            secret_refs=run.secret_refs,
+            unseen=(*step.arguments.unseen, *map(without_credentials, step.unseen)),
+            inputs=tuple(datasets["input"].values()),
+            outputs=tuple(datasets["output"].values()),
+            attributes={key: value for key, value in attributes.items() if value not in (None, [], {})},
+        )
+
+    def finish(self, drafts: list[plan.Draft]) -> Any:
+        """Take out what belongs to this machine, and whatever came from a `.env`."""
+        load = self._load
+        load.watch.stop()
+        names = {str(load.scratch / name.lower()): text for name, text in plan.HOMES.items()}
+        if len(load.sources.root.parts) > 1:
+            names[str(load.sources.root)] = plan.PROJECT_ROOT
+        patterns = [re.escape(folder) + r"(?![\w.-])" for folder in names]
+        if load.watch.dotenv_files:
+            values = load.dotenv_values()
+            drafts = [_withholding(draft, values, load.target.path.name) for draft in drafts]
+            written = b"\0".join((load.sources.root / name).read_bytes() for name in load.sources.files)
+            # A value that the project's own files spell out is no secret, and may be a step's name.
+            for value in sorted(values, key=len, reverse=True):
+                if len(value) >= _SHORTEST_DOTENV_VALUE and os.fsencode(value) not in written:
+                    names.setdefault(value, f"${{{values[value]}}}")
+                    patterns.append(re.escape(value))
+        found = re.compile("|".join(patterns))
+
+        def portable(text: str) -> str:
+            return found.sub(lambda match: names[match[0]], _SITE_FOLDER.sub(plan.SITE_PACKAGES, text))
+
+        return _map_text(msgspec.to_builtins(drafts), portable)
+
+    def _datasets(self, datasets: Iterable[Dataset], observer: Observer) -> dict[str | None, Entry]:
+        entries = {}
+        for dataset in datasets:
+            entry = declare(replace(dataset, content=None), observer.roots)
+            is_optional = dataset.unresolved == plan.DECLARED_AT_RUN_TIME
+            reason = dataset.unresolved if is_optional else None  # the others say why a run has no digest
+            entries[entry.id] = _anchored(replace(entry, partition=None, format=None, unresolved=reason))
+        return entries
+
+    def _named_code(self, location: str, observer: Observer, step: Step) -> Entry:
+        entry = declare_code(location, observer.roots, step.code_root)
+        base = observer.roots.base(entry.root) or ""
+        key = (base, entry.root, entry.path)
+        if key not in self._code:
+            is_remote = is_url(base)  # a plan is compiled without the network
+            self._code[key] = (
+                replace(entry, unresolved="unreadable") if is_remote else observer.observe(entry).entry
+            )
+            if not is_remote and entry.path is not None:
+                self._watch_for_more(base, entry.path, self._code[key].kind)
+        return self._code[key]
+
+    def _watch_for_more(self, base: str, path: str, kind: str | None) -> None:
+        """The files that were hashed are among the sources already. Add those that could join them."""
+        name = self._load.watch.in_project(os.path.normpath(os.path.join(os.path.realpath(base), path)))
+        if name is not None and kind != "file":
+            self._load.sources.find(
+                name if is_pattern(name) and kind != "directory" else join(escape(name), "**")
+            )
+
+
+def _anchored(entry: Entry) -> Entry:
+    """Spell a path below `/` as an absolute one, so that the folder that it starts with can be replaced."""
+    return replace(entry, path=f"/{entry.path}") if entry.root == FILE_SYSTEM.name and entry.path else entry
+
+
+def _withholding(draft: plan.Draft, values: Mapping[str, str], target: str) -> plan.Draft:
+    def cleaned(one: Parameter) -> Parameter:
+        number = getattr(one.value, "number", one.value)
+        is_suspect = isinstance(one.value, str) or (not isinstance(number, bool) and str(number) in values)
+        return Parameter(one.name, withheld=DOTENV_OPENED) if is_suspect else one
+
+    steps = (replace(step, parameters=tuple(map(cleaned, step.parameters))) for step in draft.steps)
+    return replace(draft, steps=tuple(steps), gaps=(*draft.gaps, Gap(DOTENV_OPENED, target)))
+
+
+def _map_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        ours = {key for key in _OUR_WORDS if isinstance(value.get(key), str)} | {"digests"}
+        return {key: item if key in ours else _map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_map_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
