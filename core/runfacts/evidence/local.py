@@ -7,6 +7,8 @@ import errno
 import os
 import stat
 import struct
+import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
@@ -33,7 +35,15 @@ _REASONS = {
     errno.EPERM: "permission-denied",
     errno.ENAMETOOLONG: "name-too-long",
 }
+_CLOCK_REALTIME_COARSE = 5  # Linux stamps files from this clock, which lags the other by up to a tick
 _pack_stamp = struct.Struct("<qqdQ").pack
+
+
+def file_clock() -> int:
+    """Return a time in nanoseconds that no local file written from now on is stamped before."""
+    if sys.platform == "linux":
+        return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+    return time.time_ns() - 10_000_000
 
 
 def _stamp(info: os.stat_result) -> Stamp:
@@ -89,7 +99,7 @@ class LocalSource:
 class LocalFiles:
     """One file, given by its name, or the files below a directory that a filter takes."""
 
-    tick_ns = 12_000_000  # kernels stamp files from a clock that ticks every 10 ms at the slowest
+    tick_ns = 0  # `file_clock` has allowed for it
 
     def __init__(
         self, source: LocalSource, kind: Kind, real: bytes, wanted: Filter | str, budget: Budget

@@ -21,7 +21,8 @@ class Watched(_AttemptRecord, frozen=True, kw_only=True):
 
     entry: Entry
     stamp: str | None = None  # an input's: a hash of the names and stats of its files
-    earlier: tuple[str, ...] = ()  # an output's: a hash of the name and stat of each file already there
+    # An output's: a hash of the name and stat of each file already there. None if it was too late to look.
+    earlier: tuple[str, ...] | None = ()
     late: bool = False  # declared after the step began, so `earlier` may hold what the step wrote
     incremental: bool = False
     table: bool | dict[str, object] | None = None

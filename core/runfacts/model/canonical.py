@@ -27,20 +27,23 @@ def new_hasher(algorithm: str, data: bytes = b"") -> Hasher:
 
 def canonical(value: Any) -> bytes:
     """Return the RFC 8785 form of plain JSON data."""
-    if _is_simple(value):
-        return msgspec.json.encode(value, order="sorted")
+    return msgspec.json.encode(_prepared(value), order="sorted")
+
+
+def _prepared(value: Any) -> Any:
+    """Leave to rfc8785 only what msgspec writes otherwise: floats, huge integers and the order of some keys.
+
+    msgspec is fifty times faster.
+    """
+    if isinstance(value, dict) and "".join(value).isascii():
+        return {key: item if type(item) is str else _prepared(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_prepared(item) for item in value]
+    if isinstance(value, str) or value is None or (isinstance(value, int) and abs(value) <= SAFE_INTEGER):
+        return value
     import rfc8785
 
-    return rfc8785.dumps(value)
-
-
-def _is_simple(value: Any) -> bool:
-    """msgspec is fifty times faster, and differs only on floats, huge integers and the order of some keys."""
-    if isinstance(value, dict):
-        return "".join(value).isascii() and all(map(_is_simple, value.values()))
-    if isinstance(value, list | tuple):
-        return all(map(_is_simple, value))
-    return isinstance(value, str) or value is None or (isinstance(value, int) and abs(value) <= SAFE_INTEGER)
+    return msgspec.Raw(rfc8785.dumps(value))
 
 
 def payload_of(document: Mapping[str, Any]) -> bytes:

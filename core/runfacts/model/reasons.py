@@ -40,6 +40,7 @@ MEANINGS: dict[str, Meaning] = {
     "no-root": Meaning("its URL lies under no configured root", "Add the URL's prefix to [roots]."),
     "no-location": Meaning("nothing says where it lies", _DECLARE),
     "ambiguous-location": Meaning("it was declared with several locations", "Give each its own id."),
+    "declared-at-run-time": Meaning("the step declares it while it runs"),
     # Why a parameter has no value.
     "undeclared": Meaning("the pipeline does not declare it", "Declare it, or list it in allow."),
     "not-a-scalar": Meaning("it is not a string, number, boolean or null", "Pass it as one of those."),
@@ -47,6 +48,9 @@ MEANINGS: dict[str, Meaning] = {
     "ambiguous-name": Meaning("two values have this name", "Rename one of them."),
     "may-hold-credential": Meaning(
         "it may hold a credential", "List it in [parameters] secret if it does, or in allow if not."
+    ),
+    "dotenv-opened": Meaning(
+        "the pipeline opened a .env file while it was compiled", "Compile in a checkout that has no .env."
     ),
     # Gaps.
     "input-hashed-late": Meaning("it was hashed only after the step ran", "Record from before the step."),

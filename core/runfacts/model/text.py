@@ -11,7 +11,7 @@ _CREDENTIAL = (
     r"://[^/\s]{0,4096}@"  # userinfo
     r"|://[^/\s:\[]{0,1024}:(?!\d+(?:[/\s]|$))[^@\n]{0,1024}@"  # with a slash or space in it
     r"|://[^\s?]{0,4096}\?"  # a query
-    r"|^[\w.-]+:[^\s@]{1,1024}@(?!sha256:)"  # user:password@host, with no scheme
+    r"|^[\w.-]+:(?!//)[^\s@]{1,1024}@(?!sha256:)"  # user:password@host, with no scheme
     rf"|{_PAIR_NAME}(?:\s*=|[\"']\s*:)"
     r"|-----BEGIN [A-Z0-9 ]+-----"
 )

@@ -27,16 +27,20 @@ def check_destination(out: str, description: str, observations: Iterable[Observa
         base = roots.base(entry.root)
         if base is None or is_url(base) or entry.path is None:
             continue
-        if _is_same(os.path.join(base, entry.path), real):
+        if _is_same(_on_disk(base, entry.path), real):
             raise SettingsError(f"--out {out} is the declared file {entry.path}")
         if not entry.is_tree:
             continue
-        folder = os.path.realpath(os.path.join(base, tree_folder(entry.path, entry.kind)))
+        folder = os.path.realpath(_on_disk(base, tree_folder(entry.path, entry.kind)))
         inside = real.startswith(os.path.join(folder, ""))
         if inside and tree_takes(entry.path, entry.kind, entry.exclude, os.path.relpath(real, folder)):
             raise SettingsError(
                 f"--out {out} would become part of {entry.path}; exclude it, or write elsewhere"
             )
+
+
+def _on_disk(base: str, path: str) -> str:
+    return os.path.join(base, os.fsdecode(path.encode()))  # a manifest's paths are UTF-8 in any locale
 
 
 def _is_same(path: str, real: str) -> bool:

@@ -4,6 +4,7 @@ import time
 
 from msgspec.structs import replace
 
+from runfacts.evidence.local import file_clock
 from runfacts.evidence.observe import Observation, Observer
 from runfacts.evidence.source import Selection, Stamp, changed_at
 from runfacts.model.attempt import Declarations, Watched
@@ -27,7 +28,7 @@ class Ledger:
         self._observer = observer
         self._finder = finder
         self._cache = cache
-        self._began_ns = began_ns
+        self.began_ns = began_ns
         self._settled_ns = 0
         self._frames: dict[_Key, object] = {}
         self._new_inputs: set[_Key] = set()
@@ -113,10 +114,11 @@ class Ledger:
             table = earlier.table if dataset.table is None else dataset.table
             self.outputs[key] = replace(earlier, entry=entry, table=table)
         else:
-            found = None if late or written else self._observer.survey(entry)
+            found = None if written else self._observer.survey(entry)
+            there = tuple(marks(*self._settling(*found))) if found else ()
             self.outputs[key] = Watched(
                 entry=entry,
-                earlier=tuple(marks(*self._settling(*found))) if found else (),
+                earlier=None if late and written else there,
                 late=late,
                 incremental=dataset.incremental,
                 table=dataset.table,
@@ -127,9 +129,8 @@ class Ledger:
 
     def settle(self) -> None:
         """Wait out the file clock's tick, or a write right after another could leave the stamp the same."""
-        wait = self._settled_ns - time.time_ns()
-        if 0 < wait <= _LONGEST_SETTLE_NS:
-            time.sleep(wait / 1e9)
+        while 0 <= self._settled_ns - file_clock() <= _LONGEST_SETTLE_NS:
+            time.sleep(0.001)
 
     def close(self, run: Run) -> Run:
         """Hash the outputs, look at the inputs again, and complete the run."""
@@ -141,7 +142,7 @@ class Ledger:
             self.listings.update(seen.listings)
             outputs.append(seen.entry)
             if seen.files is not None and (
-                gap := output_gap(watched, seen.files, seen.stamps, self._began_ns)
+                gap := output_gap(watched, seen.files, seen.stamps, self.began_ns)
             ):
                 gaps.add(gap)
         if not outputs:
@@ -187,8 +188,8 @@ class Ledger:
         return Watched(entry=seen.entry, stamp=stamp)
 
     def _settling(self, files: Selection, stamps: list[Stamp]) -> tuple[Selection, list[Stamp]]:
-        if stamps and files.tick_ns <= _LONGEST_SETTLE_NS:
-            self._settled_ns = max(self._settled_ns, max(map(changed_at, stamps)) + files.tick_ns)
+        if stamps and not files.tick_ns:
+            self._settled_ns = max(self._settled_ns, max(map(changed_at, stamps)))
         return files, stamps
 
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from runfacts.errors import GateError, RecordingError, StoreError
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.local import file_clock
 from runfacts.evidence.observe import Observer
 from runfacts.evidence.roots import CODE, FILE_SYSTEM, Root
 from runfacts.model.attempt import START_SCHEMA, Outcome, Start
@@ -31,6 +32,8 @@ from runfacts.store import index
 from runfacts.store.attempts import new_attempt_id, slot_prefix
 from runfacts.store.producers import ProducerFinder
 from runfacts.store.store import Store
+
+_CLOCK_LAG_NS = 20_000_000  # how far the clock that stamps files can lag
 
 
 class Recorder:
@@ -113,6 +116,8 @@ class Recording:
                 self._begin(run)
             self._whole = True
             self._write_start()
+            if not resume:
+                self._ledger.began_ns = file_clock()
         self._check_gate(may_stop=True)
 
     def add_input(self, dataset: Dataset, *, late: bool = False, override: bool = False) -> None:
@@ -126,7 +131,9 @@ class Recording:
     def add_output(self, dataset: Dataset, *, written: bool = False, override: bool = False) -> None:
         """Declare an output, or say more of one. `written`: the step has written it already."""
         written = written or self._late
-        self._declare(lambda: self._ledger.add_output(dataset, late=True, written=written, override=override))
+        self._declare(
+            lambda: self._ledger.add_output(dataset, late=not self._late, written=written, override=override)
+        )
         self._check_gate(may_stop=not written)
 
     def input_entry(self, dataset_id: str, partition: str | None) -> Entry | None:
@@ -174,7 +181,7 @@ class Recording:
     def _open_ledger(self, run: Run, attempt_id: str, began: int) -> None:
         recorder = self._recorder
         finder = ProducerFinder(recorder.store, run.environment, attempt_id=attempt_id)
-        self._ledger = Ledger(recorder.observer, finder, recorder.inputs, began * 1000)
+        self._ledger = Ledger(recorder.observer, finder, recorder.inputs, began * 1000 - _CLOCK_LAG_NS)
         self._start = Start(schema=START_SCHEMA, started_at=format_time(began), run=run)
         self._attempt_id = attempt_id
 

@@ -22,11 +22,15 @@ def marks(files: Selection, stamps: list[Stamp]) -> Iterator[str]:
 
 def output_gap(watched: Watched, files: Selection, stamps: list[Stamp], began_ns: int) -> Gap | None:
     """Return the gap for an output that holds files which the step did not write."""
-    if watched.late:
-        # It may have been declared after it was written, so only the clock can tell.
-        untouched = sum(changed_at(stamp) < began_ns - files.tick_ns for stamp in stamps)
-    else:
-        untouched = len(set(watched.earlier).intersection(marks(files, stamps))) if watched.earlier else 0
+    if watched.earlier == ():
+        return None
+    earlier = set(watched.earlier or ())
+    untouched = sum(
+        (watched.earlier is None or mark in earlier)
+        # One declared after the step began may have been written by then, so the clock must agree.
+        and not (watched.late and changed_at(stamp) >= began_ns - files.tick_ns)
+        for mark, stamp in zip(marks(files, stamps), stamps, strict=True)
+    )
     if untouched and untouched == len(stamps):
         return Gap("output-not-written", watched.entry.name)
     if untouched and not watched.incremental:
