@@ -1,60 +1,110 @@
 """`verify` and `compare`, from REFs to a report."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from runfacts.audit.judge import judge_integrity
-from runfacts.audit.verifier import Verifier, listings_of, outcome_of
-from runfacts.errors import StoreError
+from runfacts.audit.verifier import LABEL, Check, Verifier, listings_of, outcome_of, without_replaced
+from runfacts.errors import SettingsError, StoreError
 from runfacts.evidence.budget import Budget
 from runfacts.model.canonical import Listing
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest
 from runfacts.model.report import Findings, Report
 from runfacts.settings import Settings, check_keywords, load_settings, with_default_root
-from runfacts.store.refs import Resolved, resolve
+from runfacts.store.refs import Resolved, is_run_ref, resolve
 from runfacts.store.store import Store
 
-Ref = str | os.PathLike[str] | Manifest
+File = str | os.PathLike[str]
+Ref = File | Manifest
 
 
-def verify(ref: Ref, **settings: Any) -> Report:
+def verify(
+    ref: Ref,
+    *,
+    chain: bool = False,
+    records_only: bool = False,
+    trust: File | Iterable[File] | None = None,
+    plan: File | None = None,
+    **settings: Any,
+) -> Report:
     """Check that the data and code of a manifest still match it.
 
-    `ref` is a manifest's file, id or dataset, as on the command line. Other keywords are settings, such as
-    `store`, `root` and `roots`. What cannot be read makes the report incomplete; only bad settings raise
-    (SettingsError).
+    `ref` is a manifest's file, id or dataset, or `run:ID`, as on the command line. With `chain`, all that it
+    came from is checked too. With `records_only`, no data is read. `trust` is a public key's file, or several,
+    and one of them must have signed each manifest. `plan` is the file of a plan that the run must have
+    followed. Other keywords are settings, such as `store`, `root` and `roots`.
+
+    What cannot be read makes the report incomplete; only bad settings and keys raise (SettingsError).
     """
     check_keywords(settings)
-    return verify_ref(_text(ref), with_default_root(load_settings(settings)))
+    keys = [trust] if isinstance(trust, str | os.PathLike) else list(trust or ())
+    if trust is not None and not keys:
+        raise SettingsError("trust names no key, so nothing would be checked")
+    return verify_ref(
+        _text(ref),
+        with_default_root(load_settings(settings)),
+        chain=chain,
+        records_only=records_only,
+        trust=[os.fspath(key) for key in keys],
+        plan=None if plan is None else os.fspath(plan),
+    )
 
 
 def compare(baseline: Ref, candidate: Ref, *, exact: bool = False, **settings: Any) -> Report:
     """Say whether the candidate reproduced the baseline, and if not, what differs. No data is read.
 
-    With `exact`, the same rows in other bytes are a difference. Other keywords are settings.
+    Both may be `run:ID`. With `exact`, the same rows in other bytes are a difference. Other keywords are
+    settings.
     """
     check_keywords(settings)
     return compare_refs(_text(baseline), _text(candidate), load_settings(settings), exact=exact)
 
 
-def verify_ref(ref: str, settings: Settings, *, budget: Budget | None = None) -> Report:
+def verify_ref(
+    ref: str,
+    settings: Settings,
+    *,
+    chain: bool = False,
+    records_only: bool = False,
+    trust: Sequence[str] = (),
+    plan: str | None = None,
+    budget: Budget | None = None,
+) -> Report:
     findings = Findings(settings.max_findings)
-    verifier = Verifier(settings, findings, budget)
+    verifier = Verifier(settings, findings, budget, records_only=records_only)
+    for_all = [_signature_check(trust)] if trust else []
+    for_named = [] if plan is None else _plan_checks(plan, findings, settings)
     name = ""
-    with _reading(findings, "(manifest)"):
-        subject = _resolve(ref, settings, findings, "(manifest)")
-        verifier.verify(subject)
-        name = f"{subject.manifest.run.transformation.id} ({subject.manifest.id[:12]})"
-    return verifier.report(name)
+    with _reading(findings, LABEL):
+        if is_run_ref(ref):
+            from runfacts.audit.chain import Chain
+
+            name = Chain(verifier, Store(settings), for_all, for_named).verify_run(ref, ancestors=chain)
+        else:
+            subject = _resolve(ref, settings, findings, LABEL)
+            name = f"{subject.manifest.run.transformation.id} ({subject.manifest.id[:12]})"
+            if chain:
+                from runfacts.audit.chain import Chain
+
+                name += Chain(verifier, subject.store, for_all, for_named).verify_ancestry(subject)
+            else:
+                claims = verifier.check_record(subject, findings, [*for_all, *for_named])
+                verifier.check_data(without_replaced(claims, subject.manifest))
+    return verifier.report(name, signed=bool(trust))
 
 
 def compare_refs(baseline: str, candidate: str, settings: Settings, *, exact: bool = False) -> Report:
     from runfacts.audit.differences import differences
+    from runfacts.audit.plan_files import compare_plans
     from runfacts.audit.verdict import Side, judge_comparison
 
+    if is_run_ref(baseline) and is_run_ref(candidate):
+        return _compare_runs(baseline, candidate, settings, exact)
+    if (report := compare_plans(baseline, candidate, settings)) is not None:
+        return report
     findings = Findings(settings.max_findings)
     subjects, sides = [], []
     listings: dict[str, Listing] = {}
@@ -74,6 +124,40 @@ def compare_refs(baseline: str, candidate: str, settings: Settings, *, exact: bo
         findings.add("evidence-unresolved", message, "(candidate)", None, "Name the run before as DATASET~1.")
     found = differences(sides[0].run, sides[1].run, listings.get, exact=exact)
     return findings.report(**judge_comparison(findings, sides[0], sides[1], found))
+
+
+def _compare_runs(baseline: str, candidate: str, settings: Settings, exact: bool) -> Report:
+    from runfacts.audit.runs import compare_runs
+    from runfacts.store.runs import resolve_run
+
+    findings, store, runs = Findings(settings.max_findings), Store(settings), []
+    for ref, label in ((baseline, "(baseline)"), (candidate, "(candidate)")):
+        with _reading(findings, label):
+            runs.append(resolve_run(ref, store))
+    counts = {"checked": 0, "differing": 0, "unresolved": 0}
+    if len(runs) == 2:
+        with _reading(findings, "(candidate)"):
+            counts = compare_runs(findings, runs[0], runs[1], store, exact=exact)
+    return findings.report(**counts)
+
+
+def _signature_check(paths: Sequence[str]) -> Check:
+    from runfacts.audit.trust import judge_signatures, load_trusted
+
+    if not all(paths):
+        raise SettingsError("--trust is empty")
+    keys = load_trusted(paths)
+    return lambda findings, subject, listings: judge_signatures(findings, subject, keys, LABEL)
+
+
+def _plan_checks(file: str, findings: Findings, settings: Settings) -> list[Check]:
+    from runfacts.audit.drift import judge_drift
+    from runfacts.audit.plan_files import read_plan_file
+
+    plan = read_plan_file(findings, file, "(plan)", settings)
+    if plan is None:
+        return []
+    return [lambda own, subject, listings: judge_drift(own, plan, subject.manifest.run, listings, LABEL)]
 
 
 def _text(ref: Ref) -> str:

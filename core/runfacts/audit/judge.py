@@ -1,5 +1,6 @@
 """Verify's rules: what a manifest and a fresh look at its data add up to. No I/O."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from runfacts.evidence.observe import Observation
@@ -50,8 +51,12 @@ def replaced_locations(run: Run) -> dict[tuple[str | None, str], Entry]:
 
 def is_replaced(entry: Entry, outputs: dict[tuple[str | None, str], Entry]) -> bool:
     output = outputs.get(entry.location) if entry.location else None
-    # An output that leaves out other files than the input does not cover all of it.
-    return output is not None and output.exclude == entry.exclude and output.same_content(entry) is False
+    # An output that leaves out other files than the input, or is other rows of a table, does not cover it.
+    return output is not None and _extent(output) == _extent(entry) and output.same_content(entry) is False
+
+
+def _extent(entry: Entry) -> tuple[object, ...]:
+    return entry.exclude, entry.table.where if entry.table else ()
 
 
 def can_be_checked(entry: Entry) -> bool:
@@ -71,9 +76,18 @@ def judge_unchecked(findings: Findings, entry: Entry, pointer: str, label: str) 
 
 
 def judge_entry(
-    findings: Findings, role: Role, pointer: str, recorded: Entry, seen: Observation, listings: ListingSource
+    findings: Findings,
+    role: Role,
+    pointer: str,
+    recorded: Entry,
+    seen: Observation,
+    listings: ListingSource,
+    author: Callable[[str | None], str] = lambda file: "",
 ) -> Result:
-    """Hold a recorded entry against what is at its location now."""
+    """Hold a recorded entry against what is at its location now.
+
+    `author` gives a sentence on who wrote what is there now: one file of a tree, or with None all of it.
+    """
     now, path = seen.entry, recorded.path or ""
     if not now.identity:
         findings.add_unread(now, pointer, seen.culprit)
@@ -89,13 +103,19 @@ def judge_entry(
     changes = changed_files(before, after) if before is not None and after is not None else []
     for name, change in changes:
         file = join(tree_folder(path, recorded.kind), name)
-        findings.add(rule, f"{file} was {change} since {owner} was recorded.", file, pointer, remedy)
+        message = f"{file} was {change} since {owner} was recorded. {author(file)}"
+        findings.add(rule, message.strip(), file, pointer, remedy)
     if not changes:
-        sizes = (
-            f", {recorded.bytes:,} to {now.bytes:,} bytes" if recorded.bytes not in (None, now.bytes) else ""
-        )
-        message = (
-            f"{path} changed since {owner} was recorded ({algorithm} {then[:12]} to {found[:12]}{sizes})."
-        )
-        findings.add(rule, message, path, pointer, remedy)
+        how = _how_changed(recorded, now, f"{algorithm} {then[:12]} to {found[:12]}")
+        message = f"{path} changed since {owner} was recorded{how}. {author(None)}"
+        findings.add(rule, message.strip(), path, pointer, remedy)
     return "mismatched"
+
+
+def _how_changed(recorded: Entry, now: Entry, digests: str) -> str:
+    if recorded.kind == "table":
+        from runfacts.audit.table_differences import compare_tables
+
+        return f": {compare_tables(recorded.table, now.table, may_ignore=False).explanation}"
+    sizes = f", {recorded.bytes:,} to {now.bytes:,} bytes" if recorded.bytes not in (None, now.bytes) else ""
+    return f" ({digests}{sizes})"

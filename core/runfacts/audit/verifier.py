@@ -1,25 +1,44 @@
-"""Verifying manifests against their data, hashing each location once."""
+"""Verifying manifests against their data."""
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from runfacts.audit import judge
+from runfacts.audit.sightings import Sightings
 from runfacts.evidence.budget import Budget
-from runfacts.evidence.hashing import core_count, in_threads
-from runfacts.evidence.observe import Observation, Observer
+from runfacts.evidence.observe import Observation
 from runfacts.model.attempt import Outcome
 from runfacts.model.canonical import Listing
 from runfacts.model.documents import DocumentError
-from runfacts.model.manifest import POINTERS, Entry, Role, tree_digests
+from runfacts.model.listings import ListingSource
+from runfacts.model.manifest import POINTERS, Entry, Manifest, Role, tree_digests
 from runfacts.model.report import Findings, Report
 from runfacts.model.text import counted
 from runfacts.settings import Settings
 from runfacts.store.refs import Resolved
 
-_WORTH_A_THREAD_BYTES = 256 * 1024
+LABEL = "(manifest)"
+
+# A further check of one manifest, such as of its signature.
+Check = Callable[[Findings, Resolved, ListingSource], None]
+# Says who wrote what lies at a manifest's entry now, or at one file of it.
+Author = Callable[[Manifest, Observation, str | None], str]
+
+
+class Claim(NamedTuple):
+    """An entry that says what lies at its location."""
+
+    manifest: Manifest
+    findings: Findings
+    listings: ListingSource
+    role: Role
+    pointer: str
+    entry: Entry
 
 
 def listings_of(subject: Resolved) -> tuple[dict[str, Listing], str | None]:
@@ -41,80 +60,100 @@ def outcome_of(subject: Resolved) -> Outcome | None:
 
 
 class Verifier:
-    def __init__(self, settings: Settings, findings: Findings, budget: Budget | None = None) -> None:
-        self._observer = Observer(settings, budget)
-        self._findings = findings
-        self._seen: dict[tuple[object, ...], Observation] = {}
-        self.results: Counter[judge.Result] = Counter()
+    """Checks records one by one, then the data of them all, so that no location is read twice."""
 
-    def verify(self, subject: Resolved, label: str = "(manifest)") -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        findings: Findings,
+        budget: Budget | None = None,
+        *,
+        records_only: bool = False,
+    ) -> None:
+        self.findings = findings
+        self.counts: dict[str, int] = {}  # what the summary says beside the entries
+        self._sightings = Sightings(settings, budget)
+        self._records_only = records_only
+        self._results: Counter[judge.Result] = Counter()
+        self._manifests = 0
+        self._unread = 0
+
+    def check_record(self, subject: Resolved, findings: Findings, checks: Sequence[Check]) -> list[Claim]:
+        """Check all that needs no data, and return what is left to check."""
         listings, damage = listings_of(subject)
-        run = subject.manifest.run
-        judge.judge_integrity(self._findings, damage, label)
-        judge.judge_record(self._findings, subject.manifest, outcome_of(subject), label)
+        judge.judge_integrity(findings, damage, LABEL)
+        judge.judge_record(findings, subject.manifest, outcome_of(subject), LABEL)
+        for check in checks:
+            check(findings, subject, listings.get)
+        self._manifests += 1
+        return list(self._claims(subject.manifest, findings, listings.get))
 
-        outputs = judge.replaced_locations(run)
-        pending: list[tuple[Role, str, Entry]] = []
-        for role, entries in run.entries.items():
-            for number, entry in enumerate(entries):
-                pointer = f"{POINTERS[role]}/{number}"
-                if role == "input" and judge.is_replaced(entry, outputs):
-                    message = f"The step updated {entry.name} in place, so only the output is checked."
-                    self._findings.add("input-replaced", message, entry.path or label, pointer)
-                elif judge.can_be_checked(entry):
-                    pending.append((role, pointer, entry))
-                else:
-                    self.results[judge.judge_unchecked(self._findings, entry, pointer, label)] += 1
-
-        self._hash_large_files(entry for _, _, entry in pending)
-        for role, pointer, entry in pending:
-            seen = self._look(entry)
+    def check_data(self, claims: Sequence[Claim], author: Author | None = None) -> None:
+        self._sightings.prepare(claim.entry for claim in claims)
+        for manifest, findings, listings, role, pointer, entry in claims:
+            seen = self._sightings.look(entry)
             if seen.entry.unresolved == "not-found" and self._is_renormalised(entry):
                 message = f"{entry.path} was renamed: only its Unicode normalisation differs."
-                self._findings.add(
-                    "file-unreadable", message, entry.path or label, pointer, "Rename it back."
-                )
-                self.results["unresolved"] += 1
+                findings.add("file-unreadable", message, entry.path or LABEL, pointer, "Rename it back.")
+                result: judge.Result = "unresolved"
+            elif author is None or role == "code":
+                result = judge.judge_entry(findings, role, pointer, entry, seen, listings)
             else:
-                self.results[judge.judge_entry(self._findings, role, pointer, entry, seen, listings.get)] += 1
+                seen = replace(seen, entry=replace(seen.entry, id=entry.id, partition=entry.partition))
+                who = partial(author, manifest, seen)
+                result = judge.judge_entry(findings, role, pointer, entry, seen, listings, who)
+            self._results[result] += 1
 
-    def report(self, subject: str) -> Report:
+    def report(self, subject: str, *, signed: bool = False) -> Report:
         """`subject` names what was verified, for the finding that says that all is well."""
-        checked = sum(self.results.values())
-        if checked and not self._findings.problems:
-            message = (
-                f"{subject} holds: {counted(checked, 'entry matches', 'entries match')} what was recorded."
-            )
-            self._findings.add("verification-complete", message, "(manifest)")
-        return self._findings.report(
+        findings, checked = self.findings, sum(self._results.values())
+        signature = " Each manifest is signed by a trusted key." if signed else ""
+        counts = dict(self.counts)
+        if self._records_only:
+            checked, counts["unread"] = self._manifests + counts.get("links", 0), self._unread
+            message = f"Only records were checked. The data of {counted(self._unread, 'entry', 'entries')} "
+            findings.add("data-not-checked", message + "was not read, and may have changed.", LABEL)
+        if not (checked or findings.problems):
+            findings.add("no-evidence-recorded", f"{subject} names no data to verify.", LABEL)
+        elif self._records_only and not findings.problems:
+            findings.add("records-verified", f"The records of {subject} are intact.{signature}", LABEL)
+        elif not findings.problems:
+            matches = counted(checked, "entry matches", "entries match")
+            message = f"{subject} holds: {matches} what was recorded.{signature}"
+            findings.add("verification-complete", message, LABEL)
+        return findings.report(
             checked=checked,
-            verified=self.results["verified"],
-            mismatched=self.results["mismatched"],
-            unresolved=self.results["unresolved"],
+            verified=self._results["verified"],
+            mismatched=self._results["mismatched"],
+            unresolved=self._results["unresolved"],
+            **counts,
         )
 
-    def _look(self, entry: Entry) -> Observation:
-        key = (
-            entry.location,
-            entry.kind,
-            entry.exclude,
-            entry.algorithms,
-            None if entry.digests else repr(entry.table),
-        )
-        if key not in self._seen:
-            self._seen[key] = replace(self._observer.observe_again(entry), files=None, stamps=[])
-        return self._seen[key]
-
-    def _hash_large_files(self, entries: Iterable[Entry]) -> None:
-        """A tree spreads its own files over the cores. This does the same for files that are entries."""
-        large = {
-            one.location: one
-            for one in entries
-            if one.kind == "file" and (one.bytes or 0) >= _WORTH_A_THREAD_BYTES
-        }
-        in_threads(self._look, list(large.values()), self._observer.budget, core_count())
+    def _claims(self, manifest: Manifest, findings: Findings, listings: ListingSource) -> Iterator[Claim]:
+        for role, entries in manifest.run.entries.items():
+            for number, entry in enumerate(entries):
+                pointer = f"{POINTERS[role]}/{number}"
+                if self._records_only and entry.identity:
+                    self._unread += 1
+                elif judge.can_be_checked(entry):
+                    yield Claim(manifest, findings, listings, role, pointer, entry)
+                else:
+                    self._results[judge.judge_unchecked(findings, entry, pointer, LABEL)] += 1
 
     def _is_renormalised(self, entry: Entry) -> bool:
         path = entry.path or ""
         twins = {unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)} - {path}
-        return any(self._look(replace(entry, path=twin)).entry.identity == entry.identity for twin in twins)
+        looks = (self._sightings.look(replace(entry, path=twin)) for twin in twins)
+        return any(seen.entry.identity == entry.identity for seen in looks)
+
+
+def without_replaced(claims: Sequence[Claim], manifest: Manifest) -> list[Claim]:
+    """Leave out, and report, the inputs that one step's own outputs have replaced."""
+    outputs, kept = judge.replaced_locations(manifest.run), []
+    for claim in claims:
+        if claim.role == "input" and judge.is_replaced(claim.entry, outputs):
+            message = f"The step updated {claim.entry.name} in place, so only the output is checked."
+            claim.findings.add("input-replaced", message, claim.entry.path or LABEL, claim.pointer)
+        else:
+            kept.append(claim)
+    return kept

@@ -1,6 +1,7 @@
 """`runfacts compare`"""
 
 import argparse
+import sys
 
 from runfacts.audit.api import compare_refs
 from runfacts.cli.arguments import (
@@ -12,11 +13,16 @@ from runfacts.cli.arguments import (
     take_refs,
 )
 from runfacts.cli.output import print_report
+from runfacts.render.terminal import write_lines
+from runfacts.store.refs import is_run_ref
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "refs", nargs="*", metavar="REF", help=f"the baseline, then the candidate: {REF_HELP}"
+        "refs",
+        nargs="*",
+        metavar="REF",
+        help=f"the baseline, then the candidate: {REF_HELP}; or run:[JOB/]ID, or a plan",
     )
     parser.add_argument("--baseline", action=Once, metavar="REF", help="the earlier run, as a flag")
     parser.add_argument("--candidate", action=Once, metavar="REF", help="the rerun, as a flag")
@@ -27,6 +33,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     baseline, candidate = take_refs(arguments, "baseline", "candidate")
-    return print_report(
-        compare_refs(baseline, candidate, settings_of(arguments), exact=arguments.exact), arguments
-    )
+    report = compare_refs(baseline, candidate, settings_of(arguments), exact=arguments.exact)
+    if not (is_run_ref(baseline) and report.summary["checked"]):
+        return print_report(report, arguments)
+    from runfacts.render.runs import run_comparison_lines
+
+    print_report(report, argparse.Namespace(json=arguments.json, quiet=True))
+    if not arguments.quiet:
+        write_lines(sys.stderr, run_comparison_lines(report))
+    return report.exit_code

@@ -15,8 +15,14 @@ from runfacts.cli.output import hashing_budget, print_report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("refs", nargs="*", metavar="REF", help=REF_HELP)
+    parser.add_argument("refs", nargs="*", metavar="REF", help=f"{REF_HELP}; or run:[JOB/]ID")
     parser.add_argument("--manifest", action=Once, metavar="REF", help="the REF, as a flag")
+    parser.add_argument("--chain", action="store_true", help="check all that it came from, too")
+    parser.add_argument("--records-only", action="store_true", help="check the records, and read no data")
+    parser.add_argument(
+        "--trust", action="append", metavar="KEY.pub", help="require a signature by this key; repeatable"
+    )
+    parser.add_argument("--plan", action=Once, metavar="FILE", help="require that the run followed this plan")
     add_settings_flags(parser, roots=True)
     add_report_flags(parser)
 
@@ -25,5 +31,13 @@ def run(arguments: argparse.Namespace) -> int:
     [ref] = take_refs(arguments, "manifest")
     settings = settings_of(arguments)
     with hashing_budget(quiet=arguments.quiet) as budget:
-        report = verify_ref(ref, settings, budget=budget)
+        report = verify_ref(
+            ref,
+            settings,
+            chain=arguments.chain,
+            records_only=arguments.records_only,
+            trust=arguments.trust or (),
+            plan=arguments.plan,
+            budget=budget,
+        )
     return print_report(report, arguments)

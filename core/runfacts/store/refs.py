@@ -15,6 +15,8 @@ from runfacts.store import index
 from runfacts.store.files import read_document
 from runfacts.store.store import MANIFESTS, Store
 
+RUN_PREFIX = "run:"
+
 _ID_PREFIX = re.compile(r"[0-9a-fA-F]{8,64}")
 _STEPS_BACK = re.compile(r"(.+)~([0-9]{1,9})", re.DOTALL)
 
@@ -33,12 +35,21 @@ class Resolved(Struct, frozen=True):
         return self.loaded.manifest
 
 
+def is_run_ref(ref: str) -> bool:
+    return ref.startswith(RUN_PREFIX)
+
+
 def resolve(ref: str, store: Store) -> Resolved:
     """Try a REF as a file, a dataset's exact id, an id prefix, then DATASET[@PARTITION][~N].
 
     Raises DocumentError if it names nothing, or a manifest that cannot be used.
     """
     form, colon, rest = ref.partition(":")
+    if is_run_ref(ref):
+        example = f"runfacts log {without_credentials(ref)}"
+        raise DocumentError(
+            "unreadable", f"names a whole run, where one step is needed; {example} lists them"
+        )
     if colon and form == "file" and not (rest.startswith("//") and _by_dataset(ref, store)):
         return _from_file(rest.removeprefix("//"), store)
     if colon and form in ("id", "dataset") and is_unicode(ref):
@@ -54,6 +65,9 @@ def resolve(ref: str, store: Store) -> Resolved:
         found = _from_store(ref, store)
     if found is None:
         name = without_credentials(ref)
+        stepped = _STEPS_BACK.fullmatch(ref.removeprefix("dataset:")) if is_unicode(ref) else None
+        if stepped and _by_dataset(stepped[1], store):
+            raise DocumentError("unreadable", f"{name} goes back further than the store {store.name} does")
         raise DocumentError(
             "unreadable", f"{name} is no file, and no dataset or id in the store {store.name}"
         )

@@ -1,0 +1,179 @@
+"""Verifying several manifests as one: a manifest with its ancestors, or the steps of a run."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from runfacts.audit import judge
+from runfacts.audit.authors import Authors
+from runfacts.audit.links import Contents
+from runfacts.audit.verifier import LABEL, Check, Claim, Verifier
+from runfacts.model.manifest import POINTERS, Entry, Manifest
+from runfacts.model.report import Findings
+from runfacts.model.text import counted
+from runfacts.store import index
+from runfacts.store.lineage import Lineage, Node, Origin
+from runfacts.store.refs import Resolved
+from runfacts.store.runs import RunStep, resolve_run
+from runfacts.store.store import Store
+
+_FETCH = "Use the store that the pipeline wrote to, or copy it here with runfacts sync."
+
+
+class _Scoped(Findings):
+    """The findings on one manifest of several. Each names it, in its message and in its pointer."""
+
+    def __init__(self, whole: Findings, node: Node) -> None:
+        super().__init__(0)
+        self._whole = whole
+        self._node = node
+
+    def add(
+        self, rule_id: str, message: str, file: str, pointer: str | None = None, suggestion: str | None = None
+    ) -> None:
+        before = self._whole.problems
+        pointer = f"/manifests/{self._node.id}{pointer or ''}"
+        self._whole.add(rule_id, f"{_title(self._node)}: {message}", file, pointer, suggestion)
+        self.problems += self._whole.problems - before
+
+
+class Chain:
+    """`for_all` are checks of every manifest; `for_named`, of those that the REF itself names."""
+
+    def __init__(
+        self, verifier: Verifier, store: Store, for_all: Sequence[Check], for_named: Sequence[Check]
+    ) -> None:
+        self._verifier = verifier
+        self._findings = verifier.findings
+        self._store = store
+        self._lineage = Lineage(store)
+        self._contents = Contents(self._lineage.listing)
+        self._for_all = for_all
+        self._for_named = for_named
+
+    def verify_ancestry(self, subject: Resolved) -> str:
+        """Return the words to add to the subject's name."""
+        start = self._lineage.start(subject.loaded)
+        ancestors = self._verify([start], ancestors=True, subject=start) - 1
+        return f" with its {counted(ancestors, 'ancestor')}" if ancestors else ""
+
+    def verify_run(self, ref: str, *, ancestors: bool) -> str:
+        """Return the run's name."""
+        run = resolve_run(ref, self._store)
+        self._verifier.counts["steps"] = len(run.steps)
+        nodes = (self._node_of(step) for step in run.steps)
+        self._verify(list({node.id: node for node in nodes if node}.values()), ancestors=ancestors)
+        return f"run {run.name}"
+
+    def _node_of(self, step: RunStep) -> Node | None:
+        """Return a step's manifest, or report why there is none to verify."""
+        node = self._lineage.node(step.manifest_id) if step.manifest_id else None
+        if step.outcome == "skipped":
+            self._findings.add("step-skipped", f"{step.name} was skipped.", step.name)
+        elif node is not None and node.state != "missing":
+            return node
+        elif step.outcome == "failed":
+            message = f"{step.name} failed, and left no manifest."
+            self._findings.add("run-failed", message, step.name, None, "Run the step again.")
+        elif step.outcome is None:
+            message = f"{step.name} has not ended: it is still running, or was killed."
+            self._findings.add("step-unrecorded", message, step.name, None, "Wait for it, or run it again.")
+        else:
+            message = f"{step.name} succeeded, but the store has no manifest of it."
+            remedy = _FETCH if node else "The step's log says why it could not be recorded."
+            self._findings.add("step-unrecorded", message, step.name, None, remedy)
+        return None
+
+    def _verify(self, starts: list[Node], *, ancestors: bool, subject: Node | None = None) -> int:
+        """Return the number of manifests."""
+        named, counts = {start.id for start in starts}, self._verifier.counts
+        counts |= {"manifests": 0, "links": 0} if ancestors else {"manifests": 0}
+        claims: list[Claim] = []
+        for node in self._lineage.walk(*starts) if ancestors else starts:
+            findings = self._findings if node is subject else _Scoped(self._findings, node)
+            if node.error is not None:
+                findings.add_unusable(node.error, "manifest", LABEL)
+            if node.loaded is None:  # whoever links to a missing one reports it
+                continue
+            counts["manifests"] += 1
+            checks = [*self._for_all, *(self._for_named if node.id in named else ())]
+            claims += self._verifier.check_record(Resolved(node.loaded, self._store), findings, checks)
+            if ancestors:
+                counts["links"] += self._check_links(node, findings)
+        self._verifier.check_data(self._still_current(claims), Authors(self._store).describe)
+        return counts["manifests"]
+
+    def _check_links(self, node: Node, findings: Findings) -> int:
+        """Return the number of links that digests prove."""
+        for parent in node.declared:
+            if self._lineage.node(parent).state == "missing":
+                message = f"The declared parent {parent[:12]} is not in the store."
+                findings.add("ancestor-missing", message, LABEL, "/run/parents", _FETCH)
+        proven = 0
+        for number, origin in enumerate(node.origins):
+            pointer = f"{POINTERS['input']}/{number}"
+            if origin.unknown:
+                self._report_unknown(findings, origin, pointer)
+            for producer in map(self._lineage.node, origin.producers):
+                proven += self._check_link(findings, origin.entry, producer, pointer)
+        return proven
+
+    def _check_link(self, findings: Findings, entry: Entry, producer: Node, pointer: str) -> bool:
+        file = entry.path or LABEL
+        if producer.state == "missing":
+            message = f"The manifest {producer.id[:12]}, which wrote {entry.name}, is not in the store."
+            findings.add("ancestor-missing", message, file, pointer, _FETCH)
+        if producer.manifest is None:
+            return False
+        supplies = self._contents.supplies(producer.manifest.run, entry)
+        if supplies is None:
+            message = f"A listing is missing, so {entry.name} cannot be matched to {_title(producer)}."
+            findings.add("link-unproven", message, file, pointer, _FETCH)
+        elif not supplies:
+            message = f"{entry.name} names {_title(producer)} as its producer, which wrote no such content."
+            findings.add("link-digest-mismatch", message, file, pointer, "Fetch an untouched copy.")
+        return bool(supplies)
+
+    def _report_unknown(self, findings: Findings, origin: Origin, pointer: str) -> None:
+        entry = origin.entry
+        part = "some of the files in the input" if origin.producers else "the input"
+        message = f"No recorded run wrote {part} {entry.name} as it was read, so the chain ends there."
+        if origin.changed_outside is not None:
+            message += f" It is not what {_title(self._lineage.node(origin.changed_outside))} wrote."
+        remedy = "Run the step that writes it again, with recording on, and then the steps that read it."
+        findings.add("producer-unknown", message, entry.path or LABEL, pointer, remedy)
+
+    def _still_current(self, claims: list[Claim]) -> list[Claim]:
+        """Leave out each state that one of these steps read and updated in place. Its output stands for it."""
+        manifests = {claim.manifest.id: claim.manifest for claim in claims}
+        places = {manifest_id: _place(manifest) for manifest_id, manifest in manifests.items()}
+        updated: dict[tuple[object, ...], tuple[int, str]] = {}
+        for manifest in sorted(manifests.values(), key=lambda manifest: places[manifest.id]):
+            outputs = judge.replaced_locations(manifest.run)
+            for entry in manifest.run.inputs:
+                if judge.is_replaced(entry, outputs):
+                    updated[_state(entry)] = places[manifest.id]
+        kept, replaced = [], Counter[str]()
+        for claim in claims:
+            update, own = updated.get(_state(claim.entry)), places[claim.manifest.id]
+            # Only a later step excuses an output, so the last state of every location is checked.
+            if update is not None and (update > own or (update == own and claim.role == "input")):
+                replaced[claim.entry.path or LABEL] += 1
+            else:
+                kept.append(claim)
+        for path in replaced:
+            message = f"{path} was updated in place, so only its last state is checked."
+            self._findings.add("input-replaced", message, path)
+        return kept
+
+
+def _title(node: Node) -> str:
+    short = node.id[:12]
+    return f"{node.loaded.manifest.run.transformation.id} ({short})" if node.loaded else short
+
+
+def _place(manifest: Manifest) -> tuple[int, str]:
+    return index.time_of(manifest.run), manifest.id
+
+
+def _state(entry: Entry) -> tuple[object, ...]:
+    return entry.location, entry.exclude, *sorted(entry.identity.items())

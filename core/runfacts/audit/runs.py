@@ -1,0 +1,153 @@
+"""Comparing two whole runs: what compare would say of each step, cut down to a line."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from runfacts.audit.differences import Differences, differences
+from runfacts.audit.verdict import Side, judge_comparison
+from runfacts.audit.verifier import listings_of
+from runfacts.model.canonical import Listing
+from runfacts.model.report import Finding, Findings
+from runfacts.model.rules import RULES
+from runfacts.model.text import counted, listed
+from runfacts.store.lineage import Lineage
+from runfacts.store.refs import Resolved
+from runfacts.store.runs import RunStep, WholeRun
+from runfacts.store.store import Store
+
+_LABELS = ("(baseline)", "(candidate)")
+_NO_MANIFEST = {None: "has not ended", "failed": "failed", "succeeded": "has no manifest in the store"}
+
+
+def compare_runs(
+    findings: Findings, baseline: WholeRun, candidate: WholeRun, store: Store, *, exact: bool
+) -> dict[str, int]:
+    """Add each step's findings, under its name, and return the summary's counts of steps."""
+    if baseline == candidate:
+        message = f"Both REFs name the run {candidate.name}, and a run cannot reproduce itself."
+        findings.add("evidence-unresolved", message, _LABELS[1])
+        return {"checked": 0, "differing": 0, "unresolved": 0}
+    comparer = _StepComparer(findings, store, exact)
+    verdicts = [comparer.compare(*pair) for pair in _paired(baseline.steps, candidate.steps)]
+    rules = {rule for own in verdicts for rule in own}
+    if not findings.problems:
+        steps = counted(sum(own != ["step-skipped"] for own in verdicts), "step")
+        if rules == {"step-skipped"}:
+            findings.add("no-evidence-recorded", "Every step of both runs was skipped.", _LABELS[1])
+        elif "step-equivalent" in rules:
+            findings.add("runs-equivalent", f"{steps} gave the same bytes or the same rows.", _LABELS[1])
+        else:
+            findings.add("runs-reproduced", f"{steps} gave the same bytes.", _LABELS[1])
+    return {
+        "checked": len(verdicts),
+        "differing": sum(any(RULES[rule].severity == "error" for rule in own) for own in verdicts),
+        "unresolved": sum(any(RULES[rule].incomplete for rule in own) for own in verdicts),
+    }
+
+
+def _paired(
+    baseline: list[RunStep], candidate: list[RunStep]
+) -> Iterator[tuple[RunStep | None, RunStep | None]]:
+    """Pair by step, index and partition. A step or index that each run has once pairs regardless."""
+    sides = (baseline, candidate)
+    by_step = [Counter(one.step for one in side) for side in sides]
+    by_index = [Counter((one.step, one.context.step) for one in side) for side in sides]
+
+    def key(one: RunStep) -> tuple[object, ...]:
+        if one.step is None:
+            return (one.time, one.manifest_id)
+        slot = (one.step, one.context.step)
+        if by_step[0][one.step] == by_step[1][one.step] == 1:
+            return (one.step,)
+        return slot if by_index[0][slot] == by_index[1][slot] == 1 else (*slot, one.partitions)
+
+    before, after = ({key(one): one for one in side} for side in sides)
+    return ((before.get(name), after.get(name)) for name in {**after, **before})
+
+
+class _StepComparer:
+    def __init__(self, findings: Findings, store: Store, exact: bool) -> None:
+        self._findings = findings
+        self._lineage = Lineage(store)
+        self._exact = exact
+
+    def compare(self, before: RunStep | None, after: RunStep | None) -> list[str]:
+        """Add a step's findings, and return their rules."""
+        step = after or before
+        assert step is not None
+        lines = list(self._lines(before, after))
+        for rule, message, remedy in lines:
+            self._findings.add(rule, f"{step.name}: {message}", step.name, None, remedy)
+        return [rule for rule, _, _ in lines]
+
+    def _lines(self, *steps: RunStep | None) -> Iterator[tuple[str, str, str | None]]:
+        ran = {
+            label: step
+            for label, step in zip(_LABELS, steps, strict=True)
+            if step is not None and step.outcome != "skipped"
+        }
+        sides, listings = [], dict[str, Listing]()
+        for label, step in ran.items():
+            name = label.strip("()")
+            node = self._lineage.node(step.manifest_id) if step.manifest_id else None
+            if node is None or node.state == "missing":
+                yield "evidence-unresolved", f"In the {name} it {_NO_MANIFEST[step.outcome]}.", None
+            elif node.loaded is None:
+                yield "manifest-unreadable", f"The {name}'s manifest is damaged: {node.problem}.", None
+            else:
+                own, damage = listings_of(Resolved(node.loaded, self._lineage.store))
+                if damage is not None:
+                    message = f"The {name}'s manifest was changed after it was written: {damage}."
+                    yield "manifest-integrity-mismatch", message, "Fetch an untouched copy."
+                else:
+                    listings |= own
+                    sides.append(Side(label, node.loaded.manifest.run, step.outcome))
+        if not ran:
+            yield "step-skipped", "It was skipped.", None
+        elif len(ran) == 1:
+            yield "steps-differ", f"It ran only in the {next(iter(ran)).strip('()')}.", None
+        elif len(sides) == 2:
+            found = differences(sides[0].run, sides[1].run, listings.get, exact=self._exact)
+            own_findings = Findings(self._lineage.store.settings.max_findings)
+            judge_comparison(own_findings, sides[0], sides[1], found)
+            yield from _condensed(own_findings.report().findings, found)
+
+
+def _condensed(findings: tuple[Finding, ...], found: Differences) -> Iterator[tuple[str, str, str | None]]:
+    """Yield one line on what differs or agrees, and one on what is unknown."""
+    rules = [finding.rule_id for finding in findings]
+    unknown = [finding for finding in findings if RULES[finding.rule_id].incomplete]
+    failures = [rule for rule in rules if RULES[rule].severity == "error" and not RULES[rule].incomplete]
+    outputs = listed([pair.entry.name for pair in found.outputs])
+    changed = listed([pair.entry.name for pair in found.outputs if pair.verdict == "differs"])
+    others = listed(
+        [
+            *(
+                f"the {pair.role} {pair.entry.name}"
+                for pair in (*found.code, *found.inputs)
+                if pair.verdict == "differs"
+            ),
+            *(f"{fact.name} ({fact.detail})" for fact in found.facts if fact.verdict == "differs"),
+        ],
+        3,
+    )
+    if "output-nondeterministic" in rules:
+        yield (
+            "output-nondeterministic",
+            f"{changed} changed, from the same code, parameters and inputs.",
+            None,
+        )
+    elif changed:
+        message = f"{changed} changed, as did {others}." if others else f"{changed} changed."
+        yield "outputs-differ", message, "runfacts why DATASET finds the cause."
+    elif failures:
+        settled = found.outputs and all(pair.verdict != "unknown" for pair in found.outputs)
+        lead = f"{outputs} did not change. " if settled else ""
+        yield failures[0], f"{lead}What differs: {others}.", None
+    elif "runs-equivalent" in rules:
+        yield "step-equivalent", f"The same rows in {outputs}.", None
+    elif "runs-reproduced" in rules:
+        yield "step-reproduced", f"The same bytes in {outputs}.", None
+    if unknown:
+        more = f" ({len(unknown) - 1:,} more like this)" if len(unknown) > 1 else ""
+        yield "evidence-unresolved", unknown[0].message + more, unknown[0].suggestion

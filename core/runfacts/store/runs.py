@@ -1,0 +1,134 @@
+"""`run:[JOB/]ID`: the latest attempt of each step and partition of one run."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from runfacts.model.attempt import Outcome
+from runfacts.model.documents import DocumentError
+from runfacts.model.manifest import Context, Entry, Run
+from runfacts.model.text import is_unicode, listed, without_credentials
+from runfacts.store import index
+from runfacts.store.refs import RUN_PREFIX
+from runfacts.store.store import Store
+
+_NO_CONTEXT = Context(orchestrator="")
+
+
+class RunStep(Struct, frozen=True, kw_only=True):
+    """One attempt. With no outcome it is still running, was killed, or left no end record."""
+
+    time: int
+    step: str | None  # its transformation's id; None if its records are damaged
+    context: Context = _NO_CONTEXT
+    partitions: tuple[str, ...] = ()
+    outcome: Outcome | None = None
+    manifest_id: str | None = None
+
+    @property
+    def name(self) -> str:
+        if self.step is None:
+            return "(a step whose records are damaged)"
+        # A mapped step has its index in brackets, in both orchestrators.
+        mapped = re.search(r"\[.*\]$", self.context.step or "")
+        name = self.step + (mapped[0] if mapped and not self.step.endswith(mapped[0]) else "")
+        return f"{name}@{listed(self.partitions, 2)}" if self.partitions else name
+
+
+class WholeRun(Struct, frozen=True):
+    run_id: str
+    job: str | None
+    steps: list[RunStep]  # oldest first
+
+    @property
+    def name(self) -> str:
+        return self.run_id if self.job is None else f"{self.job}/{self.run_id}"
+
+
+def resolve_run(ref: str, store: Store, *, every_attempt: bool = False) -> WholeRun:
+    """Raises DocumentError if the REF names no run, or several."""
+    text = ref.removeprefix(RUN_PREFIX)
+    # Both a job and an id can hold "/", so each split is tried.
+    splits = [(text[: at.start()], text[at.end() :]) for at in re.finditer("/", text)]
+    for job, run_id in [(None, text), *splits] if is_unicode(text) else []:
+        attempts = [one for one in _attempts(run_id, store) if _fits(one, job, store.settings.environment)]
+        if attempts:
+            attempts.sort(key=lambda one: (one.time, one.manifest_id or ""))
+            return WholeRun(
+                run_id, _only_job(run_id, attempts), attempts if every_attempt else _latest(attempts)
+            )
+    raise DocumentError("unreadable", f"{without_credentials(ref)} is no run in the store {store.name}")
+
+
+def _fits(attempt: RunStep, job: str | None, environment: str | None) -> bool:
+    """An attempt whose records are damaged may belong to any job, so it is never left out."""
+    context = attempt.context
+    return attempt.step is None or (job in (None, context.job) and environment in (None, context.environment))
+
+
+def _only_job(run_id: str, attempts: list[RunStep]) -> str | None:
+    contexts = [one.context for one in attempts if one.step is not None]
+    jobs = sorted({context.job for context in contexts if context.job is not None})
+    if len(jobs) > 1:
+        choices = listed([f"{RUN_PREFIX}{job}/{run_id}" for job in jobs], 20)
+        raise DocumentError("unreadable", f"{RUN_PREFIX}{run_id} is shared by several jobs: {choices}")
+    environments = sorted({context.environment or "(none)" for context in contexts})
+    if len(environments) > 1:
+        message = f"is shared by the environments {listed(environments, 20)}; choose with --environment"
+        raise DocumentError("unreadable", f"{RUN_PREFIX}{run_id} {message}")
+    return jobs[0] if jobs else None
+
+
+def _latest(attempts: list[RunStep]) -> list[RunStep]:
+    kept: list[RunStep] = []
+    later: dict[tuple[str | None, str | None], set[tuple[str, ...]]] = {}
+    for attempt in reversed(attempts):
+        retries = later.setdefault((attempt.step, attempt.context.step), set())
+        # One that died before it declared its outputs has no partition, and any later try stands for it.
+        died_early = attempt.manifest_id is None and not attempt.partitions
+        if attempt.step is None or not (attempt.partitions in retries or (died_early and retries)):
+            kept.append(attempt)
+        retries.add(attempt.partitions)
+    return kept[::-1]
+
+
+def _attempts(run_id: str, store: Store) -> Iterator[RunStep]:
+    linked = set()
+    for hit in index.attempts_by_run(run_id).hits(store.backend):
+        attempt = store.attempts.get(hit.id)
+        if attempt is None:  # its writer was killed before the start record, so before the step began
+            continue
+        linked.add(attempt.manifest_id)
+        ending = (attempt.outcome, attempt.manifest_id)
+        if manifest := store.intact(attempt.manifest_id) if attempt.manifest_id else None:
+            run, outputs = manifest.run, manifest.run.outputs
+        elif start := store.attempts.read_start(hit.id):
+            run, outputs = start.run, tuple(watched.entry for watched in start.declared.outputs)
+        else:
+            yield RunStep(time=hit.time, step=None, outcome=attempt.outcome, manifest_id=attempt.manifest_id)
+            continue
+        if run.run_id == run_id:
+            yield _step(hit.time, run, outputs, *ending)
+    for hit in index.by_run(run_id).hits(store.backend):
+        if hit.id in linked:
+            continue
+        if (manifest := store.intact(hit.id)) is None:
+            yield RunStep(time=hit.time, step=None, manifest_id=hit.id)
+        elif manifest.run.run_id == run_id:
+            yield _step(hit.time, manifest.run, manifest.run.outputs, store.outcome(manifest), hit.id)
+
+
+def _step(
+    time: int, run: Run, outputs: tuple[Entry, ...], outcome: Outcome | None, manifest_id: str | None
+) -> RunStep:
+    context = run.context or _NO_CONTEXT
+    written = {output.partition for output in outputs if output.partition is not None}
+    return RunStep(
+        time=time,
+        step=run.transformation.id,
+        context=context,
+        partitions=tuple(sorted(written)) if context.partition is None else (context.partition,),
+        outcome=outcome,
+        manifest_id=manifest_id,
+    )
