@@ -67,7 +67,7 @@ def _gzip_difference(baseline: Table, candidate: Table) -> Iterator[str]:
     if baseline.gzip.content != candidate.gzip.content:
         yield "the unpacked content differs"
     elif baseline.gzip.header != candidate.gzip.header:
-        yield "the unpacked content is equal, and the gzip header (which holds a time and a file name) differs"
+        yield "the unpacked content is equal, and the gzip header (a time and a file name) differs"
     else:
         yield "the unpacked content and the gzip header are equal"
 
@@ -80,11 +80,16 @@ def _shape_differences(baseline: Table, candidate: Table) -> Iterator[str]:
         yield f"{_columns(added)} added"
     if removed := [name for name in before if name not in after]:
         yield f"{_columns(removed)} removed"
-    retyped = [name for name in before if after.get(name, before[name]) != before[name]]
+    retyped = [name for name in before if name in after and _class_of(before[name]) != _class_of(after[name])]
     for name in retyped[:_MAX_NAMED]:
         yield f"{_columns([name])} retyped from {before[name]} to {after[name]}"
     if len(retyped) > _MAX_NAMED:
         yield f"{len(retyped) - _MAX_NAMED} more retyped"
+
+
+def _class_of(column_type: str) -> set[str]:
+    """Integers and decimals are one class, so a change between them explains nothing."""
+    return set(column_type.replace("decimal", "integer").split("|"))
 
 
 def _value_differences(

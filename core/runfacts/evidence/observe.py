@@ -68,55 +68,49 @@ class Observer:
         """Add a table digest if one is asked for. `known` is a producer's, for the same bytes."""
         entry = seen.entry
         # To configure a database as a root is to ask for its tables: they have no other digest.
-        implied = entry.kind == "table" and not is_implicit(entry.root)
+        if request is None and entry.kind == "table" and not is_implicit(entry.root):
+            request = True
         try:
-            options = options_for(request, implied if self.settings.tables is False else self.settings.tables)
+            options = options_for(request, self.settings.tables)
         except UnresolvedError as error:
-            failed = Table(algorithm=ALGORITHM, unresolved=error.reason)
             reason = entry.unresolved or (None if entry.digests else error.reason)
-            return replace(seen, entry=replace(entry, table=failed, unresolved=reason))
-        if entry.digests:
-            table = self._table_of_bytes(seen, request, options, frame, known)
-            return replace(seen, entry=replace(entry, table=table))
-        if options is None:
-            reason = entry.unresolved or "tables-off"
-            return replace(seen, entry=replace(entry, table=None, unresolved=reason))
-        if entry.kind == "table":
+            return replace(seen, entry=replace(entry, table=_no_table(error.reason), unresolved=reason))
+        if not entry.digests:
+            return replace(seen, entry=self._rows_alone(entry, options, frame))
+        # The producer's table will do, unless the entry's own options may read the same bytes as other rows.
+        reusable = request is not False and (
+            not isinstance(request, dict) or (known and known.options == options)
+        )
+        if known is not None and known.digest is not None and reusable:
+            return replace(seen, entry=replace(entry, table=known))
+        table = options and self._rows_of_bytes(seen, options, frame, insist=request is not None)
+        return replace(seen, entry=replace(entry, table=table))
+
+    def _rows_alone(self, entry: Entry, options: TableOptions | None, frame: object) -> Entry:
+        if entry.kind == "table" and options is not None:
             entry = self._read_database(entry, options)
         else:
-            entry = replace(entry, table=None)
-        if entry.unresolved in _OUT_OF_REACH and tables.is_frame(frame):
-            table = tables.digest_frame(frame, options, self.budget)
-            entry = replace(
-                entry, kind="value", root=None, path=None, table=table, unresolved=table.unresolved
-            )
-        return replace(seen, entry=entry)
+            entry = replace(entry, table=None, unresolved=entry.unresolved or "tables-off")
+        if options is None or entry.unresolved not in _OUT_OF_REACH or not tables.is_frame(frame):
+            return entry
+        table = tables.digest_frame(frame, options, self.budget)
+        return replace(entry, kind="value", root=None, path=None, table=table, unresolved=table.unresolved)
 
-    def _table_of_bytes(
-        self,
-        seen: Observation,
-        request: TableRequest,
-        options: TableOptions | None,
-        frame: object,
-        known: Table | None,
+    def _rows_of_bytes(
+        self, seen: Observation, options: TableOptions, frame: object, *, insist: bool
     ) -> Table | None:
-        # Options of the entry's own may read the same bytes as other rows.
-        reusable = known if known is not None and known.digest and request is not False else None
-        if options is None or (reusable and (not isinstance(request, dict) or reusable.options == options)):
-            return reusable
-        files, named = seen.files, request is not None
-        if files is None or seen.entry.format == "pickle":
-            files = None  # a pickle is never loaded
-        elif not tables.looks_tabular(files.names) and not (named and options.format):
-            files = files if named and not (reusable or tables.is_frame(frame)) else None
-        if files is None:
-            return tables.digest_frame(frame, options, self.budget) if tables.is_frame(frame) else reusable
+        """A file comes before the frame that it was written from. `insist`: the entry itself asks."""
+        files = None if seen.entry.format == "pickle" else seen.files  # a pickle is never loaded
+        tabular = files is not None and tables.looks_tabular(files.names)
+        if not tabular and tables.is_frame(frame):
+            return tables.digest_frame(frame, options, self.budget)
+        if files is None or not (tabular or insist):
+            return None
         table = tables.digest_files(files.names, files.open, options, self.budget)
         with suppress(UnresolvedError):
             if files.stamps() == seen.stamps:
                 return table
-        # The rows may be those of other bytes than the ones that were hashed.
-        return Table(algorithm=ALGORITHM, unresolved="changed-while-read")
+        return _no_table("changed-while-read")  # these may be the rows of other bytes than were hashed
 
     def _database(self, entry: Entry) -> bool:
         return entry.path is not None and tables.is_database(self.roots.base(entry.root) or "")
@@ -181,3 +175,7 @@ class Observer:
         )
         inside = store and (below(entry.path, store) or below(folder, store))
         return [escape(inside)] if inside else []
+
+
+def _no_table(reason: str) -> Table:
+    return Table(algorithm=ALGORITHM, unresolved=reason)

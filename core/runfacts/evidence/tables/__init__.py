@@ -98,9 +98,10 @@ def _attempt(
         with budget.running():
             return digest(blank)
     except TableError as error:
-        return replace(
-            blank, unresolved=error.reason, file=error.culprit, line=error.line, column=error.column
-        )
+        column = (
+            error.column and error.column.encode(errors="backslashreplace").decode()
+        )  # it may be no Unicode
+        return replace(blank, unresolved=error.reason, file=error.culprit, line=error.line, column=column)
     except UnresolvedError as error:
         return replace(blank, unresolved=error.reason)
     except ImportError:

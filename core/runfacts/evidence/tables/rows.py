@@ -42,7 +42,13 @@ def hash_batch(batch: pa.RecordBatch, job: Job) -> Hashed:
 
 
 def _hash_rows(columns: Sequence[Cells]) -> bytes:
-    return b"".join(map(blake3.digest, map(blake3, buffers.each_value(row_bytes(columns)))))
+    hasher, hashes = blake3(), []  # to reset one hasher takes half the time of making one for each row
+    update, digest, reset = hasher.update, hasher.digest, hasher.reset
+    for row in buffers.each_value(row_bytes(columns)):
+        update(row)
+        hashes.append(digest())
+        reset()
+    return b"".join(hashes)
 
 
 def _hint_sums(columns: dict[str, Cells], ignored: Sequence[str]) -> Vector:
