@@ -13,6 +13,7 @@ import botocore.session
 
 from tests.services.processes import LOOPBACK, Process, free_ports, program
 
+BUCKET = "lake"  # every server starts with it
 _IDENTITIES = [
     *json.loads((Path(__file__).parents[2] / "deploy" / "s3.json").read_text())["identities"],
     {
@@ -68,10 +69,14 @@ class S3Server:
         return client_environment(self.endpoint, identity)
 
     def bucket(self, name=None):
-        """Make a bucket, and return its name."""
-        name = name or f"test-{uuid.uuid4().hex[:12]}"
+        """Make a bucket, and return its name. For its first 20 s the server writes only to BUCKET."""
+        name = name or self.folder()
         self.client.create_bucket(Bucket=name)
         return name
+
+    def folder(self):
+        """The name of a folder in BUCKET that nothing uses yet."""
+        return f"test-{uuid.uuid4().hex[:12]}"
 
     def put(self, bucket, key, content):
         self.client.put_object(Bucket=bucket, Key=key, Body=content)
@@ -113,13 +118,16 @@ class S3Server:
         """Kill the server, as a crash would."""
         if self._process:
             self._process.stop()
+        for port in self._ports:  # it leaves sockets there, whatever it is told
+            for socket in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                socket.unlink()
 
     def _keeps_objects(self):
         try:
-            if not any(bucket["Name"] == "ready" for bucket in self.client.list_buckets()["Buckets"]):
-                self.bucket("ready")
-            self.put("ready", "ready", b"yes")
-            return self.get("ready", "ready") == b"yes"
+            if not any(bucket["Name"] == BUCKET for bucket in self.client.list_buckets()["Buckets"]):
+                self.bucket(BUCKET)
+            self.put(BUCKET, "ready", b"yes")
+            return self.get(BUCKET, "ready") == b"yes"
         except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
             return False
 

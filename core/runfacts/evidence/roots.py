@@ -17,6 +17,7 @@ class Root(NamedTuple):
     name: str
     base: str
     shell_word: str | None = None  # printed in place of a base that must not be shown, such as "$DATA_DIR"
+    client: object = None  # for a base in S3: the boto3 client that the step reaches it with
 
 
 FILE_SYSTEM = Root("fs", "/")
@@ -46,13 +47,18 @@ class Roots:
         if base is None:
             raise UnresolvedError("root-unmapped")
         if base not in self._sources:
-            self._sources[base] = self._open(base)
+            self._sources[base] = self._open(
+                base, self.implicit[name].client if name in self.implicit else None
+            )
         return self._sources[base]
 
-    def _open(self, base: str) -> Source:
-        if is_url(base):
-            raise UnresolvedError("unreadable")
-        return LocalSource(base, self.settings)
+    def _open(self, base: str, client: object) -> Source:
+        if not is_url(base):
+            return LocalSource(base, self.settings)
+        from runfacts.evidence.objects import ObjectSource
+        from runfacts.store.remote import open_bucket
+
+        return ObjectSource(open_bucket(base, client), self.settings)
 
     def locate(self, location: str, fallback: Root | None = None) -> tuple[str | None, str]:
         """Turn a path or URL into a root's name and a path below it.

@@ -1,13 +1,17 @@
 """What a store needs from the place that holds it, and that place as a local directory."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
 from runfacts.errors import StoreError, cause_of, is_interrupt
 from runfacts.settings import Settings, is_url
 from runfacts.store.files import TEMPORARY_PREFIX, read_bounded, write_atomically
+
+# How long one request to a remote store may take.
+STEP_PATIENCE_SECONDS = 10.0
+COMMAND_PATIENCE_SECONDS = 120.0
 
 
 class Backend(Protocol):
@@ -29,11 +33,30 @@ class Backend(Protocol):
         """Delete files. Only for the index, and for a spool that has been delivered."""
 
 
-def open_backend(location: str, settings: Settings, *, recording: bool = False) -> Backend:
-    """`recording` is set inside a pipeline's step, which an unreachable store must not hold up."""
-    if is_url(location):
-        raise StoreError("the store must be a local directory")
-    return LocalBackend(location)
+def open_backend(
+    location: str, settings: Settings, *, recording: bool = False, warn: Callable[[str], object] | None = None
+) -> Backend:
+    """`recording` is set inside a pipeline's step, which an unreachable store must not hold up.
+
+    `warn` is told, once, if the step's records go to the spool.
+    """
+    if not is_url(location):
+        return LocalBackend(location)
+    import logging
+
+    from runfacts.store.objects import ObjectBackend
+    from runfacts.store.spool import SpoolingBackend, spool_of, spooling_notice
+
+    if not recording:
+        return ObjectBackend(location, COMMAND_PATIENCE_SECONDS)
+    spool = spool_of(location, settings)
+
+    def announce(cause: str) -> None:
+        (warn or logging.getLogger("runfacts").warning)(spooling_notice(cause, spool, location))
+
+    # A worker's disk can vanish with the worker, so a spool is not what `strict` asks for.
+    local = None if settings.strict else LocalBackend(spool)
+    return SpoolingBackend(ObjectBackend(location, STEP_PATIENCE_SECONDS), local, announce)
 
 
 class LocalBackend:
