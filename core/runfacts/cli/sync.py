@@ -11,7 +11,7 @@ from runfacts.render.terminal import write_lines
 from runfacts.render.upkeep import copied_lines
 from runfacts.settings import load_settings
 from runfacts.store.copy import sync
-from runfacts.store.records import exit_code, require_store
+from runfacts.store.records import exit_code, is_empty, is_store, require_store
 from runfacts.store.store import Store
 
 
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     if os.path.realpath(source.name) == os.path.realpath(destination.name):
         raise SettingsError(f"FROM and TO are the same store, {source.name}")
     # A directory with no file in it is a spool that has nothing to deliver.
-    if not os.path.isdir(source.name) or any(source.backend.keys("")):
+    if not (os.path.isdir(source.name) and (is_store(source) or is_empty(source))):
         require_store(source)
     copied = sync(source, destination)
     if arguments.json:

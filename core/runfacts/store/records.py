@@ -145,9 +145,18 @@ def each(work: Callable[[T], R], items: Iterable[T], *stores: Store) -> Iterator
             yield from pool.map(work, batch)
 
 
+def is_store(store: Store) -> bool:
+    return any(next(record_keys(store, prefix), None) for prefix in _NAMES)
+
+
+def is_empty(store: Store) -> bool:
+    """Tell whether a location holds no file but markers, which an interrupted write can leave alone."""
+    return all(key.startswith(index.PREFIX) for key in store.backend.keys(""))
+
+
 def require_store(store: Store) -> None:
     """Refuse a mistyped location, which would otherwise read as an empty store."""
-    if not any(next(record_keys(store, prefix), None) for prefix in _NAMES):
+    if not is_store(store):
         raise StoreError(f"there is no store at {store.name}: it holds no manifest and no attempt")
 
 
