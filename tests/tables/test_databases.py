@@ -172,9 +172,9 @@ def test_a_frameworks_timeout_gets_through_a_running_query(database):
         raise TimeoutError
 
     earlier = signal.signal(signal.SIGUSR1, time_out)
-    timer = threading.Timer(1, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
+    timer = threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
     timer.start()
-    budget = Budget(60)
+    budget = Budget(20)
     try:
         with pytest.raises(TimeoutError):
             digest_database_table(url, "endless", TableOptions(), budget)

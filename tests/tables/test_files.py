@@ -1,5 +1,7 @@
+import csv
 import datetime as dt
 import gzip
+import struct
 from random import Random
 
 import duckdb
@@ -86,6 +88,18 @@ def test_format_names_what_the_suffix_does_not(tmp_path):
     assert problem_of(of_path(path)) == ("not-a-table",)
     assert of_path(path, format="parquet").digest == reference.digest(ORDERS)
     assert problem_of(of_path(path, format="orc")) == ("unknown-format",)
+
+
+def test_one_int96_column_can_hold_what_no_arrow_type_can(tmp_path):
+    path, year_9999 = tmp_path / "a.parquet", 253_402_214_400
+    table = pa.table({"t": pa.array([year_9999 * 10**6, 1], pa.timestamp("us"))})
+    pq.write_table(
+        table, path, use_deprecated_int96_timestamps=True, compression="none", use_dictionary=False
+    )
+    microsecond, nanosecond = (struct.pack("<qi", count, 2_440_588) for count in (1000, 1))  # into 1970
+    write(path, path.read_bytes().replace(microsecond, nanosecond))
+    stamps = [reference.Stamp(year_9999 * 10**9, False), reference.Stamp(1, False)]
+    assert of_path(path).digest == reference.digest({"t": stamps})
 
 
 def test_sparks_timestamps_neither_wrap_nor_lose_digits(tmp_path):
@@ -198,8 +212,6 @@ def test_csv_cells_are_text_as_written(content, columns, tmp_path):
 
 
 def test_a_long_csv_file_is_read_in_batches_and_leaves_the_csv_module_alone(tmp_path):
-    import csv
-
     columns = {"n": [str(n) for n in range(3000)], "text": [f"{n}\n" * 200 for n in range(3000)]}
     pd.DataFrame(columns).to_csv(tmp_path / "a.csv", index=False)
     limit = csv.field_size_limit(10)

@@ -18,7 +18,7 @@ from runfacts.evidence.tables import engine
 from runfacts.evidence.tables.addresses import engine_of, file_of
 from runfacts.evidence.tables.engine import BATCH_ROWS, Batches
 from runfacts.evidence.tables.problems import TableError, blaming
-from runfacts.evidence.tables.queries import fetch_columns, load_driver, select, within
+from runfacts.evidence.tables.queries import fetch_columns, interruptible, load_driver, select
 from runfacts.model.table import Condition, Slice, Table
 
 # Without these, a name could be taken for a file, a URL or a Python variable, and a view could read any.
@@ -47,9 +47,10 @@ def digest(url: str, name: str, blank: Table, budget: Budget) -> Table:
     if kind == "sqlite":
         return engine.digest(_sqlite(path, name, blank.where, budget), blank, budget)
     with _duckdb_connection(path) as connection:
-        with within(budget, connection.interrupt), _duckdb_errors():
+        with _duckdb_errors():
             noted, exact = _prepare_duckdb(connection, name, blank.where)
-        return engine.digest(_duckdb(connection, name, exact, budget), replace(blank, where=noted), budget)
+        batches = interruptible(_duckdb(connection, name, exact), budget, connection.interrupt)
+        return engine.digest(batches, replace(blank, where=noted), budget)
 
 
 @contextmanager
@@ -117,9 +118,9 @@ def _duckdb_exports(kind: Any) -> bool:
     return kind.id not in _DUCKDB_UNSUPPORTED
 
 
-def _duckdb(connection: Any, name: str, where: Slice, budget: Budget) -> Batches:
+def _duckdb(connection: Any, name: str, where: Slice) -> Batches:
     # Closed here already, so that writers are not kept out while the hashes are sorted.
-    with closing(connection), within(budget, connection.interrupt), _duckdb_errors():
+    with closing(connection), _duckdb_errors():
         query, parameters = select(name, where, "?")
         result = connection.sql(query, params=parameters)
         reader = (getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader)(BATCH_ROWS)
@@ -129,18 +130,22 @@ def _duckdb(connection: Any, name: str, where: Slice, budget: Budget) -> Batches
 
 
 def _sqlite(path: str, name: str, where: Slice, budget: Budget) -> Batches:
+    address = f"file:{quote_url(path)}?mode=ro"
     with (
         blaming("database-unreadable"),
-        closing(sqlite3.connect(f"file:{quote_url(path)}?mode=ro", uri=True, timeout=0)) as connection,
-        within(budget, connection.interrupt),
+        closing(sqlite3.connect(address, uri=True, timeout=0, check_same_thread=False)) as connection,
     ):
-        try:
-            with closing(connection.execute(*select(name, where, "?"))) as cursor:
-                names = [column[0] for column in cursor.description]
-                for columns in fetch_columns(cursor):
-                    yield pa.RecordBatch.from_arrays(list(map(_sqlite_array, columns)), names)
-        except sqlite3.OperationalError as error:
-            raise TableError(_sqlite_reason(str(error))) from None
+        yield from interruptible(_sqlite_rows(connection, name, where), budget, connection.interrupt)
+
+
+def _sqlite_rows(connection: sqlite3.Connection, name: str, where: Slice) -> Batches:
+    try:
+        with closing(connection.execute(*select(name, where, "?"))) as cursor:
+            names = [column[0] for column in cursor.description]
+            for columns in fetch_columns(cursor):
+                yield pa.RecordBatch.from_arrays(list(map(_sqlite_array, columns)), names)
+    except sqlite3.OperationalError as error:
+        raise TableError(_sqlite_reason(str(error))) from None
 
 
 def _sqlite_reason(message: str) -> str:

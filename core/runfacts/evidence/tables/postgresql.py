@@ -20,7 +20,7 @@ from psycopg.types import TypeInfo
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.tables.engine import Batches
 from runfacts.evidence.tables.problems import TableError, blaming
-from runfacts.evidence.tables.queries import fetch_columns, select, within
+from runfacts.evidence.tables.queries import fetch_columns, interruptible, select
 from runfacts.model.table import Slice
 
 _CONNECT_SECONDS = 10
@@ -84,7 +84,12 @@ def batches(url: str, name: str, where: Slice, budget: Budget) -> Batches:
             **{"connect_timeout": _CONNECT_SECONDS, **settings, "client_encoding": "utf8"}
         )
     # Closing the connection ends the transaction, and with it the cursor.
-    with closing(connection), within(budget, connection.cancel), _errors():
+    with closing(connection):
+        yield from interruptible(_rows(connection, query, parameters), budget, connection.cancel)
+
+
+def _rows(connection: psycopg.Connection[Any], query: str, parameters: list[str]) -> Batches:
+    with _errors():
         connection.read_only = True
         connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         connection.execute("SET LOCAL lock_timeout = '100ms'; SET LOCAL TimeZone = 'UTC'")

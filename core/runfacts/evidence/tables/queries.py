@@ -2,15 +2,14 @@
 
 import importlib
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, suppress
 from typing import Any
 
-from runfacts.errors import is_interrupt
-from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.budget import Budget
 from runfacts.evidence.tables.addresses import quote, split_name
-from runfacts.evidence.tables.engine import rows_per_batch
+from runfacts.evidence.tables.engine import Batches, rows_per_batch
 from runfacts.evidence.tables.problems import TableError
 from runfacts.model.table import Slice
 
@@ -47,30 +46,26 @@ def select(table: str, where: Slice, mark: str) -> tuple[str, list[str]]:
     return (f"{query} WHERE {' AND '.join(tests)}" if tests else query), parameters
 
 
-@contextmanager
-def within(budget: Budget, cancel: Callable[[], object]) -> Iterator[None]:
-    """Cancel the query when the time is up: a view can run for hours before its first row."""
-    finished = threading.Event()
+def interruptible(batches: Batches, budget: Budget, cancel: Callable[[], object]) -> Batches:
+    """Fetch in another thread, so that this one can stop the query.
 
-    def watch() -> None:
-        while not finished.wait(0.1):
+    A view can run for hours before its first row. Inside a driver we would notice neither our own time limit
+    nor the signal of a framework's timeout.
+    """
+    with closing(batches), ThreadPoolExecutor(1, "runfacts-query") as thread:
+        while True:
+            fetching = thread.submit(next, batches, None)
             try:
-                budget.spend()
-            except UnresolvedError:
-                with suppress(Exception):  # the query may just have ended
-                    cancel()
-
-    watcher = threading.Thread(target=watch, name="runfacts-query-limit", daemon=True)
-    watcher.start()
-    try:
-        yield
-    except Exception as error:
-        if not is_interrupt(error):
-            budget.spend()  # if we cancelled the query, that is the reason
-        raise
-    finally:
-        finished.set()
-        watcher.join()
+                while not wait([fetching], 0.1).done:
+                    budget.spend()
+            finally:
+                while not fetching.done():
+                    with suppress(Exception):  # the query may just have ended
+                        cancel()
+                    wait([fetching], 0.1)
+            if (batch := fetching.result()) is None:
+                return
+            yield batch
 
 
 def fetch_columns(cursor: Any) -> Iterator[Sequence[Sequence[Any]]]:
