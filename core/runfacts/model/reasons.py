@@ -40,6 +40,10 @@ MEANINGS: dict[str, Meaning] = {
     "no-root": Meaning("its URL lies under no configured root", "Add the URL's prefix to [roots]."),
     "no-location": Meaning("nothing says where it lies", _DECLARE),
     "ambiguous-location": Meaning("it was declared with several locations", "Give each its own id."),
+    "unreachable": Meaning("its server did not answer, or dropped the connection", "Try again."),
+    "no-credentials": Meaning("no credentials were found for it", "Provide them as its backend expects."),
+    "no-backend": Meaning("no fsspec backend is installed for its URL", "Install one; for S3, the extra s3."),
+    "name-not-a-path": Meaning("an object's key has an empty, '.' or '..' part", _EXCLUDE),
     "declared-at-run-time": Meaning("the step declares it while it runs"),
     # Why a parameter has no value.
     "undeclared": Meaning("the pipeline does not declare it", "Declare it, or list it in allow."),

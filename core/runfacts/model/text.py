@@ -9,7 +9,7 @@ UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2
 _PAIR_NAME = r"(?:password|passwd|pwd|secret|token|api_?key|access_?key|account_?key|signature)"
 _CREDENTIAL = (
     r"://[^/\s]{0,4096}@"  # userinfo
-    r"|://[^/\s:\[]{0,1024}:(?!\d+(?:[/\s]|$))[^@\n]{0,1024}@"  # with a slash or space in it
+    r"|://[^/\s:\[]{0,1024}:(?!\d+(?:\s|$))[^@\n]{0,1024}@"  # with a slash or space in it
     r"|://[^\s?]{0,4096}\?"  # a query
     r"|^[\w.-]+:(?!//)[^\s@]{1,1024}@(?!sha256:)"  # user:password@host, with no scheme
     rf"|{_PAIR_NAME}(?:\s*=|[\"']\s*:)"
@@ -39,7 +39,7 @@ def without_credentials(name: str) -> str:
     scheme, separator, rest = name.partition("://")
     if separator:
         address = rest.partition("?")[0]
-        if re.match(r"[^/]*@|[^/:\[]*:(?!\d+(?:/|$))", address):
+        if re.match(r"[^/]*@|[^/:\[]*:(?!\d+(?:/[^@]*)?$)", address):
             # A password can hold any character, so the userinfo runs to the last "@".
             address = (address if "@" in address else rest).rpartition("@")[2].partition("?")[0]
         name = scheme + separator + address

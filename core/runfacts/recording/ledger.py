@@ -16,7 +16,8 @@ from runfacts.recording.step import Dataset, declare
 from runfacts.recording.touches import fingerprint, marks, output_gap
 from runfacts.store.producers import ProducerFinder
 
-_LONGEST_SETTLE_NS = 20_000_000
+_CLOCK_SLACK_NS = 20_000_000
+_LONGEST_SETTLE_NS = 1_100_000_000  # object stores tell time in whole seconds
 
 _Key = tuple[str | None, str | None]
 # Inputs already hashed for another manifest of the same step, by root, path and exclusions.
@@ -115,7 +116,9 @@ class Ledger:
             self.outputs[key] = replace(earlier, entry=entry, table=table)
         else:
             found = None if written else self._observer.survey(entry)
-            there = tuple(marks(*self._settling(*found))) if found else ()
+            there = tuple(marks(*found)) if found else ()
+            if found:
+                self._settle_after(*found)
             self.outputs[key] = Watched(
                 entry=entry,
                 earlier=None if late and written else there,
@@ -129,8 +132,8 @@ class Ledger:
 
     def settle(self) -> None:
         """Wait out the file clock's tick, or a write right after another could leave the stamp the same."""
-        while 0 <= self._settled_ns - file_clock() <= _LONGEST_SETTLE_NS:
-            time.sleep(0.001)
+        while 0 <= (wait := self._settled_ns - file_clock()) < _LONGEST_SETTLE_NS:
+            time.sleep(max(wait / 1e9, 0.001))
 
     def close(self, run: Run) -> Run:
         """Hash the outputs, look at the inputs again, and complete the run."""
@@ -184,13 +187,17 @@ class Ledger:
 
     def _watch(self, seen: Observation) -> Watched:
         self.listings.update(seen.listings)
-        stamp = fingerprint(*self._settling(seen.files, seen.stamps)) if seen.files else None
-        return Watched(entry=seen.entry, stamp=stamp)
+        if seen.files is None:
+            return Watched(entry=seen.entry)
+        if not seen.files.tick_ns:  # an object's stamp changes with its content in any case
+            self._settle_after(seen.files, seen.stamps)
+        return Watched(entry=seen.entry, stamp=fingerprint(seen.files, seen.stamps))
 
-    def _settling(self, files: Selection, stamps: list[Stamp]) -> tuple[Selection, list[Stamp]]:
-        if stamps and not files.tick_ns:
-            self._settled_ns = max(self._settled_ns, max(map(changed_at, stamps)))
-        return files, stamps
+    def _settle_after(self, files: Selection, stamps: list[Stamp]) -> None:
+        due = max(map(changed_at, stamps), default=0) + files.tick_ns
+        # A stamp from further in the future is another clock's, and is not worth waiting for.
+        if due - file_clock() <= files.tick_ns + _CLOCK_SLACK_NS:
+            self._settled_ns = max(self._settled_ns, due)
 
 
 def _key(entry: Entry) -> _Key:

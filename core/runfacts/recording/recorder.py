@@ -50,7 +50,7 @@ class Recorder:
     @property
     def store(self) -> Store:
         if self._store is None:
-            self._store = Store(self.settings, recording=True)
+            self._store = Store(self.settings, recording=True, warn=self.warn)
         return self._store
 
     def begin(self, step: Step, *, late: bool = False, resumable: bool = False) -> "Recording":
@@ -98,6 +98,11 @@ class Recording:
     def problem(self) -> str | None:
         """Why recording failed, in words that are safe to show."""
         return None if self.manifest is not None else self._guard.problem
+
+    @property
+    def spooled(self) -> bool:
+        """Whether the store was unreachable, so that the record waits in the spool for `runfacts sync`."""
+        return self.manifest is not None and getattr(self._recorder.store.backend, "holds_records", False)
 
     @property
     def verify_command(self) -> str | None:

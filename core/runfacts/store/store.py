@@ -1,6 +1,6 @@
 """Manifests and listings in a store."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -30,10 +30,17 @@ def listing_key(digest: str) -> str:
 class Store:
     """Opening a store touches nothing, and one that does not exist reads as empty."""
 
-    def __init__(self, settings: Settings, location: str | None = None, *, recording: bool = False) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        location: str | None = None,
+        *,
+        recording: bool = False,
+        warn: Callable[[str], object] | None = None,
+    ) -> None:
         self.settings = settings
         self.name = without_credentials(location or settings.store)
-        self.backend = open_backend(location or settings.store, settings, recording=recording)
+        self.backend = open_backend(location or settings.store, settings, recording=recording, warn=warn)
         self.attempts = Attempts(self.backend, settings)
         self._saved_listings: set[str] = set()
 
