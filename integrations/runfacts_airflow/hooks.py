@@ -1,0 +1,217 @@
+"""Recording one try of one task: begin before it, finish after it, and end when Airflow knows the outcome.
+
+Reaching the post-execute hook is not success, and a branch never reaches it, so state callbacks do the rest.
+A try that is killed keeps its start record and gets no end, which is what shows it as incomplete.
+"""
+
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from runfacts.errors import StoreError
+from runfacts.model.attempt import Outcome
+from runfacts.model.manifest import Gap
+from runfacts.model.reasons import shortfalls
+from runfacts.model.text import listed, printable
+from runfacts.recording.current import activate
+from runfacts.recording.guard import Guard
+from runfacts.recording.recorder import Recorder, Recording
+from runfacts.recording.step import Dataset, Step, Upstream, outline
+from runfacts.settings import check_keywords
+from runfacts.store.attempts import slot_prefix
+from runfacts_airflow import internals
+from runfacts_airflow.describe import Description, describe, is_recorded, step_name
+from runfacts_airflow.instrumenting import keywords_of, loaded_of
+from runfacts_airflow.internals import Context, Task
+from runfacts_airflow.loaded import Loaded, Nested, Project, load
+from runfacts_airflow.moment import POINTER_KEY, Moment, id_in_event, moment_of, pointer
+from runfacts_airflow.options import is_set, store_may_be_lost
+from runfacts_airflow.tries import tries_of
+from runfacts_airflow.xcoms import xcom_output
+
+_log = logging.getLogger("airflow.task.runfacts")
+
+
+def pre_execute(context: Context, **settings: Any) -> None:
+    """Record the task that this is the `pre_execute` of. Give settings with `functools.partial`."""
+    check_keywords(settings)
+    begin(context, settings)
+
+
+def post_execute(context: Context, result: object = None, **settings: Any) -> None:
+    """Write the task's manifest. Without `pre_execute`, its inputs are hashed late, and a gap says so."""
+    check_keywords(settings)
+    begin(context, settings, late=True)
+    _keep_result(context, result)
+    _finish(context)
+
+
+class _Try:
+    """The try that this process is running. Hooks find it here: the context is passed on to users' code."""
+
+    def __init__(self, running: Task, guard: Guard) -> None:
+        self.running = running
+        self.guard = guard
+        self.result: object = None
+        self.finished = False
+        self.deactivate: Callable[[], None] = lambda: None
+        self.open: tuple[Recording, Description, Loaded, Moment] | None = None
+
+
+_current: list[_Try] = []
+
+
+def begin(context: Context, keywords: Mapping[str, object], *, late: bool = False) -> None:
+    if _try_of(context) is not None:
+        return
+    running, task = internals.running_task(context), internals.declared_task(context)
+    while _current:  # `dag.test()` runs one task after another in a process
+        _current.pop().deactivate()
+    name, keywords = step_name(task), {**keywords_of(task), **keywords}
+    this = _Try(running, Guard(name, strict=is_set("strict", keywords), warn=_log.warning))
+    _current.append(this)
+    with this.guard():
+        loaded = loaded_of(task)
+        if loaded is None or keywords != keywords_of(task):
+            loaded = _load_late(task, keywords)
+        this.guard = Guard(name, strict=loaded.project.settings.strict, warn=_log.warning)
+        with this.guard():
+            if is_recorded(task, loaded.project.settings):
+                _open(this, context, task, loaded, late=late)
+
+
+def _open(this: _Try, context: Context, task: Task, loaded: Loaded, *, late: bool) -> None:
+    settings, moment = loaded.project.settings, moment_of(context)
+    description = describe(task, loaded, moment)
+    recorder = Recorder(settings, _log.warning)
+    if store_may_be_lost(settings):
+        _log.warning("runfacts: the store %s is on this worker only; set [runfacts] store", settings.store)
+    step = _with_unstamped_events(description.step, moment, recorder)
+    if internals.is_resuming(context) and not late:
+        recording = recorder.resume(step)
+    else:
+        if getattr(this.running, "reschedule", False):
+            _end_earlier_poke(step, recorder)
+        recording = recorder.begin(step, late=late, resumable=True)
+    this.open = (recording, description, loaded, moment)
+    this.deactivate = activate(recording, settings)
+    if not late:
+        internals.call_after(this.running, _keep_result, _finish)
+    for state, callback in _CALLBACKS.items():
+        internals.call_on(this.running, state, callback)
+
+
+def _load_late(task: Task, keywords: Mapping[str, object]) -> Loaded:
+    """For a task that has only the bare hooks. Its lineage objects have been rendered in place by now."""
+    loaded = load(task, Project.of(task.dag, keywords))
+    inlets, outlets = (
+        [object() if isinstance(one, Nested) else one for one in items]
+        for items in (loaded.inlets, loaded.outlets)
+    )
+    return replace(loaded, inlets=inlets, outlets=outlets)
+
+
+def _with_unstamped_events(step: Step, moment: Moment, recorder: Recorder) -> Step:
+    """A branch's events go out before its manifest is written, so the store is asked for those."""
+    if any(one.step for one in step.upstream):
+        return step
+    sources = {event.source for event in moment.events if id_in_event(event) is None}
+    found = []
+    for dag_id, run_id, task_id, index in sources:
+        if dag_id and run_id and task_id:
+            with suppress(StoreError):  # writing the start record will report it
+                tries = tries_of(recorder.store, dag_id, run_id, task_id, -1 if index is None else index)
+                found += [one.manifest_id for _, one in tries[:1] if one.outcome in (None, "succeeded")]
+    return replace(step, upstream=(*step.upstream, *(Upstream(manifest_id=one) for one in found if one)))
+
+
+def _end_earlier_poke(step: Step, recorder: Recorder) -> None:
+    """No hook tells us that a sensor was rescheduled, and its open attempt would look killed."""
+    with suppress(StoreError):
+        earlier = next(recorder.store.attempts.find(slot_prefix(outline(step, recorder.settings))), None)
+        if earlier is not None and earlier.outcome is None and earlier.manifest_id is None:
+            recorder.end_latest(step, "skipped")
+
+
+def _try_of(context: Context) -> _Try | None:
+    return next((one for one in _current if one.running is internals.running_task(context)), None)
+
+
+def _keep_result(context: Context, result: object = None) -> None:
+    if (this := _try_of(context)) is not None and result is not None:
+        this.result = result
+
+
+def _finish(context: Context, result: object = None) -> None:
+    _keep_result(context, result)
+    this = _try_of(context)
+    if this is None or this.open is None or this.finished:
+        return
+    this.finished = True
+    this.deactivate()
+    recording = this.open[0]
+    with this.guard():
+        manifest = recording.finish(_late_outputs(context, this.result, *this.open))
+        if manifest is not None:
+            missed = shortfalls(manifest.run)
+            note = f" (incomplete: {printable(listed(missed))})" if missed else ""
+            _log.info("runfacts: recorded%s. Verify with: %s", note, recording.verify_command)
+            internals.stamp_events(context, {POINTER_KEY: pointer(manifest.id)})
+            context["ti"].xcom_push(key=POINTER_KEY, value=pointer(manifest.id))
+    this.result = None
+    if recording.manifest is None and (problem := recording.problem or this.guard.problem):
+        with this.guard():
+            context["ti"].xcom_push(key=POINTER_KEY, value={"error": problem})
+
+
+def _late_outputs(
+    context: Context,
+    result: object,
+    recording: Recording,
+    description: Description,
+    loaded: Loaded,
+    moment: Moment,
+) -> list[Dataset]:
+    """Return what only shows once the task has run: an alias's assets, returned assets, and its XCom."""
+    declared = {one.id for one in description.step.outputs}
+    added: list[Any] = []
+    for outlet in moment.running.outlets if moment.running else ():
+        if isinstance(outlet, internals.AssetAlias):
+            added += internals.emitted_through(context, outlet)
+        elif isinstance(outlet, internals.Asset):
+            added.append(outlet)
+    outputs = [one for one in description.translator.outputs(added, own_index=True) if one.id not in declared]
+    returned = xcom_output(moment.running, result, loaded.project.settings, moment.map_index)
+    if isinstance(returned, Gap):
+        recording.add_gap(returned)
+    return [*outputs, returned] if isinstance(returned, Dataset) else outputs
+
+
+def _end(context: Context, outcome: Outcome) -> None:
+    this = _try_of(context)
+    if this is not None and this.open is not None:
+        try:
+            if outcome == "succeeded":
+                _finish(context)
+        finally:
+            this.finished = True
+            this.deactivate()
+            this.open[0].end(outcome)
+
+
+def _succeeded(context: Context) -> None:
+    _end(context, "succeeded")
+
+
+def _failed(context: Context) -> None:
+    _end(context, "failed")
+
+
+def _skipped(context: Context) -> None:
+    _end(context, "skipped")
+
+
+_CALLBACKS = {"success": _succeeded, "failure": _failed, "retry": _failed, "skipped": _skipped}
