@@ -69,7 +69,7 @@ class S3Server:
         return client_environment(self.endpoint, identity)
 
     def bucket(self, name=None):
-        """Make a bucket, and return its name. For its first 20 s the server writes only to BUCKET."""
+        """Make a bucket, and return its name."""
         name = name or self.folder()
         self.client.create_bucket(Bucket=name)
         return name
@@ -126,7 +126,8 @@ class S3Server:
         try:
             if not any(bucket["Name"] == BUCKET for bucket in self.client.list_buckets()["Buckets"]):
                 self.bucket(BUCKET)
-            self.put(BUCKET, "ready", b"yes")
+            for _ in range(2):  # after its very first write, SeaweedFS 4.18 holds all others for 15 s
+                self.put(BUCKET, "ready", b"yes")
             return self.get(BUCKET, "ready") == b"yes"
         except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
             return False
