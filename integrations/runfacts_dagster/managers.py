@@ -1,0 +1,213 @@
+"""Where an IO manager keeps an asset or an op's output."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import dagster as dg
+from msgspec.structs import replace
+
+from runfacts.errors import is_interrupt
+from runfacts.evidence.roots import Root
+from runfacts.evidence.tables.addresses import join_name
+from runfacts.model.policy import sounds_secret
+from runfacts.model.table import Condition
+from runfacts.recording.locators import find_locator
+from runfacts.recording.step import Dataset
+from runfacts.settings import Settings, is_url
+from runfacts_dagster import internals
+from runfacts_dagster.config import JobConfig
+from runfacts_dagster.declared import fill
+from runfacts_dagster.internals import DbIOManager, StepExecutionContext
+
+IOContext = dg.InputContext | dg.OutputContext
+# A dataset for each partition, or for None. Only its location matters: its id is not set.
+Places = dict[str | None, Dataset]
+
+_BASE_FIELDS = ("base_dir", "database")
+_SQL_TIME = "%Y-%m-%d %H:%M:%S"  # as in the manager's own query
+
+
+class Managers:
+    """The IO managers of one running step."""
+
+    def __init__(self, context: StepExecutionContext, settings: Settings) -> None:
+        self._context = context
+        self._settings = settings
+        self._references: dict[str, dict[str, str]] = {}
+
+    def key_of(self, manager: object, likely: str | None) -> str:
+        keys = [*filter(None, [likely]), *sorted(self._context.required_resource_keys)]
+        return next(key for key in keys if getattr(self._context.resources, key, None) is manager)
+
+    def locate(self, key: str, context: IOContext, partitions: Sequence[str | None]) -> Places:
+        """Ask a manager, or its locator, where it keeps these partitions. Never raises for the manager."""
+        manager = getattr(self._context.resources, key)
+        factory = getattr(self._context.job_def.resource_defs[key], "configurable_resource_cls", object)
+        locator = find_locator(type(manager), self._settings) or find_locator(factory, self._settings)
+        try:
+            if locator is not None:
+                return self._by_locator(key, manager, locator(manager, context), partitions)
+            manager = internals.delegate_of(manager)
+            if isinstance(manager, DbIOManager):
+                return self._in_database(key, manager, context, partitions)
+            if isinstance(manager, dg.UPathIOManager):
+                return self._in_files(key, manager, context, partitions)
+        except Exception as error:
+            if is_interrupt(error):
+                raise
+            return _nowhere(partitions, "locator-failed")
+        return _nowhere(
+            partitions, "kept-in-memory" if isinstance(manager, dg.InMemoryIOManager) else "no-locator"
+        )
+
+    def root_named(self, name: str) -> Root | None:
+        """Return the root `io.<key>` of a manager that this step may not have started."""
+        key = name.removeprefix("io.")
+        manager = internals.delegate_of(getattr(self._context.resources, key, None))
+        if isinstance(manager, DbIOManager):
+            return self._database_root(key, internals.duckdb_database_of(manager))
+        if isinstance(manager, dg.UPathIOManager):
+            return self._files_root(key, manager)
+        settings = self._resolved(key)
+        if isinstance(database := settings.get("database"), str):
+            return self._database_root(key, database) if "connection_config" in settings else None
+        return self._root(key, base) if isinstance(base := settings.get("base_dir"), str) else None
+
+    def _by_locator(self, key: str, manager: object, answer: Any, partitions: Sequence[str | None]) -> Places:
+        # The root keeps a base that comes from the environment out of the manifest.
+        named = (self._resolved(key).get(field) for field in self._references_of(key))
+        bases = [os.path.abspath(str(one)) for one in (*named, getattr(manager, "base_dir", None)) if one]
+        places: Places = {}
+        for partition in partitions:
+            found = answer.get(partition) if isinstance(answer, Mapping) else answer
+            if found is None:
+                places[partition] = Dataset(id="", unresolved="no-location")
+                continue
+            location = _absolute(str(found) if partition is None else fill(str(found), partition))
+            base = next((one for one in bases if location.startswith(os.path.join(one, ""))), None)
+            places[partition] = Dataset(
+                id="", location=location, fallback=self._root(key, base) if base else None
+            )
+        return places
+
+    def _in_files(
+        self, key: str, manager: Any, context: IOContext, partitions: Sequence[str | None]
+    ) -> Places:
+        is_pickled = any("Pickle" in kind.__name__ for kind in type(manager).__mro__)
+        root, paths = self._files_root(key, manager), internals.paths_in(manager, context)
+        return {
+            partition: Dataset(
+                id="",
+                location=internals.url_in(manager, paths[partition]) or _absolute(str(paths[partition])),
+                fallback=root,
+                format="pickle" if is_pickled else None,
+            )
+            for partition in partitions
+        }
+
+    def _files_root(self, key: str, manager: Any) -> Root | None:
+        base = internals.base_path_of(manager)
+        url, client = internals.url_in(manager, base), internals.s3_client_of(manager)
+        if url is None and not is_url(_absolute(str(base))):
+            return self._root(key, str(base))
+        # With options that only the manager has, such as an endpoint, the same URL may name other data.
+        if client is None and (url is not None or getattr(base, "storage_options", None)):
+            return None
+        url = (url or str(base)).removesuffix("/.").rstrip("/")
+        return Root(f"io.{key}", url, self._shell_word(key, url), client=client)
+
+    def _in_database(
+        self, key: str, manager: DbIOManager, context: IOContext, partitions: Sequence[str | None]
+    ) -> Places:
+        part = internals.table_slice_in(manager, context)
+        table = join_name([part.schema, part.table])
+        root = self._database_root(key, internals.duckdb_database_of(manager))
+        if root is None:
+            whole = Dataset(id="", root=f"io.{key}", location=table)
+        else:
+            whole = Dataset(id="", location=f"{root.base}/{table}", fallback=root)
+        columns = [dimension.partition_expr for dimension in part.partition_dimensions or ()]
+        return {
+            one: whole
+            if one is None
+            else replace(whole, where=_slice(_partitions_def(context), columns, one))
+            for one in partitions
+        }
+
+    def _database_root(self, key: str, database: str | None) -> Root | None:
+        if database is None or ":" in database:  # in memory, or a service whose name may hold a token
+            return None
+        word = self._shell_word(key, database)
+        return Root(f"io.{key}", f"duckdb:///{os.path.abspath(database)}", word and f"duckdb:///{word}")
+
+    def _root(self, key: str, base: str) -> Root | None:
+        return (
+            None
+            if is_url(_absolute(base))
+            else Root(f"io.{key}", _absolute(base), self._shell_word(key, base))
+        )
+
+    def _shell_word(self, key: str, base: str) -> str | None:
+        """Return what stands for a base in the verify command, if the base comes from the environment."""
+        settings, real = self._resolved(key), os.path.abspath(base)
+        word = None
+        for field, variable in self._references_of(key).items():
+            value = settings.get(field)
+            if isinstance(value, str) and os.path.abspath(value) == real and variable.isidentifier():
+                return f'"${variable}"'
+            if not isinstance(value, str) or value in base:
+                word = "BASE"
+        return word
+
+    def _references_of(self, key: str) -> dict[str, str]:
+        """Return the environment variables of a manager's settings that could be part of a path."""
+        if key not in self._references:
+            config = JobConfig(self._context.job_def, self._context.dagster_run.run_config)
+            fields = {one.name.partition(".")[2]: one for one in config.of_resource(key)}
+            self._references[key] = {
+                field: one.reference
+                for field, one in fields.items()
+                if one.reference and "." not in field
+                if field in _BASE_FIELDS or (one.origin != "secret" and not sounds_secret(field))
+            }
+        return self._references[key]
+
+    def _resolved(self, key: str) -> Mapping[str, object]:
+        resource = self._context.resolved_run_config.resources.get(key)
+        return resource.config if resource and isinstance(resource.config, Mapping) else {}
+
+
+def at(place: Dataset, dataset: Dataset) -> Dataset:
+    """Return a dataset as it lies in a place."""
+    fields = ("location", "root", "fallback", "unresolved", "format", "where", "exclude")
+    return replace(dataset, **{name: getattr(place, name) for name in fields})
+
+
+def _nowhere(partitions: Iterable[str | None], reason: str) -> Places:
+    return dict.fromkeys(partitions, Dataset(id="", unresolved=reason))
+
+
+def _absolute(location: str) -> str:
+    location = location.removeprefix("file://")
+    return location if is_url(location) else os.path.abspath(location)
+
+
+def _partitions_def(context: IOContext) -> Any:
+    return context.asset_partitions_def
+
+
+def _slice(definition: Any, columns: Sequence[str], partition: str) -> tuple[Condition, ...]:
+    """Return the rows of one partition. The manager's own slice may span several."""
+    dimensions = [(definition, str(partition))]
+    if isinstance(definition, dg.MultiPartitionsDefinition):
+        keys = definition.get_partition_key_from_str(partition).keys_by_dimension
+        dimensions = [(one.partitions_def, keys[one.name]) for one in definition.partitions_defs]
+    conditions = []
+    for column, (dimension, key) in zip(columns, dimensions, strict=True):
+        if isinstance(dimension, dg.TimeWindowPartitionsDefinition):
+            start, end = (time.strftime(_SQL_TIME) for time in dimension.time_window_for_partition_key(key))
+            conditions.append(Condition(column, start=start, end=end))
+        else:
+            conditions.append(Condition(column, values=(key,)))
+    return tuple(conditions)

@@ -1,0 +1,51 @@
+"""What a materialization says of its manifest. Every value is one that runfacts wrote itself."""
+
+import dagster as dg
+
+from runfacts.model.canonical import new_hasher
+from runfacts.model.manifest import Manifest
+from runfacts.model.reasons import shortfalls
+from runfacts.model.text import listed
+
+MANIFEST_ID = "runfacts/manifest_id"
+COMPLETE = "runfacts/complete"
+MISSING = "runfacts/missing"
+DIGEST = "runfacts/digest"
+PARENTS = "runfacts/parents"
+VERIFY = "runfacts/verify"
+PROBLEM = "runfacts/problem"
+
+_MOST_LISTED = 20
+_SPOOLED = "the store was out of reach, so the manifest waits in this worker's spool for `runfacts sync`"
+
+
+def recorded(manifest: Manifest, command: str, *, spooled: bool) -> dict[str, object]:
+    run, missing = manifest.run, shortfalls(manifest.run)
+    parents = sorted({*run.parents, *(producer for entry in run.inputs for producer in entry.producers)})
+    own = next((entry.identity for entry in run.outputs if entry.id == run.transformation.id), {})
+    optional = {
+        PROBLEM: _SPOOLED if spooled else "",
+        MISSING: listed(missing, _MOST_LISTED),
+        DIGEST: ", ".join(f"{algorithm}:{digest}" for algorithm, digest in own.items()),
+        PARENTS: listed([parent[:12] for parent in parents], _MOST_LISTED),
+    }
+    return {
+        MANIFEST_ID: dg.MetadataValue.text(manifest.id),
+        COMPLETE: dg.MetadataValue.bool(not missing),
+        **{name: dg.MetadataValue.text(text) for name, text in optional.items() if text},
+        VERIFY: dg.MetadataValue.text(command),
+    }
+
+
+def not_recorded(problem: str) -> dict[str, object]:
+    return {COMPLETE: dg.MetadataValue.bool(False), PROBLEM: dg.MetadataValue.text(problem)}
+
+
+def content_version(manifest: Manifest) -> dg.DataVersion | None:
+    """Return a data version that changes when the outputs do. Without every digest there is none."""
+    if not all(entry.identity for entry in manifest.run.outputs):
+        return None
+    digests = [entry.identity[min(entry.identity)] for entry in manifest.run.outputs]
+    if len(set(digests)) == 1:
+        return dg.DataVersion(digests[0])
+    return dg.DataVersion(new_hasher("blake3", " ".join(digests).encode()).hexdigest())
