@@ -1,15 +1,20 @@
 """Small recorded pipelines in the working directory."""
 
 import json
+import random
 from pathlib import Path
 
 import pytest
 
 import runfacts
 from runfacts.model.canonical import new_hasher, payload_of
+from runfacts.model.manifest import Entry, Run, Transformation, encode, seal
+from runfacts.model.times import format_time
 from runfacts.recording.recorder import Recorder
 from runfacts.recording.step import Context, Dataset, Step
 from runfacts.settings import load_settings, with_default_root
+from runfacts.store import index
+from runfacts.store.store import Store
 from tests.support import write
 
 
@@ -98,3 +103,46 @@ def reseal(path, edit):
     new_id = document["integrity"]["digest"] = new_hasher("blake3", payload_of(document)).hexdigest()
     path.with_name(f"{new_id}.json").write_text(json.dumps(document))
     return new_id
+
+
+def warehouse(count, seed=1, layers=12):
+    """Store `count` steps in layers, each reading a few earlier ones, and return their output names.
+
+    They are stored directly, without the recorder, since hundreds are needed quickly. The last is "final".
+    """
+    chance, store = random.Random(seed), Store(load_settings())
+    written, unread = [], {}
+
+    def entry(name, producer=None):
+        digests = {"blake3": new_hasher("blake3", name.encode()).hexdigest()}
+        return Entry(
+            id=name, path=name, kind="file", bytes=len(name), digests=digests, producers=producer or ()
+        )
+
+    width = max(1, count // layers)
+    for number in range(count):
+        layer, row = divmod(number, width)
+        name = "final" if number == count - 1 else f"layer{layer}/table_{number}"
+        near = [
+            (layer - chance.choice([1, 1, 1, 1, 2])) * width + row + chance.randint(-2, 2) for _ in range(2)
+        ]
+        picked = dict(written[at] for at in near if 0 <= at < layer * width)
+        picked = dict(unread) if name == "final" else picked
+        inputs = [entry(one, (producer,)) for one, producer in picked.items()] or [entry(f"raw/{number}.csv")]
+        for one in (*inputs, entry(name)):
+            write(one.path, one.path)
+        run = Run(
+            run_id="night-1",
+            recorded_at=format_time(1_700_000_000_000_000 + number),
+            transformation=Transformation(id=name),
+            inputs=tuple(inputs),
+            outputs=(entry(name),),
+        )
+        manifest = seal(run)
+        write(file_of(manifest), encode(manifest))
+        unread = {one: producer for one, producer in unread.items() if one not in picked} | {
+            name: manifest.id
+        }
+        written.append((name, manifest.id))
+    store.backend.mark(index.manifest_markers(manifest))
+    return [name for name, _ in written]

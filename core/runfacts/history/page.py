@@ -1,0 +1,227 @@
+"""What the HTML report shows: steps and sources, each with its verdict and its part in a change."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from runfacts.audit.api import verify_ref
+from runfacts.audit.verifier import outcome_of
+from runfacts.errors import SettingsError
+from runfacts.evidence.budget import Budget
+from runfacts.history.ancestry import Ancestry
+from runfacts.history.causes import Cause, Explanation
+from runfacts.history.why import explain
+from runfacts.model.attempt import Outcome
+from runfacts.model.documents import DocumentError
+from runfacts.model.manifest import POINTERS, Entry
+from runfacts.model.report import Finding, Report, Status
+from runfacts.model.rules import RULES
+from runfacts.settings import Settings
+from runfacts.store.lineage import Node
+from runfacts.store.refs import Resolved
+
+MAX_SOURCES_DRAWN = 6  # for one step; more are drawn as one
+
+_OF_MANIFEST = "/manifests/"
+# After one of these, a manifest with no finding may simply not have been looked at.
+_CUT_SHORT = ("finding-limit-reached", "manifest-unreadable")
+INPUT_CAUSES = ("source", "edited-outside")
+
+Change = Literal["cause", "changed"]
+# A source is "unread" if only records were checked, or if a step has since replaced it in place.
+BoxStatus = Status | Literal["unread"]
+
+
+class Box(Struct, kw_only=True):
+    """A step, which has a `node`, or inputs that no known step wrote, which have `entries`."""
+
+    node: Node | None = None
+    entries: list[Entry] = []
+    outcome: Outcome | None = None
+    unknown_origin: bool = False
+    findings: list[Finding] = []
+    status: BoxStatus = "pass"
+    trouble_above: bool = False  # something that it descends from fails or is unknown
+    causes: list[Cause] = []
+    change: Change | None = None
+
+
+class Link(Struct, frozen=True):
+    start: int
+    end: int
+    declared: bool = False
+
+
+class Page(Struct, frozen=True, kw_only=True):
+    title: str
+    boxes: list[Box]  # the first is the manifest that was asked for
+    links: list[Link]
+    report: Report
+    records_only: bool
+    trusted_keys: int
+    is_run: bool
+    explanation: Explanation | None  # None for a whole run, or where `no_explanation` says why
+    no_explanation: str | None = None
+
+
+def gather_page(
+    ref: str,
+    ancestry: Ancestry,
+    settings: Settings,
+    *,
+    baseline: str | None = None,
+    records_only: bool = False,
+    trust: Sequence[str] = (),
+    budget: Budget | None = None,
+) -> Page:
+    subject, store = ancestry.subject, ancestry.lineage.store
+    # A dataset can gain a newer manifest meanwhile, so the one that was drawn is verified by its id.
+    pinned = f"id:{subject.manifest.id}" if isinstance(subject, Resolved) and not subject.is_file else ref
+    report = verify_ref(pinned, settings, chain=True, records_only=records_only, trust=trust, budget=budget)
+
+    explanation, problem = None, None
+    if isinstance(subject, Resolved):
+        title = subject.dataset or subject.manifest.run.transformation.id
+        try:
+            explanation = explain(ref, settings, baseline=baseline)
+        except DocumentError as error:
+            if baseline is not None:
+                raise SettingsError(f"--baseline cannot be used: {error}") from None
+            problem = f"The runs cannot be compared: {error}."
+    elif baseline is not None:
+        raise SettingsError("a whole run takes no --baseline; see runfacts compare run:A run:B")
+    else:
+        title, problem = f"Run {subject.name}", "For a whole run, ask runfacts compare run:A run:B."
+
+    graph = _Graph(ancestry.walk())
+    for box in graph.boxes:
+        if box.node and box.node.loaded and box.node.manifest:
+            box.outcome = outcome_of(Resolved(box.node.loaded, store))
+    graph.add_findings(report.findings, subject.manifest.id if isinstance(subject, Resolved) else None)
+    graph.mark_unread(report.findings, everything=records_only)
+    if explanation is not None:
+        graph.add_causes(explanation.causes)
+    return Page(
+        title=title,
+        boxes=graph.boxes,
+        links=list(graph.links),
+        report=report,
+        records_only=records_only,
+        trusted_keys=len(trust),
+        is_run=not isinstance(subject, Resolved),
+        explanation=explanation,
+        no_explanation=problem,
+    )
+
+
+class _Graph:
+    """No I/O."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self.boxes = [Box(node=node) for node in nodes]
+        self.links: dict[Link, None] = {}
+        self._steps = {node.id: number for number, node in enumerate(nodes)}
+        self._sources: dict[object, int] = {}
+        self._inputs: dict[tuple[str, str], Box] = {}  # by the reader's id and the input's pointer
+        for number, node in enumerate(nodes):
+            declared = set(node.declared)
+            self.links.update(
+                (Link(self._steps[one], number, one in declared), None) for one in node.upstream
+            )
+            for unknown in (False, True):
+                self._add_sources(node, unknown)
+        self._leaving: list[list[Link]] = [[] for _ in self.boxes]
+        for link in self.links:
+            self._leaving[link.start].append(link)
+
+    def _add_sources(self, node: Node, unknown: bool) -> None:
+        inputs = [
+            (position, origin.entry)
+            for position, origin in enumerate(node.origins)
+            if origin.unknown == unknown and (unknown or not origin.producers)
+        ]
+        for group in [inputs] if len(inputs) > MAX_SOURCES_DRAWN else [[one] for one in inputs]:
+            entries = [entry for _, entry in group]
+            key = (unknown, *((one.name, one.location, *sorted(one.identity.items())) for one in entries))
+            if key not in self._sources:
+                self._sources[key] = len(self.boxes)
+                self.boxes.append(Box(entries=entries, unknown_origin=unknown))
+            self.links[Link(self._sources[key], self._steps[node.id])] = None
+            for position, _ in group:
+                self._inputs[node.id, f"{POINTERS['input']}/{position}"] = self.boxes[self._sources[key]]
+
+    def add_findings(self, findings: Iterable[Finding], subject: str | None) -> None:
+        cut_short = False
+        for finding in findings:
+            owner, pointer = subject, finding.location.pointer or ""
+            if pointer.startswith(_OF_MANIFEST):
+                owner, slash, rest = pointer.removeprefix(_OF_MANIFEST).partition("/")
+                pointer = slash + rest
+            elif not pointer:  # it speaks of the whole chain
+                cut_short = cut_short or finding.rule_id in _CUT_SHORT
+                continue
+            if owner in self._steps:
+                self.boxes[self._steps[owner]].findings.append(finding)
+                if source := self._inputs.get((owner, pointer)):
+                    source.findings.append(finding)
+        for box in self.boxes:
+            box.status = _status(box, cut_short)
+        troubled = [number for number, box in enumerate(self.boxes) if box.status != "pass"]
+        for box in self._below(troubled, lambda link: True):
+            box.trouble_above = True
+
+    def mark_unread(self, findings: Iterable[Finding], *, everything: bool) -> None:
+        replaced = {finding.location.file for finding in findings if finding.rule_id == "input-replaced"}
+        for box in self.boxes:
+            if box.status == "pass" and any(everything or entry.path in replaced for entry in box.entries):
+                box.status = "unread"
+
+    def add_causes(self, causes: Iterable[Cause]) -> None:
+        """Mark where each cause entered, and the steps below it that wrote what it passed through."""
+        passed: set[str] = set()
+        pending = []
+        for cause in causes:
+            passed.update(cause.path)
+            if (number := self._steps.get(cause.candidate)) is not None:
+                step = self.boxes[number]
+                box = self._source_named(step, cause) or step
+                step.change = step.change or "changed"
+                box.change = "cause"
+                box.causes.append(cause)
+                pending.append(number)
+
+        def carried(link: Link) -> bool:
+            node = self.boxes[link.end].node
+            outputs = node.manifest.run.outputs if node and node.manifest else ()
+            # Every path ends at the first box, whichever of its outputs were asked about.
+            return not link.declared and (link.end == 0 or any(output.name in passed for output in outputs))
+
+        for box in self._below(pending, carried):
+            box.change = box.change or "changed"
+
+    def _below(self, starts: list[int], follows: Callable[[Link], bool]) -> list[Box]:
+        reached: set[int] = set()
+        pending = list(set(starts))
+        while pending:
+            for link in self._leaving[pending.pop()]:
+                if link.end not in reached and follows(link):
+                    reached.add(link.end)
+                    pending.append(link.end)
+        return [self.boxes[number] for number in reached]
+
+    def _source_named(self, step: Box, cause: Cause) -> Box | None:
+        node = step.node
+        for position, origin in enumerate(node.origins if node else ()):
+            if node and cause.kind in INPUT_CAUSES and cause.name in (origin.entry.name, origin.entry.path):
+                return self._inputs.get((node.id, f"{POINTERS['input']}/{position}"))
+        return None
+
+
+def _status(box: Box, cut_short: bool) -> Status:
+    rules = [RULES[finding.rule_id] for finding in box.findings]
+    if box.unknown_origin or any(rule.incomplete for rule in rules):
+        return "incomplete"
+    if any(rule.severity == "error" for rule in rules):
+        return "fail"
+    return "incomplete" if cut_short or (box.node and box.node.state != "intact") else "pass"
