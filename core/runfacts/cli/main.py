@@ -1,5 +1,6 @@
 """The `runfacts` command. Each command is a module with `configure` and `run`, imported only when used."""
 
+import gc
 import io
 import os
 import sys
@@ -13,6 +14,9 @@ from runfacts.model.text import printable, without_credentials
 
 EXIT_INCOMPLETE = 2
 EXIT_INTERRUPTED = 130
+
+# A listing is up to millions of small objects with no cycles, which the collector would walk again and again.
+_ALLOCATIONS_PER_COLLECTION = 200_000
 
 COMMANDS = {
     "record": "Write a manifest for a run description",
@@ -37,6 +41,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

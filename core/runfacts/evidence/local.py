@@ -17,7 +17,7 @@ from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.hashing import Tick, core_count, hash_descriptor, in_threads
 from runfacts.evidence.source import Hashed, Stamp
-from runfacts.model.canonical import Listing, new_hasher
+from runfacts.model.canonical import Listing, hasher_type
 from runfacts.model.manifest import Kind
 from runfacts.model.paths import Filter, is_pattern, split_glob
 from runfacts.model.text import is_unicode
@@ -115,61 +115,81 @@ class LocalFiles:
             raise UnresolvedError("no-match")
 
     def stamps(self) -> list[Stamp]:
-        with _as_reason():
-            return [_stamp(os.lstat(self._real(name))) for name in self.names]
+        with _as_reason(), self._opened_folder() as folder:
+            return [_stamp(os.lstat(path, dir_fd=folder)) for path in self._paths()]
 
     def open(self, name: str) -> BinaryIO:
         with _as_reason(self._culprit(name)):
-            return os.fdopen(os.open(self._real(name), _OPEN_FLAGS), "rb")
+            return os.fdopen(
+                os.open(self._targets.get(name) or self._folder + name.encode(), _OPEN_FLAGS), "rb"
+            )
 
     def hash(self, algorithms: Sequence[str], budget: Budget) -> Hashed:
-        listings: list[Listing] = [[] for _ in algorithms]
-        stamps: list[Stamp] = []
-        large: list[int] = []
-        for name in self.names:
-            info, data = self._read_if_small(name)
-            if data is None:
-                large.append(len(stamps))
-            stamps.append(_stamp(info))
-            for algorithm, listing in zip(algorithms, listings, strict=True):
-                listing.append(
-                    (name, info.st_size, "" if data is None else new_hasher(algorithm, data).hexdigest())
-                )
-            budget.spend(len(data or b""))
+        listings: dict[str, Listing] = {algorithm: [] for algorithm in algorithms}
+        stamps, large = self._hash_small(listings, budget)
 
         def hash_large(index: int) -> None:
-            name, size, _ = listings[0][index]
+            name, size, _ = listings[algorithms[0]][index]
             digests = self._hash_large(
                 name, size, algorithms, budget.spend, spare_core=len(large) < core_count()
             )
-            for digest, listing in zip(digests, listings, strict=True):
+            for digest, listing in zip(digests, listings.values(), strict=True):
                 listing[index] = (name, size, digest)
 
         in_threads(hash_large, large, budget, core_count())
         self._check_unchanged(stamps, budget)
-        return Hashed(dict(zip(algorithms, listings, strict=True)), stamps)
+        return Hashed(listings, stamps)
 
-    def _real(self, name: str) -> bytes:
-        return self._targets.get(name) or self._folder + name.encode()
+    def _paths(self) -> Iterator[bytes]:
+        """Each file's path: from the open folder, which spares the kernel a walk, or a link's real one."""
+        if not self._targets:
+            return map(str.encode, self.names)
+        return (self._targets.get(name) or name.encode() for name in self.names)
+
+    @contextmanager
+    def _opened_folder(self) -> Iterator[int | None]:
+        folder = None if self._filter is None else os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield folder
+        finally:
+            if folder is not None:
+                os.close(folder)
 
     def _culprit(self, name: str) -> str | None:
         return None if self.kind == "file" else name
 
-    def _read_if_small(self, name: str) -> tuple[os.stat_result, bytes | None]:
+    def _hash_small(self, listings: dict[str, Listing], budget: Budget) -> tuple[list[Stamp], list[int]]:
+        """Stamp every file and hash the small ones. Return the stamps, and the indices of the others.
+
+        With many small files this loop is most of the time, so it calls as little as it can.
+        """
+        hashers = [(hasher_type(algorithm), listing.append) for algorithm, listing in listings.items()]
+        stamps: list[Stamp] = []
+        large: list[int] = []
+        name, limit = None, self._source.limits.max_file_bytes
         try:
-            descriptor = os.open(self._real(name), _OPEN_FLAGS)
-            try:
-                info = os.fstat(descriptor)
-                if not stat.S_ISREG(info.st_mode):
-                    raise UnresolvedError("not-a-file", self._culprit(name))
-                if info.st_size > self._source.limits.max_file_bytes:
-                    raise UnresolvedError("too-large", self._culprit(name))
-                data = os.read(descriptor, info.st_size + 1) if info.st_size < _SMALL_BYTES else None
-            finally:
-                os.close(descriptor)
+            with self._opened_folder() as folder:
+                for name, path in zip(self.names, self._paths(), strict=True):
+                    descriptor = os.open(path, _OPEN_FLAGS, dir_fd=folder)
+                    try:
+                        info = os.fstat(descriptor)
+                        size = info.st_size
+                        if size > limit or not stat.S_ISREG(info.st_mode):
+                            raise UnresolvedError(
+                                "too-large" if size > limit else "not-a-file", self._culprit(name)
+                            )
+                        data = os.read(descriptor, size + 1) if size < _SMALL_BYTES else b""
+                    finally:
+                        os.close(descriptor)
+                    if len(data) != size:
+                        large.append(len(stamps))
+                    stamps.append(_stamp(info))
+                    for hasher, add_row in hashers:
+                        add_row((name, size, hasher(data).hexdigest()))
+                    budget.spend(len(data))
         except OSError as error:
-            raise _unresolved(error, self._culprit(name)) from None
-        return info, data if data is not None and len(data) == info.st_size else None
+            raise _unresolved(error, name and self._culprit(name)) from None
+        return stamps, large
 
     def _hash_large(
         self, name: str, size: int, algorithms: Sequence[str], tick: Tick, *, spare_core: bool
@@ -193,15 +213,15 @@ class LocalFiles:
 
     def _check_unchanged(self, stamps: list[Stamp], budget: Budget) -> None:
         """Look again after the last file, so that the digest is of one moment of the whole tree."""
-        for name, stamp in zip(self.names, stamps, strict=True):
-            try:
-                unchanged = _stamp(os.lstat(self._real(name))) == stamp
-            except OSError as error:
-                if is_interrupt(error):
-                    raise
-                unchanged = False
-            if not unchanged:
-                raise UnresolvedError("changed-while-read", self._culprit(name))
+        try:
+            now = self.stamps()
+        except UnresolvedError:
+            raise UnresolvedError("changed-while-read") from None
+        if now != stamps:
+            name = next(
+                name for name, one, other in zip(self.names, now, stamps, strict=True) if one != other
+            )
+            raise UnresolvedError("changed-while-read", self._culprit(name))
         if self._filter is not None and self._walk(budget) != (self.names, self._targets):
             raise UnresolvedError("changed-while-read")
 
@@ -218,7 +238,7 @@ class LocalFiles:
             folder = self._folder + prefix.encode(errors="surrogateescape")
             with _as_reason(prefix[:-1] or None), os.scandir(folder) as entries:
                 for entry in entries:
-                    name = entry.name.decode(errors="surrogateescape")
+                    name = entry.name.decode("utf-8", "surrogateescape")
                     if entry.is_file(follow_symlinks=False):
                         if takes(name):
                             names.append(prefix + name)

@@ -1,6 +1,6 @@
 """The canonical form (RFC 8785) and the digests made from it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import msgspec
@@ -17,12 +17,16 @@ class Hasher(Protocol):
     def hexdigest(self) -> str: ...
 
 
-def new_hasher(algorithm: str, data: bytes = b"") -> Hasher:
+def hasher_type(algorithm: str) -> Callable[[bytes], Hasher]:
     if algorithm == "blake3":
-        return blake3(data)
+        return blake3
     import hashlib
 
-    return hashlib.sha256(data)
+    return hashlib.sha256
+
+
+def new_hasher(algorithm: str, data: bytes = b"") -> Hasher:
+    return hasher_type(algorithm)(data)
 
 
 def canonical(value: Any) -> bytes:

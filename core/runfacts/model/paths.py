@@ -84,14 +84,14 @@ class Filter(Struct, frozen=True):
 
     def enter(self, name: str) -> "Filter | None":
         """Return the filter of a subdirectory, or None if nothing in it can belong."""
-        if _ending(self.excluded)(name):
+        if _name_test(self.excluded, frozenset())(name):
             return None
         wanted = _advance(self.wanted, name)
         return Filter(wanted, _advance(self.excluded, name)) if wanted else None
 
-    def file_test(self) -> Callable[[str], bool]:
-        wanted, excluded = _ending(self.wanted), _ending(self.excluded)
-        return lambda name: wanted(name) is not None and excluded(name) is None
+    def file_test(self) -> Callable[[str], object]:
+        """Return a test whose result is true for the name of a file that belongs."""
+        return _name_test(self.wanted, self.excluded)
 
     def takes(self, path: str) -> bool:
         """Tell whether the file at this path below the directory belongs."""
@@ -99,7 +99,7 @@ class Filter(Struct, frozen=True):
         current: Filter | None = self
         for folder in folders:
             current = current and current.enter(folder)
-        return current is not None and current.file_test()(name)
+        return current is not None and bool(current.file_test()(name))
 
 
 def _start(patterns: Iterable[str]) -> _Pending:
@@ -129,8 +129,11 @@ def _advance(pending: _Pending, name: str) -> _Pending:
 
 
 @lru_cache(maxsize=256)
-def _ending(pending: _Pending) -> Callable[[str], object]:
-    """Match the names at which some pattern ends."""
+def _name_test(wanted: _Pending, excluded: _Pending) -> Callable[[str], object]:
+    """Match the names at which a wanted pattern ends, and no excluded one."""
     from fnmatch import translate
 
-    return re.compile("|".join(translate(parts[0]) for parts in pending if len(parts) == 1) or "(?!)").match
+    def ending(pending: _Pending) -> str:
+        return "|".join(translate(parts[0]) for parts in pending if len(parts) == 1) or "(?!)"
+
+    return re.compile(f"(?!{ending(excluded)})(?:{ending(wanted)})").match

@@ -44,6 +44,22 @@ MEANINGS: dict[str, Meaning] = {
     "no-credentials": Meaning("no credentials were found for it", "Provide them as its backend expects."),
     "no-backend": Meaning("no fsspec backend is installed for its URL", "Install one; for S3, the extra s3."),
     "name-not-a-path": Meaning("an object's key has an empty, '.' or '..' part", _EXCLUDE),
+    "template-unresolved": Meaning(
+        "its path needs a value that the run lacks or that is not recorded",
+        "Use only dates, the partition, the map index and recorded parameters.",
+    ),
+    "shared-by-map-indices": Meaning(
+        "every index of a mapped task writes it",
+        "Put {{ ti.map_index }} or a mapped argument in its runfacts/path.",
+    ),
+    "asset-unknown": Meaning("Airflow knows no asset of that name"),
+    "alias-empty": Meaning("no asset has been added to the alias"),
+    "no-locator": Meaning(
+        "its IO manager does not say where it keeps it", "Add the manager's class to the setting locators."
+    ),
+    "locator-failed": Meaning("asking where it lies raised an exception", "Mend the locator."),
+    "kept-in-memory": Meaning("its IO manager keeps it in memory", "Use an IO manager that stores it."),
+    "no-database-root": Meaning("its database is not a root", "Add the database to [roots]."),
     "declared-at-run-time": Meaning("the step declares it while it runs"),
     # Why a parameter has no value.
     "undeclared": Meaning("the pipeline does not declare it", "Declare it, or list it in allow."),
@@ -64,6 +80,17 @@ MEANINGS: dict[str, Meaning] = {
         "it holds files from before the step", "Clear it first, or mark it runfacts/incremental."
     ),
     "outputs-undeclared": Meaning("the step declares no output", _DECLARE),
+    "paths-not-followed": Meaning(
+        "its value names files that were not hashed",
+        "Declare them with runfacts.current(), or return their directory.",
+    ),
+    "code-not-located": Meaning(
+        "the dbt project's folder is not known", "Give DbtCliResource a literal project_dir."
+    ),
+    "step-not-followed": Meaning(
+        "recording failed during the step, so an entry may be missing", "See the step's log."
+    ),
+    "never-finished": Meaning("the task ends in the triggerer, where no manifest is written"),
     "value-not-digested": Meaning("a value from another step was not digested", "Set xcom = true."),
 }
 
