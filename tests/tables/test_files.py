@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from runfacts.evidence.tables import looks_tabular
+from runfacts.evidence.budget import Budget
+from runfacts.evidence.tables import digest_files, looks_tabular
+from runfacts.model.table import TableOptions
 from tests.tables import reference
 from tests.tables.helpers import digest_of, of_frame, of_path, problem_of, shuffled
 
@@ -88,6 +90,15 @@ def test_format_names_what_the_suffix_does_not(tmp_path):
     assert problem_of(of_path(path)) == ("not-a-table",)
     assert of_path(path, format="parquet").digest == reference.digest(ORDERS)
     assert problem_of(of_path(path, format="orc")) == ("unknown-format",)
+
+
+def test_a_long_repeated_value_is_not_unpacked_all_at_once(tmp_path):
+    rows = pa.DictionaryArray.from_arrays([0] * 2000, ["x" * 100_000])
+    pq.write_table(pa.table({"text": rows}), tmp_path / "a.parquet", store_schema=False)
+    before, held = pa.total_allocated_bytes(), []
+    budget = Budget(progress=lambda _: held.append(pa.total_allocated_bytes() - before))
+    table = digest_files(["a.parquet"], lambda name: (tmp_path / name).open("rb"), TableOptions(), budget)
+    assert table.rows == 2000 and max(held) < 60_000_000  # of 200 MB
 
 
 def test_one_int96_column_can_hold_what_no_arrow_type_can(tmp_path):

@@ -166,15 +166,20 @@ class Observer:
         return replace(entry, exclude=tuple(sorted(patterns)))
 
     def _store_exclusions(self, entry: Entry) -> list[str]:
-        """A store inside a tree would change the tree with every manifest."""
-        if entry.path is None or entry.kind == "file" or self.settings.store.endswith("/" + STORE_NAME):
+        """A store or a spool inside a tree would change the tree with every manifest."""
+        if entry.path is None or entry.kind == "file":
             return []
-        store = self.roots.relative(self.settings.store, entry.root)
         folder = (
             split_glob(entry.path)[0] if entry.kind != "directory" and is_pattern(entry.path) else entry.path
         )
-        inside = store and (below(entry.path, store) or below(folder, store))
-        return [escape(inside)] if inside else []
+        patterns = []
+        for location in (self.settings.store, self.settings.spool):
+            if location is None or location.endswith("/" + STORE_NAME):
+                continue
+            ours = self.roots.relative(location, entry.root)
+            if inside := ours and (below(entry.path, ours) or below(folder, ours)):
+                patterns.append(escape(inside))
+        return patterns
 
 
 def _no_table(reason: str) -> Table:

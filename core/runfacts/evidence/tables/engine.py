@@ -103,7 +103,7 @@ class _Shape:
             if self.rows > MAX_ROWS:
                 raise TableError("too-many-rows")
             ordered = batch.select(self.names).replace_schema_metadata()
-            step = rows_per_batch(batch.num_rows, _size_of(batch), len(self.names))
+            step = rows_per_batch(batch.num_rows, size_of(batch), len(self.names))
             for start in range(0, batch.num_rows, step):
                 yield ordered.slice(start, step)
 
@@ -115,7 +115,7 @@ class _Shape:
             self._types[field.name].update(name.split("|") if pa.types.is_union(field.type) else [name])
 
 
-def _size_of(batch: pa.RecordBatch) -> int:
+def size_of(batch: pa.RecordBatch) -> int:
     try:
         return int(batch.nbytes)
     except pa.ArrowTypeError:  # older releases cannot measure the view types

@@ -14,11 +14,12 @@ import pyarrow.parquet as pq
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.tables import buffers, delimited, engine
 from runfacts.evidence.tables.cells import EXTENSION_KEY
-from runfacts.evidence.tables.engine import Batches
+from runfacts.evidence.tables.engine import BATCH_ROWS, Batches
 from runfacts.evidence.tables.layout import Part, find_parts
 from runfacts.evidence.tables.problems import TableError, blaming
 from runfacts.model.table import Table
 
+_SAMPLE_ROWS = 64
 _READ_BUFFER = 1 << 18  # for each column; with none, Arrow holds a whole row group
 # A folder's name gets a type only in the one spelling that writers use, so two names never become one value.
 _PARTITION_TYPES = (
@@ -65,30 +66,35 @@ def _parquet(file: BinaryIO) -> Batches:
     metadata = reader.metadata
     groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
     leaves = [reader.schema.column(leaf) for leaf in range(metadata.num_columns)]
-    # Older releases read a UUID as plain bytes.
-    uuids = {leaf.path for leaf in leaves if leaf.logical_type.type == "UUID"}
-    schema = reader.schema_arrow
-    for position, field in enumerate(schema):
-        if field.name in uuids and field.type == pa.binary(16):
-            schema = schema.set(position, field.with_metadata({EXTENSION_KEY: "arrow.uuid"}))
-    yield engine.empty_batch(schema)
+    logical = {leaf.path: leaf.logical_type.type for leaf in leaves}
+    yield _with_logical_types(engine.empty_batch(reader.schema_arrow), logical)
 
     coarse = None
     if any(leaf.physical_type == "INT96" for leaf in leaves):
         coarse = pq.ParquetFile(
             file, buffer_size=_READ_BUFFER, pre_buffer=False, coerce_int96_timestamp_unit="us"
         )
+    # The footer's sizes count a repeated value once, however long it is, so a sample is measured too.
+    sample = next(reader.iter_batches(_SAMPLE_ROWS, use_threads=False), None) if groups else None
+    most = engine.rows_per_batch(len(sample), engine.size_of(sample), len(leaves)) if sample else BATCH_ROWS
     for position, group in enumerate(groups):
-        size = engine.rows_per_batch(group.num_rows, group.total_byte_size, len(leaves))
+        size = min(most, engine.rows_per_batch(group.num_rows, group.total_byte_size, len(leaves)))
         batches = reader.iter_batches(size, [position], use_threads=False)
         if coarse is not None:
             batches = map(_exact_int96, batches, coarse.iter_batches(size, [position], use_threads=False))
         for batch in batches:
-            if uuids:
-                fields = (new.with_type(old.type) for new, old in zip(schema, batch.schema, strict=True))
-                yield pa.RecordBatch.from_arrays(batch.columns, schema=pa.schema(fields, schema.metadata))
-            else:
-                yield batch
+            yield _with_logical_types(batch, logical)
+
+
+def _with_logical_types(batch: pa.RecordBatch, logical: dict[str, str]) -> pa.RecordBatch:
+    """Older releases of pyarrow read UUID and JSON columns as plain bytes."""
+    for position, field in enumerate(batch.schema):
+        if logical.get(field.name) == "UUID" and field.type == pa.binary(16):
+            named = field.with_metadata({EXTENSION_KEY: "arrow.uuid"})
+            batch = batch.set_column(position, named, batch.column(position))
+        elif logical.get(field.name) == "JSON" and field.type == pa.binary():
+            batch = batch.set_column(position, field.name, batch.column(position).view(pa.string()))
+    return batch
 
 
 def _exact_int96(fine: pa.RecordBatch, coarse: pa.RecordBatch) -> pa.RecordBatch:
