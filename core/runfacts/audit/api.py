@@ -33,9 +33,9 @@ def verify(
     """Check that the data and code of a manifest still match it.
 
     `ref` is a manifest's file, id or dataset, or `run:ID`, as on the command line. With `chain`, all that it
-    came from is checked too. With `records_only`, no data is read. `trust` is a public key's file, or several,
-    and one of them must have signed each manifest. `plan` is the file of a plan that the run must have
-    followed. Other keywords are settings, such as `store`, `root` and `roots`.
+    came from is checked too. With `records_only`, no data is read. `trust` is a public key's file, or
+    several, and one of them must have signed each manifest. `plan` is the file of a plan that the run must
+    have followed. Other keywords are settings, such as `store`, `root` and `roots`.
 
     What cannot be read makes the report incomplete; only bad settings and keys raise (SettingsError).
     """

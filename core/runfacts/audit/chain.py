@@ -143,7 +143,7 @@ class Chain:
         findings.add("producer-unknown", message, entry.path or LABEL, pointer, remedy)
 
     def _still_current(self, claims: list[Claim]) -> list[Claim]:
-        """Leave out each state that one of these steps read and updated in place. Its output stands for it."""
+        """Leave out each state that one of these steps updated in place. Its output stands for it."""
         manifests = {claim.manifest.id: claim.manifest for claim in claims}
         places = {manifest_id: _place(manifest) for manifest_id, manifest in manifests.items()}
         updated: dict[tuple[object, ...], tuple[int, str]] = {}

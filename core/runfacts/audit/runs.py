@@ -127,7 +127,11 @@ def _condensed(findings: tuple[Finding, ...], found: Differences) -> Iterator[tu
                 for pair in (*found.code, *found.inputs)
                 if pair.verdict == "differs"
             ),
-            *(f"{fact.name} ({fact.detail})" for fact in found.facts if fact.verdict == "differs"),
+            *(
+                f"{fact.name} {fact.detail.removeprefix('changed ')}"
+                for fact in found.facts
+                if fact.verdict == "differs"
+            ),
         ],
         3,
     )

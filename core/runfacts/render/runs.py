@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from runfacts.model.report import Finding, Report
 from runfacts.model.rules import RULES
+from runfacts.model.text import counted
 from runfacts.render.columns import aligned
 from runfacts.render.summary import STATUS_STYLES
 from runfacts.render.terminal import Line
@@ -24,9 +25,7 @@ _ORDER = ["red", "yellow", "cyan", "green", "dim"]
 
 def run_comparison_lines(report: Report) -> Iterator[Line]:
     counts = report.summary
-    tally = (
-        f"{counts['checked']:,} steps: {counts['differing']:,} differing, {counts['unresolved']:,} unresolved"
-    )
+    tally = f"{counted(counts['checked'], 'step')}: {counts['differing']:,} differing, {counts['unresolved']:,} unresolved"
     yield [(report.status.upper(), STATUS_STYLES[report.status]), "  ", tally]
     findings = sorted(report.findings, key=lambda finding: _ORDER.index(_word(finding)[1]))
     of_steps = [finding for finding in findings if finding.message.startswith(f"{finding.location.file}: ")]

@@ -1,0 +1,22 @@
+"""`runfacts log`"""
+
+import argparse
+
+from runfacts.cli.answers import add_limit_flag, add_question_flags, print_answer
+from runfacts.cli.arguments import settings_of
+from runfacts.history.log import log
+from runfacts.render.rows import log_lines
+from runfacts.store.store import Store
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", nargs="?", metavar="DATASET", help="NAME[@PARTITION], or run:[JOB/]ID")
+    add_limit_flag(parser)
+    add_question_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    store = Store(settings_of(arguments))
+    answer = log(store, arguments.dataset, arguments.limit)
+    print_answer(arguments, answer, log_lines(answer, store.name))
+    return 0

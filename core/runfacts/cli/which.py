@@ -1,0 +1,25 @@
+"""`runfacts which`"""
+
+import argparse
+
+from runfacts.cli.answers import add_limit_flag, add_question_flags, print_answer
+from runfacts.cli.arguments import settings_of
+from runfacts.cli.output import hashing_budget
+from runfacts.history.which import which
+from runfacts.render.rows import which_lines
+from runfacts.store.lineage import Lineage
+from runfacts.store.store import Store
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a file or directory, or a URL under a root")
+    add_limit_flag(parser)
+    add_question_flags(parser, roots=True)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    lineage = Lineage(Store(settings_of(arguments)))
+    with hashing_budget() as budget:
+        answer = which(arguments.file, lineage, arguments.limit, budget)
+    print_answer(arguments, answer, which_lines(answer))
+    return 0 if answer.writers else 1

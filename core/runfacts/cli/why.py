@@ -1,0 +1,22 @@
+"""`runfacts why`"""
+
+import argparse
+
+from runfacts.cli.answers import add_question_flags, print_answer
+from runfacts.cli.arguments import REF_HELP, Once, settings_of
+from runfacts.history.why import explain
+from runfacts.render.why import why_lines
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ref", metavar="REF", help=REF_HELP)
+    parser.add_argument(
+        "--baseline", action=Once, metavar="REF", help="compare with this (default: the run before)"
+    )
+    add_question_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    answer = explain(arguments.ref, settings_of(arguments), arguments.baseline)
+    print_answer(arguments, answer, why_lines(answer))
+    return answer.exit_code

@@ -1,0 +1,60 @@
+"""Naming a manifest, for the commands that answer with an error where verify answers with a finding."""
+
+import os
+
+from runfacts.model.documents import DocumentError
+from runfacts.model.manifest import Manifest, Record
+from runfacts.model.text import without_credentials
+from runfacts.store.refs import Resolved, resolve
+from runfacts.store.store import Store
+
+
+class Brief(Record, frozen=True, kw_only=True):
+    """Enough of a manifest to recognise it."""
+
+    id: str
+    step: str
+    run_id: str
+    recorded_at: str | None = None
+    orchestrator: str | None = None
+    job: str | None = None
+    partition: str | None = None
+
+
+def brief(manifest: Manifest) -> Brief:
+    run, context = manifest.run, manifest.run.context
+    partitions = {output.partition for output in run.outputs}
+    return Brief(
+        id=manifest.id,
+        step=run.transformation.id,
+        run_id=run.run_id,
+        recorded_at=run.recorded_at,
+        orchestrator=context.orchestrator if context else None,
+        job=context.job if context else None,
+        partition=(context and context.partition) or (partitions.pop() if len(partitions) == 1 else None),
+    )
+
+
+def state_of(manifest: Manifest, store: Store) -> str:
+    """Say how a manifest's attempt ended. Only a running step can fail after its manifest."""
+    return (store.outcome(manifest) or "unconfirmed") if manifest.run.context else "succeeded"
+
+
+def find(ref: str, store: Store) -> Resolved:
+    """Resolve a REF, or raise a DocumentError that is a whole sentence."""
+    try:
+        return resolve(ref, store)
+    except DocumentError as error:
+        name = without_credentials(ref)
+        message = f"{name} {str(error).removeprefix(name + ' ')}"
+        if os.path.exists(ref) and not ref.endswith(".json"):
+            message = f"{name} is no manifest and no dataset; runfacts which finds the run that wrote a file"
+        raise DocumentError(error.fault, message) from None
+
+
+def find_intact(ref: str, store: Store) -> Resolved:
+    subject = find(ref, store)
+    if subject.loaded.damage is not None:
+        message = f"{without_credentials(ref)} was changed after it was written: {subject.loaded.damage}"
+        raise DocumentError("invalid", message)
+    return subject

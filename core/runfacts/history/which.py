@@ -1,0 +1,129 @@
+"""`which`: the runs that wrote, or read, the bytes of a file or directory, under any name."""
+
+import heapq
+import os
+from collections.abc import Iterator
+from itertools import islice
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfacts.audit.links import Contents
+from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.observe import Observer
+from runfacts.history.subjects import Brief, brief, state_of
+from runfacts.model.documents import DocumentError
+from runfacts.model.manifest import Entry, Manifest, Record
+from runfacts.model.paths import ancestors
+from runfacts.model.reasons import explain
+from runfacts.model.text import without_credentials
+from runfacts.settings import Algorithm, Settings, is_url
+from runfacts.store import index
+from runfacts.store.lineage import Lineage
+
+Side = Literal["input", "output"]
+
+RECENT_TREES = 200  # how many runs on a large directory are searched for a file that lies in it
+
+
+class Use(Struct, frozen=True):
+    """A manifest's entry that is, or holds, the bytes asked about."""
+
+    manifest: Manifest
+    entry: Entry
+    file: str | None  # their path, where the entry is a tree that holds them
+
+
+class Match(Record, frozen=True, kw_only=True):
+    manifest: Brief
+    state: str
+    dataset: str
+    root: str | None = None
+    path: str | None = None
+
+
+class Which(Record, frozen=True, kw_only=True):
+    file: str
+    digest: str
+    writers: tuple[Match, ...]  # newest first
+    readers: tuple[Match, ...]  # only where no run wrote them
+    more: bool
+
+
+def which(file: str, lineage: Lineage, limit: int, budget: Budget | None = None) -> Which:
+    """Raises DocumentError if the file cannot be hashed."""
+    store, digests = lineage.store, list[str]()
+    writers: list[Use] = []
+    readers: list[Use] = []
+    for content in contents_of(file, store.settings, budget):
+        digests += content.digests.values()
+        if writers := list(islice(uses(content, "output", lineage), limit + 1)):
+            readers = []
+            break
+        readers = readers or list(islice(uses(content, "input", lineage), limit + 1))
+
+    def matches(found: list[Use]) -> tuple[Match, ...]:
+        return tuple(
+            Match(
+                manifest=brief(use.manifest),
+                state=state_of(use.manifest, store),
+                dataset=use.entry.name,
+                root=use.entry.root,
+                path=use.file or use.entry.path,
+            )
+            for use in found[:limit]
+        )
+
+    return Which(
+        file=without_credentials(file),
+        digest=digests[0],
+        writers=matches(writers),
+        readers=matches(readers),
+        more=len(writers or readers) > limit,
+    )
+
+
+def contents_of(file: str, settings: Settings, budget: Budget | None = None) -> Iterator[Entry]:
+    """Hash a path or URL with each algorithm in turn, since SHA-256 is slow and seldom needed."""
+    algorithms: tuple[Algorithm, ...] = ("blake3", "sha256")
+    for algorithm in algorithms:
+        observer = Observer(replace(settings, algorithm=(algorithm,)), budget)
+        try:
+            root, path = observer.roots.locate(file if is_url(file) else os.path.realpath(file))
+            entry = observer.observe(Entry(id=path, root=root, path=path)).entry
+        except UnresolvedError as error:
+            entry = Entry(unresolved=error.reason)
+        if not entry.digests:
+            reason = explain(entry.unresolved or "not-a-file")
+            raise DocumentError("unreadable", f"{without_credentials(file)} cannot be hashed: {reason}")
+        yield entry
+
+
+def uses(content: Entry, side: Side, lineage: Lineage) -> Iterator[Use]:
+    """Yield the entries that have this content or hold it as a file, newest first."""
+    backend, environment = lineage.store.backend, lineage.store.settings.environment
+    by_digest = index.by_output if side == "output" else index.by_input
+    by_folder = index.by_tree_folder if side == "output" else index.by_input_folder
+    [digest] = content.digests.values()
+    trees = (hit.id for hit in index.by_member(digest).hits(backend))
+    streams = [by_digest(one).hits(backend) for one in (digest, *trees)]
+    if not content.is_tree and content.path is not None:
+        # The files of a large tree are not in the index, but its place is.
+        folders = (by_folder(content.root, folder) for folder in ancestors(content.path))
+        streams += [islice(key.hits(backend), RECENT_TREES) for key in folders]
+
+    contents, previous = Contents(lineage.listing), None
+    for hit in heapq.merge(*streams, reverse=True):
+        manifest = None if hit == previous else lineage.node(hit.id).manifest
+        previous = hit
+        if manifest is not None and environment in (None, manifest.run.environment):
+            for entry in manifest.run.entries[side]:
+                if digest in entry.identity.values():
+                    yield Use(manifest, entry, None)
+                elif entry.is_tree and not content.is_tree:
+                    held = [
+                        path for path, own in (contents.files(entry) or {}).items() if digest in own.values()
+                    ]
+                    if held:
+                        yield Use(manifest, entry, content.path if content.path in held else held[0])

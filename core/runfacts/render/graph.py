@@ -1,0 +1,95 @@
+"""`trace` and `impact` as a tree. A step that several paths lead to is drawn once."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from runfacts.history.graph import Graph, Link, Step
+from runfacts.model.text import counted, listed
+from runfacts.render.columns import moment, state
+from runfacts.render.terminal import Line, Span
+
+_DEEPEST_INDENT = 12  # a deeper branch goes on in a tree of its own, at the margin
+
+_MARKS: dict[str, Span] = {
+    "declared": ("  [declared only: no digest proves this link]", "yellow"),
+    "unproven": ("  [not proven]", "red"),
+    "source": ("  source", "cyan"),
+    "unknown": ("  [no recorded run wrote it as it was read]", "yellow"),
+    "undigested": ("  [no digest]", "yellow"),
+}
+
+
+def graph_lines(graph: Graph) -> Iterator[Line]:
+    tree = _Tree(graph)
+    yield from tree.lines()
+    others = len(graph.steps) - (graph.start is not None)
+    if graph.direction == "down" and not others and not any(step.cut for step in graph.steps):
+        yield ["Nothing in the store was built from it."]
+    elif graph.direction == "down":
+        datasets = dict.fromkeys(
+            name for step in graph.steps if step.id != graph.start for name in step.outputs
+        )
+        yield from (
+            [],
+            [f"{counted(others, 'manifest')} built from it: {listed(list(datasets), 20) or 'no datasets'}"],
+        )
+
+
+class _Tree:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._steps = {step.id: step for step in graph.steps}
+        self._branches: dict[str | None, list[Link]] = {}
+        for link in graph.links:
+            self._branches.setdefault(self._ends(link)[0], []).append(link)
+
+    def lines(self) -> Iterator[Line]:
+        start = self._graph.start
+        roots, drawn = deque([start]), {start}
+        while roots:
+            root = roots.popleft()
+            if root != start:
+                yield []
+            yield [(self._graph.file or "", "bold")] if root is None else self._step(self._steps[root], None)
+            stack = self._below(root, "", 1)
+            while stack:
+                link, indent, last, depth = stack.pop()
+                far = self._ends(link)[1]
+                line = [(indent + ("└─ " if last else "├─ "), "dim"), *self._link(link, far)]
+                if far is not None and far in drawn:
+                    line.append(("  (shown above)" if far not in roots else "  (continued below)", "dim"))
+                elif far is not None and far in self._branches and depth >= _DEEPEST_INDENT:
+                    roots.append(far)
+                    line.append(("  (continued below)", "dim"))
+                elif far is not None:
+                    stack += self._below(far, indent + ("   " if last else "│  "), depth + 1)
+                drawn.add(far)
+                yield line
+
+    def _below(self, near: str | None, indent: str, depth: int) -> list[tuple[Link, str, bool, int]]:
+        links = reversed(self._branches.get(near, []))
+        return [(link, indent, number == 0, depth) for number, link in enumerate(links)]
+
+    def _ends(self, link: Link) -> tuple[str | None, str | None]:
+        """The end nearer to the start, then the other."""
+        return (link.reader, link.producer) if self._graph.direction == "up" else (link.producer, link.reader)
+
+    def _link(self, link: Link, far: str | None) -> list[Span]:
+        mark = [_MARKS[link.kind]] if link.kind in _MARKS else []
+        if far is None:
+            place = f"  {link.path}" if link.path not in (None, link.dataset) else ""
+            return [(link.dataset or "", "bold"), place, *mark]
+        return [*self._step(self._steps[far], link.dataset if self._graph.direction == "up" else None), *mark]
+
+    def _step(self, step: Step, dataset: str | None) -> list[Span]:
+        about = step.manifest
+        if about is None:
+            return [(dataset or "a step", "bold"), f"  {step.id[:12]}  ", state(step.state)]
+        title = dataset or listed(step.outputs, 3) or about.step
+        same_name = about.step in (title, title.removesuffix(f"@{about.partition}"))
+        spans: list[Span] = [(title, "bold"), "" if same_name else f"  by {about.step}"]
+        spans.append(
+            (f"  {step.id[:12]}  {about.orchestrator or 'record'}  {moment(about.recorded_at)}", "dim")
+        )
+        spans += [] if step.state == "succeeded" else ["  ", state(step.state)]
+        return [*spans, ("  (more beyond --depth)", "dim")] if step.cut else spans
