@@ -19,10 +19,8 @@ _Paths = tuple[str, str]
 
 
 class Inputs:
-    def __init__(
-        self, lineage: Lineage, book: Casebook, follow: Callable[[Visit, Entry, Entry], None]
-    ) -> None:
-        """`follow` takes two producers, and the outputs of theirs that were read."""
+    def __init__(self, lineage: Lineage, book: Casebook, follow: Callable[[Visit, Entry], None]) -> None:
+        """`follow` takes two producers, and the candidate's output that was read."""
         self._lineage = lineage
         self._contents = Contents(lineage.listing)
         self._book = book
@@ -61,7 +59,7 @@ class Inputs:
                 visit, pair, Writer("run", visit.before, left) if left else SOURCE, writer, [], partly=False
             )
         elif left is not None and index.time_of(writer.manifest.run) > index.time_of(visit.before.run):
-            self._follow(visit.up(visit.before, writer.manifest, state), left, writer.output)
+            self._follow(visit.up(visit.before, writer.manifest, state), writer.output)
         else:
             message = (
                 f"{visit.step} updated {state.name} as {_title(writer.manifest)} left it, not the baseline."
@@ -126,9 +124,7 @@ class Inputs:
             self._one_sided(visit, pair, then, now, files, what)
         elif then.manifest and now.manifest and then.output and now.output and self._differ(then, now, files):
             # An edit covers what its writer did, so nothing shows that the writer's own change came through.
-            self._follow(
-                visit.up(then.manifest, now.manifest, now.output, proven=False), then.output, now.output
-            )
+            self._follow(visit.up(then.manifest, now.manifest, now.output, proven=False), now.output)
 
     def _source(
         self, visit: Visit, pair: Pair, files: Sequence[_Paths], paths: list[str], *, partly: bool
@@ -161,7 +157,19 @@ class Inputs:
             and then.output.id == now.output.id
             and self._differ(then, now, files)
         ):
-            self._follow(visit.up(then.manifest, now.manifest, now.output), then.output, now.output)
+            restored = _went_back(visit, then, now)
+            if restored:
+                message = (
+                    f"{self._what(pair, files, partly=bool(files) and entry.is_tree)} was put back, by no "
+                )
+                message += f"recorded run, to what {_title(now.manifest)} had written earlier."
+                paths = [second for _, second in files] or [entry.path or ""]
+                key = (now.manifest.id, entry.root, *paths)
+                self._book.add(
+                    "causes", visit, "edited-outside", entry.name, message, same_as=key, files=paths
+                )
+            above = visit.up(then.manifest, now.manifest, now.output, proven=not restored)
+            self._follow(above, now.output)
         else:
             old, new = (one.path or one.name for one in (pair.baseline or entry, entry))
             moved = f": {old} in the baseline, {new} now" if old != new else ""
@@ -230,6 +238,17 @@ def _writers_of(then: Writers, now: Writers, paths: _Paths) -> tuple[Writer, Wri
     return then.of_file(paths[0], places(then, now, paths[0])), now.of_file(
         paths[1], places(now, then, paths[1])
     )
+
+
+def _went_back(visit: Visit, then: Writer, now: Writer) -> bool:
+    """Tell whether the later reader found, at one location, the work of the earlier writer."""
+    if not (then.manifest and now.manifest and then.output and now.output and now.output.location):
+        return False
+    before, after, first, second = (
+        index.time_of(one.run) for one in (visit.before, visit.after, then.manifest, now.manifest)
+    )
+    same_place = (then.output.location, then.output.partition) == (now.output.location, now.output.partition)
+    return same_place and before < after and second < first
 
 
 def _differs(old: Files, first: str, new: Files, second: str) -> bool:

@@ -101,7 +101,6 @@ class _Inquiry:
         for pair in changed:
             self._follow(
                 start._replace(output=listed([one.entry.name for one in changed])),
-                pair.baseline,
                 pair.candidate,
             )
         if not changed and (unknown or not pairs):
@@ -131,12 +130,9 @@ class _Inquiry:
     def _output_pairs(self, before: Manifest, after: Manifest) -> list[Pair]:
         return pair_entries("output", before.run.outputs, after.run.outputs, self._lineage.listing)
 
-    def _follow(self, visit: Visit, before: Entry | None, after: Entry | None) -> None:
-        """Queue two runs, whose outputs are known to differ."""
-        if before is None or after is None:
-            self._pending[visit.proven].append((visit, True))
-            return
-        if any(
+    def _follow(self, visit: Visit, after: Entry | None) -> None:
+        """Queue two runs whose outputs are known to differ. `after` is the later output."""
+        if after is not None and any(
             gap.code == "output-not-written" and gap.subject == after.name for gap in visit.after.run.gaps
         ):
             message = (

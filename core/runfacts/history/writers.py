@@ -66,9 +66,7 @@ class Writers:
                 self.runs.append(writer := Writer("run", node.manifest, output))
                 self.whole = writer if files is None else self.whole
                 for file in files or ():
-                    # Of two runs that left the same bytes in a tree, the earlier one wrote them.
-                    if file not in self._by_file or _time(writer) < _time(self._by_file[file]):
-                        self._by_file[file] = writer
+                    self._by_file[file] = max(writer, self._by_file.get(file, writer), key=_time)
 
     @property
     def is_source(self) -> bool:
@@ -94,11 +92,16 @@ class Writers:
             return writer
         read = (self._contents.files(self.entry) or {}).get(file)
         trees = [writer for writer in self.runs if writer.output and self._covers(writer.output, file)]
-        if read is None and not self._origin.unknown:
-            lacking = (one for one in trees if one.output and self._lacks(one.output, file))
-            return max(lacking, key=_time, default=self._unknown() if self._lost else SOURCE)
-        if self._lost or not self._origin.unknown:
-            return self._unknown() if self._lost else SOURCE
+        if self._lost:
+            return self._unknown()
+        if not self._origin.unknown:
+            if lacking := [
+                one for one in trees if read is None and one.output and self._lacks(one.output, file)
+            ]:
+                return max(lacking, key=_time)
+            # All that was read has its producer. Yet a file that one of them wrote may be gone.
+            if not (read is None and trees and self._covers(self.entry, file)):
+                return SOURCE
 
         own = Entry(root=self.entry.root, path=file, kind="file")
         known = [*places, *(writer.output for writer in trees if writer.output)]
@@ -108,7 +111,7 @@ class Writers:
         last = max(
             (one for one in lasts if one.output and self._covers(one.output, file)), key=_time, default=None
         )
-        written = last and last.output and self._contents.files(last.output)
+        written = self._contents.files(last.output) if last and last.output else None
         if last is None or written is None:
             return self._unknown()
         same = (read is None) == (file not in written) and (read is None or same_digests(read, written[file]))

@@ -25,7 +25,8 @@ _ORDER = ["red", "yellow", "cyan", "green", "dim"]
 
 def run_comparison_lines(report: Report) -> Iterator[Line]:
     counts = report.summary
-    tally = f"{counted(counts['checked'], 'step')}: {counts['differing']:,} differing, {counts['unresolved']:,} unresolved"
+    tally = f"{counted(counts['checked'], 'step')}: {counts['differing']:,} differing, "
+    tally += f"{counts['unresolved']:,} unresolved"
     yield [(report.status.upper(), STATUS_STYLES[report.status]), "  ", tally]
     findings = sorted(report.findings, key=lambda finding: _ORDER.index(_word(finding)[1]))
     of_steps = [finding for finding in findings if finding.message.startswith(f"{finding.location.file}: ")]

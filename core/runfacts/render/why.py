@@ -34,8 +34,9 @@ def why_lines(answer: Explanation) -> Iterator[Line]:
     suggestions = dict.fromkeys(cause.suggestion for cause in shown if cause.suggestion)
     if answer.notes or suggestions:
         yield []
-    yield from ([("Note: ", "bold"), note] for note in answer.notes)
-    yield from ([("Next: ", "bold"), suggestion] for suggestion in suggestions)
+    for label, texts in (("Note: ", answer.notes), ("Next: ", tuple(suggestions))):
+        for text in texts:
+            yield [(label, "bold"), text]
 
 
 def _side(name: str, side: Brief) -> list[Span]:

@@ -1,0 +1,152 @@
+"""`log`, `which` and `why` in a large store, against a three-file `verify` and against a small store.
+
+    python bench/history.py [SMALL LARGE]     # numbers of manifests; 10000 and 100000 by default
+
+Each store holds the hourly runs of one pipeline of 20 steps in a row, whose source changes every time. The
+last two runs are recorded for real. The earlier ones are written straight into the store, without syncing.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+from harness import RUNFACTS, command, heading, row, scratch, side_by_side
+from msgspec.structs import replace
+
+import runfacts
+from runfacts.model.attempt import START_SCHEMA, Declarations, Start, Watched
+from runfacts.model.canonical import new_hasher
+from runfacts.model.manifest import Context, Entry, Run, Transformation, seal
+from runfacts.model.times import format_time
+from runfacts.recording.publish import now
+from runfacts.settings import load_settings
+from runfacts.store.attempts import new_attempt_id
+from runfacts.store.store import Store
+
+STEPS = 20
+DEPTH = 5_000
+HOUR = 3_600_000_000
+
+
+def text_of(dataset: int, run: int) -> bytes:
+    return f"dataset {dataset} of run {run}\n".encode()
+
+
+def entry(dataset: int, run: int, producers: tuple[str, ...] = ()) -> Entry:
+    digests = {"blake3": new_hasher("blake3", text_of(dataset, run)).hexdigest()}
+    return Entry(id=f"d{dataset}", path=f"d{dataset}.csv", kind="file", digests=digests, producers=producers)
+
+
+def write_past(folder: Path, runs: int, steps: int) -> None:
+    store, first = Store(load_settings(start=str(folder), home=str(folder))), now() - (runs + 1) * HOUR
+    with mock.patch("os.fsync"):
+        for run in range(runs):
+            producers: tuple[str, ...] = ()
+            for step in range(1, steps + 1):
+                time = first + run * HOUR + step * 100_000
+                outline = Run(
+                    run_id=f"run-{run}",
+                    transformation=Transformation(id=f"d{step}"),
+                    context=Context(orchestrator="python"),
+                )
+                output, attempt = entry(step, run), new_attempt_id(outline, time)
+                declared = Declarations(outputs=(Watched(entry=output),))
+                start = Start(
+                    schema=START_SCHEMA, started_at=format_time(time), run=outline, declared=declared
+                )
+                inputs, ended = (entry(step - 1, run, producers),), format_time(time + 1)
+                manifest = seal(replace(outline, recorded_at=ended, inputs=inputs, outputs=(output,)))
+                store.attempts.start(attempt, start)
+                store.save(manifest, attempt)
+                store.attempts.end(attempt, "succeeded", ended)
+                producers = (manifest.id,)
+
+
+def build(folder: Path, manifests: int) -> None:
+    folder.mkdir()
+    runs = manifests // STEPS
+    write_past(folder, runs - 2, STEPS)
+    os.chdir(folder)
+    Path("step.sql").write_text("select 1\n")
+    for run in (runs - 2, runs - 1):
+        Path("d0.csv").write_bytes(text_of(0, run))
+        for step in range(1, STEPS + 1):
+            inputs, outputs = {f"d{step - 1}": f"d{step - 1}.csv"}, {f"d{step}": f"d{step}.csv"}
+            with runfacts.record(f"d{step}", inputs=inputs, outputs=outputs, code="step.sql", strict=True):
+                Path(f"d{step}.csv").write_bytes(text_of(step, run))
+    answer = subprocess.run([RUNFACTS, "why", f"d{STEPS}", "--json"], capture_output=True, check=True)
+    [cause] = json.loads(answer.stdout)["causes"]
+    if (cause["files"], len(cause["path"])) != (["d0.csv"], STEPS):
+        raise SystemExit(f"why gave a wrong answer: {cause}")
+
+
+def three_files(folder: Path) -> None:
+    folder.mkdir()
+    for name in ("in.csv", "out.csv", "step.sql"):
+        (folder / name).write_text(name)
+    description = {
+        "schema": "runfacts.run/v1",
+        "runId": "small",
+        "transformation": {"id": "small", "version": "1", "code": [{"path": "step.sql"}]},
+        "inputs": [{"id": "in", "path": "in.csv"}],
+        "outputs": [{"id": "out", "path": "out.csv"}],
+    }
+    (folder / "run.json").write_text(json.dumps(description))
+    command([RUNFACTS, "record", "--run", "run.json", "--out", "manifest.json"], folder)()
+
+
+def questions(top: Path, sizes: list[int]) -> None:
+    three_files(top / "three")
+    verify = command([RUNFACTS, "verify", "manifest.json"], top / "three")
+    for size in sizes:
+        build(top / str(size), size)
+    asked = {
+        "`log`": ["log"],
+        "`which`": ["which", f"d{STEPS}.csv"],
+        f"`why` over {STEPS} steps": ["why", f"d{STEPS}"],
+    }
+    for name, words in asked.items():
+        contenders = [command([RUNFACTS, *words], top / str(size)) for size in sizes]
+        base, small, large = (one.seconds for one in side_by_side(verify, *contenders, rounds=15))
+        measure = f"{name} with {sizes[1]:,} manifests"
+        detail = f"{large * 1000:.0f} ms against"
+        row(
+            f"{measure}, against a three-file `verify`",
+            large / base,
+            "x",
+            f"{detail} {base * 1000:.0f} ms",
+            at_most=3,
+        )
+        row(
+            f"{measure}, against {sizes[0]:,}",
+            large / small,
+            "x",
+            f"{detail} {small * 1000:.0f} ms",
+            at_most=1.5,
+        )
+
+
+def deep_chain(folder: Path) -> None:
+    folder.mkdir()
+    write_past(folder, 2, DEPTH)
+    for dataset in range(DEPTH + 1):
+        (folder / f"d{dataset}.csv").write_bytes(text_of(dataset, 1))
+    for words in (["verify", "--chain"], ["why"], ["trace"]):
+        took = command([RUNFACTS, *words, f"d{DEPTH}", "--json"], folder)()
+        row(f"`{' '.join(words)}` on a chain {DEPTH:,} deep", took.seconds, " s", f"{took.megabytes:.0f} MB")
+
+
+def main() -> None:
+    sizes = [int(size) for size in sys.argv[1:]] or [10_000, 100_000]
+    with scratch() as top:
+        heading("History")
+        questions(Path(top), sizes)
+        deep_chain(Path(top) / "deep")
+        os.chdir("/")
+
+
+if __name__ == "__main__":
+    main()

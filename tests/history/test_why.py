@@ -1,0 +1,306 @@
+from pathlib import Path
+
+import pytest
+
+import runfacts
+from runfacts.recording.step import Dataset
+from tests.history.pipeline import begin, line_of_three, named, step, stored, tamper, why
+from tests.support import cli, write
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def test_a_source_three_steps_up_is_named_with_its_path():
+    first = line_of_three("mon")
+    write("raw.csv", "2")
+    second = line_of_three("tue")
+    [cause] = why("report")["causes"]
+    assert (cause["kind"], cause["files"], cause["path"]) == (
+        "source",
+        ["raw.csv"],
+        ["clean", "daily", "report"],
+    )
+    assert (cause["baseline"], cause["candidate"]) == (first[0], second[0])
+    text = cli("why", "report")
+    assert text.code == 0
+    assert "source: The source raw (raw.csv) differs" in text.out
+    assert "through clean -> daily -> report" in text.out
+
+
+def test_a_parameter_is_named_with_both_values():
+    write("raw.csv", "1")
+    for size in (500, 600):
+        step("clean", {"raw": "raw.csv"}, parameters={"size": size})
+    assert why("clean")["causes"][0]["message"] == "The parameter size of clean changed from 500 to 600."
+
+
+def test_a_code_file_that_several_steps_share_is_one_cause():
+    for text in ("a", "b"):
+        write("job.py", text)
+        step("first", writes={"out/first": text}, code=["job.py"])
+        step("second", {"first": "out/first"}, code=["job.py"])
+    [cause] = why("second")["causes"]
+    assert (cause["name"], cause["step"], cause["otherSteps"]) == ("job.py", "second", ["first"])
+
+
+def test_first_run_and_same_manifest():
+    [clean, *_] = line_of_three()
+    assert (cli("why", "clean").code, why("clean")["status"]) == (2, "first-run")
+    assert "both REFs name" in cli("why", "clean", "--baseline", clean).err
+
+
+def test_baseline_can_be_any_earlier_run():
+    for text in "122":
+        write("raw.csv", text)
+        line_of_three()
+    assert why("report")["status"] == "unchanged"
+    assert named(why("report", "--baseline", "report~2")) == [("source", "raw")]
+
+
+def test_failed_runs_and_other_environments_are_no_baseline():
+    write("raw.csv", "1")
+    first = step("clean", {"raw": "raw.csv"})
+    step("clean", {"raw": "raw.csv"}, outcome="failed")
+    step("clean", {"raw": "raw.csv"}, environment="dev")
+    assert why(step("clean", {"raw": "raw.csv"}))["baseline"]["id"] == first
+
+
+def test_a_damaged_previous_run_is_not_skipped():
+    ids = [line_of_three()[2] for _ in range(3)]
+    tamper(ids[1])
+    result = cli("why", "report")
+    assert result.code == 2
+    assert f"{ids[1][:12]}, is damaged" in result.err
+
+
+def test_baseline_is_in_the_same_partition_else_in_the_previous_one():
+    ids = {day: step("daily", partition=day) for day in ("9", "11", "2")}
+    ten = step("daily", partition="10")
+    assert why("daily@10")["baseline"]["id"] == ids["9"]
+    step("daily", partition="3")
+    step("daily", partition="10")
+    assert why("daily@10")["baseline"]["id"] == ten
+
+
+def test_a_changed_interval_is_named_once_and_blamed_only_for_want_of_anything_else():
+    def run(day, fetched, size):
+        when = {"runfacts.data_interval_start": day}
+        step("fetch", writes={"out/fetch": fetched}, parameters=when)
+        writes = {"out/load": f"{fetched}{size}"}
+        step("load", {"fetch": "out/fetch"}, writes=writes, parameters={**when, "size": size})
+
+    run("mon", "a", 1)
+    run("tue", "b", 1)
+    answer = why("load")
+    assert (named(answer), answer["causes"][0]["step"], answer["notes"]) == (
+        [("schedule", "schedule")],
+        "fetch",
+        [],
+    )
+    run("wed", "b", 2)
+    answer = why("load")
+    assert named(answer) == [("parameter", "size")]
+    assert len(answer["notes"]) == 1
+
+
+@pytest.mark.parametrize("loss", [lambda one: stored(one).unlink(), tamper])
+def test_the_trail_ends_at_a_lost_ancestor(loss):
+    first = line_of_three()
+    write("raw.csv", "2")
+    line_of_three()
+    loss(first[0])
+    answer = why("report")
+    assert (answer["causes"], named(answer, "trailEnds")) == ([], [("evidence", "clean")])
+    assert first[0][:12] in answer["trailEnds"][0]["message"]
+    assert cli("why", "report").code == 2
+
+
+@pytest.mark.parametrize(
+    "blindness",
+    [
+        {"parameters": {"columns": {1, 2}}},
+        {"inputs": {"raw": "raw.csv", "api": Dataset(id="api")}},
+        {"inputs": {}},
+        {"outcome": "failed"},
+    ],
+)
+def test_a_step_is_not_called_nondeterministic_while_evidence_is_missing(blindness):
+    write("raw.csv", "1")
+    ids = [
+        step("clean", **{"inputs": {"raw": "raw.csv"}, **blindness}, writes={"out/clean": text})
+        for text in "ab"
+    ]
+    answer = why(ids[1], "--baseline", ids[0])
+    assert answer["causes"] == []
+    assert answer["trailEnds"]
+
+
+def test_a_connection_is_a_suspect():
+    write("raw.csv", "1")
+    for text in "ab":
+        step("clean", {"raw": "raw.csv"}, writes={"out/clean": text}, unseen=("warehouse",))
+    answer = why("clean")
+    assert answer["causes"] == []
+    assert "warehouse" in answer["suspects"][0]["message"]
+
+
+def test_a_change_above_a_declared_link_is_only_a_suspect():
+    write("raw.csv", "1")
+
+    def run(name, size, text):
+        step("load", {"raw": "raw.csv"}, run=name, parameters={"size": size})
+        step("model", {"raw": "raw.csv"}, writes={"out/model": text}, run=name, after=["load"])
+
+    run("mon", 1, "a")
+    run("tue", 2, "b")
+    answer = why("model")
+    assert (answer["causes"], named(answer, "suspects")) == ([], [("parameter", "size")])
+    assert "comes after load" in answer["trailEnds"][0]["message"]
+    run("wed", 2, "c")
+    assert named(why("model")) == [("nondeterministic", "model")]
+
+
+def test_what_a_failed_attempt_left_is_not_blamed_on_an_outsider():
+    line_of_three()
+    recording = begin("clean", {"raw": "raw.csv"}, {"clean": "out/clean"})
+    write("out/clean", "half")
+    recording.end("failed")
+    step("daily", {"clean": "out/clean"})
+    answer = why("daily")
+    assert answer["causes"] == []
+    assert "the last attempt of clean to write it failed" in answer["trailEnds"][0]["message"]
+
+
+def test_a_file_read_while_its_step_wrote_it_is_not_blamed_on_an_outsider():
+    line_of_three()
+    writer = begin("clean", {"raw": "raw.csv"}, {"clean": "out/clean"})
+    write("out/clean", "half")
+    reader = begin("daily", {"clean": "out/clean"}, {"daily": "out/daily"})
+    write("out/clean", "whole")
+    write("out/daily", "from half")
+    for recording in (writer, reader):
+        recording.finish()
+        recording.end("succeeded")
+    answer = why("daily")
+    assert answer["causes"] == []
+    assert "clean was writing it" in answer["trailEnds"][-1]["message"]
+
+
+def test_an_edit_that_only_the_baseline_read_is_the_cause():
+    line_of_three()
+    write("out/clean", "edited")
+    step("daily", {"clean": "out/clean"})
+    line_of_three()
+    [cause] = why("daily")["causes"]
+    assert cause["kind"] == "edited-outside"
+    assert "before the baseline read it" in cause["message"]
+
+
+def test_a_step_that_did_not_write_its_output_is_not_blamed():
+    write("raw.csv", "1")
+    step("clean", {"raw": "raw.csv"}, parameters={"size": 1})
+    write("out/clean", "edited")
+    step("clean", {"raw": "raw.csv"}, parameters={"size": 2}, writes={})
+    answer = why("clean")
+    assert answer["causes"] == []
+    assert "did not write it" in answer["trailEnds"][0]["message"]
+
+
+def test_reading_another_file_of_a_tree_does_not_blame_its_writer():
+    for size, file in ((1, "a"), (2, "b")):
+        step(
+            "parts",
+            writes={"out/parts/a": "a", "out/parts/b": "b", "out/parts/c": str(size)},
+            parameters={"size": size},
+        )
+        step("pick", {"part": f"out/parts/{file}"})
+    assert named(why("pick")) == [("input", "part")]
+
+
+def test_a_folder_of_several_producers_is_followed_file_by_file():
+    def run(*sizes):
+        for number, size in enumerate(sizes):
+            step(f"part{number}", None, {f"part{number}": f"parts/{number}"}, parameters={"size": size})
+        step("all", {"parts": "parts"})
+
+    run(1, 1)
+    run(1, 2, 1)
+    causes = why("all")["causes"]
+    assert sorted((one["kind"], one["step"], one.get("files")) for one in causes) == [
+        ("input", "all", ["parts/2"]),
+        ("parameter", "part1", None),
+    ]
+
+
+@pytest.mark.parametrize("read", ["out/parts", "out/parts/*"])
+@pytest.mark.parametrize("change", [{"out/parts/b": None}, {"out/parts/c": "c"}])
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_file_that_comes_or_goes_is_traced_to_whoever_did_it(read, change, by_hand):
+    files = {"out/parts/a": "a", "out/parts/b": "b"}
+    step("parts", writes=files, parameters={"size": 1})
+    step("all", {"parts": read})
+    [(path, text)] = change.items()
+    if by_hand:
+        Path(path).unlink() if text is None else write(path, text)
+    else:
+        step("parts", writes=files | change, parameters={"size": 2})
+    step("all", {"parts": read})
+    assert named(why("all")) == [("edited-outside", "parts") if by_hand else ("parameter", "size")]
+
+
+def test_an_incremental_step_is_not_blamed_on_its_whole_past():
+    def run(size):
+        total = {"total": Dataset(id="total", location="out/total", incremental=True)}
+        earlier = Path("out/total").read_text() if Path("out/total").exists() else ""
+        step(
+            "total",
+            {"raw": "raw.csv"},
+            total,
+            writes={"out/total": f"{earlier}{size}"},
+            parameters={"size": size},
+        )
+
+    write("raw.csv", "1")
+    run(1)
+    run(2)
+    write("raw.csv", "2")
+    run(2)
+    assert named(why("total")) == [("source", "raw")]
+    run(2)
+    assert named(why("total")) == [("incremental", "total")]
+    assert ("parameter", "size") not in named(why("total", "--baseline", "total~2"))
+    write("out/total", "edited")
+    run(2)
+    assert named(why("total")) == [("edited-outside", "total")]
+
+
+def test_the_same_rows_in_another_order_carry_no_change_down():
+    write("raw.csv", "x\n1\n")
+    for size, rows in ((1, "x\n1\n2\n"), (2, "x\n2\n1\n")):
+        common = {"parameters": {"size": size}, "settings": {"tables": True}}
+        step("clean", {"raw": "raw.csv"}, {"clean": "clean.csv"}, writes={"clean.csv": rows}, **common)
+        step("daily", {"clean": "clean.csv"}, **common)
+    assert why("clean")["status"] == "unchanged"
+    assert [cause["step"] for cause in why("daily")["causes"]] == ["daily"]
+
+
+def test_only_the_dataset_asked_about_counts():
+    for size in (1, 2):
+        with runfacts.record("split", outputs={"same": "same", "other": "other"}, parameters={"size": size}):
+            write("same", "same")
+            write("other", str(size))
+    assert (why("same")["status"], why("same")["causes"]) == ("unchanged", [])
+    assert named(why("other")) == [("parameter", "size")]
+
+
+def test_a_file_put_back_to_an_older_state_is_an_edit():
+    for size in (1, 2):
+        step("clean", writes={"out/clean": str(size)}, parameters={"size": size})
+    step("daily", {"clean": "out/clean"})
+    write("out/clean", "1")
+    step("daily", {"clean": "out/clean"})
+    answer = why("daily")
+    assert (named(answer), named(answer, "suspects")) == (
+        [("edited-outside", "clean")],
+        [("parameter", "size")],
+    )
