@@ -85,6 +85,10 @@ class Process:
     def output(self):
         return self.log.read_text(errors="replace")
 
+    def wait(self, *, seconds=600):
+        """Wait for the program to end by itself, and return its exit code."""
+        return self._child.wait(seconds)
+
     def wait_until(self, condition, what="it to be ready", *, seconds=120, every=0.1):
         """Like `wait_until`, but fails at once, with the end of the log, if the program ends."""
 
