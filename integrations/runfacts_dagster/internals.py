@@ -195,6 +195,10 @@ def only_target_in(module: Any) -> object:
     return loadable_targets_from_loaded_module(module)[0].target_definition
 
 
+def function_of(schedule: dg.ScheduleDefinition) -> Any:
+    return getattr(schedule._execution_fn, "decorated_fn", schedule._execution_fn)
+
+
 def body_of(op: dg.OpDefinition) -> Any:
     return getattr(op.compute_fn, "decorated_fn", op.compute_fn)
 

@@ -105,7 +105,7 @@ class Reader:
         """Look at what was loaded: a stored None or path attests to nothing, and a frame has rows."""
         is_single = len({load.partition for load in loads}) == 1
         for load in loads:
-            if is_single and not (isinstance(value, dict) and load.partition in value and len(value) > 1):
+            if is_single:
                 self._settle(load, value)
             elif isinstance(value, Mapping):
                 self._settle(load, value.get(load.partition))
@@ -123,7 +123,10 @@ class Reader:
         managed, is_hashed = at(place, declared), True
         if upstream is None and declared.id in share.described.assets:
             upstream, earlier = self._latest_of(share, declared) or (None, None)
-            if managed.location is None:
+            # Another manager than the parent's own may read from anywhere.
+            parent = self._context.job_def.asset_layer.get(share.described.assets[declared.id])
+            is_own_manager = share.described.loaded.get(declared.id) == parent.io_manager_key
+            if managed.location is None and is_own_manager:
                 managed = self._as_parent(share, declared, place.unresolved)
             else:
                 managed = replace(managed, version=earlier.version if earlier else None)
@@ -216,12 +219,9 @@ class Reader:
         return at(replace(place, where=where) if where else place, dataset)
 
     def _observed_version(self, share: Share, dataset: Dataset) -> str | None:
+        """Return the data version that was last reported for an external asset which cannot be hashed."""
         key = share.described.assets.get(dataset.id)
-        if (
-            key is None
-            or dataset.partition is not None
-            or not self._context.job_def.asset_layer.get(key).is_observable
-        ):
+        if key is None or dataset.expects_producer or dataset.partition is not None or dataset.location:
             return None
         observed = self._context.maybe_fetch_and_get_input_asset_version_info(key)
         return observed.data_version.value if observed and observed.data_version else None

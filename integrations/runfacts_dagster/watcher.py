@@ -67,13 +67,16 @@ class StepWatcher:
 
     def around_step(self, events: Iterator[Any]) -> Iterator[Any]:
         yield next(events)  # the step has started, and has loaded nothing yet
-        deactivate = activate(self, self._settings)
+        deactivate, has_succeeded = activate(self, self._settings), False
         try:
             with self._working():
                 self._begin()
-            yield from events
+            for event in events:
+                has_succeeded = has_succeeded or event.is_step_success
+                yield event
         except BaseException:
-            self._fail()
+            if not has_succeeded:
+                self._fail()
             raise
         finally:
             deactivate()
