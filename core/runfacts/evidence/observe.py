@@ -24,7 +24,7 @@ ALWAYS_EXCLUDED = ("**/.git", f"**/{STORE_NAME}")
 EXCLUDED_FROM_CODE = ("**/__pycache__",)
 
 # With these, a frame in memory is the only evidence that there can be.
-_OUT_OF_REACH = ("no-location", "no-root", "root-unmapped", "driver-missing")
+_OUT_OF_REACH = ("no-location", "no-locator", "kept-in-memory", "no-root", "root-unmapped", "driver-missing")
 
 
 class Observation(Struct, frozen=True):
