@@ -194,3 +194,21 @@ def test_no_single_byte_change_to_a_signed_bundle_alters_a_fact_and_passes():
                     file.seek(position)
                     file.write(bytes([byte]))
     assert min(refused.values()) > 100
+
+
+def test_an_older_manifest_under_the_latest_ones_name_passes_in_no_bundle_page_or_signature():
+    cli("keygen", "--out", "k")
+    old, new = pipeline()[-1], pipeline("night-2")[-1]
+    shutil.copy(file_of(old), file_of(new))
+    assert (cli("bundle", "total", "--out", "bundle").code, Path("bundle").exists()) == (2, False)
+    assert cli("report", "total", "--out", "report.html", "--json").json["status"] == "fail"
+    assert cli("sign", "total", "--key", "k.key").code == 2
+
+
+def test_an_edilec_manifest_keeps_its_format_and_can_be_signed(shared):
+    example = shared / "data/edilec-examples/nightly"
+    cli("keygen", "--out", "k")
+    made = cli("bundle", example / "manifest.json", "--out", "bundle", "--json")
+    assert cli("sign", made.json["ref"], "--key", "k.key", "--store", "bundle").code == 0
+    checked = cli("verify", made.json["ref"], "--store", "bundle", "--root", example, "--trust", "k.pub")
+    assert checked.verdict == (0, "verification-complete")

@@ -214,6 +214,8 @@ def test_a_key_that_cannot_be_used_is_explained_and_never_quoted():
             write("locked", private_pem(key, serialization.BestAvailableEncryption(b"x"))),
             "passphrase",
         ),
+        ("--key", base64.b64encode(private).decode(), "not as its content"),
+        ("--key", write("blank", "\n"), "is empty"),
         ("--trust", "ours.key", "is a private key"),
         ("--trust", write("both", public + Path("theirs.pub").read_bytes()), "several keys"),
         ("--trust", write("ssh", ssh), "an SSH key"),

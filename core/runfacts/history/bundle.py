@@ -30,6 +30,8 @@ class Bundled(Struct, frozen=True):
 def bundle(ancestry: Ancestry, destination: Store) -> Bundled:
     """Raises SettingsError, before anything is written, if the bundle could pass where the store does not."""
     source, subject, nodes = ancestry.lineage.store, ancestry.subject, ancestry.walk()
+    if isinstance(subject, Resolved) and subject.loaded.damage:
+        raise SettingsError(f"the manifest was changed after it was written: {subject.loaded.damage}")
     manifests = [node.manifest for node in nodes if node.manifest]
     lacking = [lack for node in nodes for lack in _lacks(node)]
     attempts = [keys for manifest in manifests for keys in _attempts_of(manifest, source)]

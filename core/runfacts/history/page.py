@@ -76,8 +76,11 @@ def gather_page(
     budget: Budget | None = None,
 ) -> Page:
     subject, store = ancestry.subject, ancestry.lineage.store
+    pinned = ref
     # A dataset can gain a newer manifest meanwhile, so the one that was drawn is verified by its id.
-    pinned = f"id:{subject.manifest.id}" if isinstance(subject, Resolved) and not subject.is_file else ref
+    # A damaged one is not, since the id that it claims may be that of another.
+    if isinstance(subject, Resolved) and not (subject.is_file or subject.loaded.damage):
+        pinned = f"id:{subject.manifest.id}"
     report = verify_ref(pinned, settings, chain=True, records_only=records_only, trust=trust, budget=budget)
 
     explanation, problem = None, None

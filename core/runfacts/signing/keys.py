@@ -18,6 +18,7 @@ except ImportError:
 
 MAX_KEY_BYTES = 64 * 1024
 
+_KEY_STARTS = ("-----", "LS0tLS1", "MC4CAQAw")  # a PEM file, its base64, and its second line
 _MAKE_ONE = "make a pair with runfacts keygen"
 
 
@@ -107,10 +108,11 @@ def _read(path: str) -> bytes:
         raise SettingsError(f"{path} is not a key: it is no regular file, or far too large") from None
     except (OSError, ValueError) as error:
         # The "path" may be the key itself, given by mistake, and must not reach a log.
-        is_pasted = "-----" in path or "MC4CAQAw" in path  # how every Ed25519 key starts in PKCS #8
-        if is_pasted:
+        if any(start in path for start in _KEY_STARTS):
             raise SettingsError("a key is given as the path of its file, not as its content") from None
         raise SettingsError(f"the key {path} cannot be read: {cause_of(error)}") from None
+    if not data.strip():
+        raise SettingsError(f"the key {path} is empty")
     if data.count(b"-----BEGIN ") > 1:
         raise SettingsError(f"{path} holds several keys; keep each in a file of its own")
     return data

@@ -57,18 +57,15 @@ def render_page(page: Page) -> bytes:
 
 def _masthead(page: Page) -> Markup:
     node = page.boxes[0].node
-    facts: list[str | None] = []
+    facts = []
     if node is not None and not page.is_run:
-        run = node.manifest.run if node.manifest else None
-        facts = [
-            f"manifest {node.id[:12]}",
-            run and f"run {run.run_id}",
-            run and run.recorded_at and moment(run.recorded_at),
-        ]
+        facts.append(f"manifest {node.id[:12]}")
+        if node.manifest is not None:
+            facts += [f"run {node.manifest.run.run_id}", moment(node.manifest.run.recorded_at)]
     title = [
         tag("p", "runfacts report", class_="brand"),
         tag("h1", page.title),
-        tag("p", " · ".join(filter(None, facts)), class_="soft"),
+        tag("p", " · ".join(facts), class_="soft"),
     ]
     return tag("header", tag("div", title), button("Light / dark", "theme"), class_="masthead")
 

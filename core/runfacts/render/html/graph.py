@@ -82,7 +82,9 @@ def _labels(box: Box) -> tuple[str, str]:
     """Return a box's two lines. A long name keeps its end, which is what tells it from its siblings."""
     manifest = box.node.manifest if box.node else None
     if box.node is None:
-        name, caption = name_of(box), "writer unknown" if box.unknown_origin else "source"
+        name, paths = name_of(box), [entry.path or "" for entry in box.entries]
+        file = paths[0].rpartition("/")[2] if len(paths) == 1 and paths[0] != name else ""
+        caption = "writer unknown" if box.unknown_origin else file or "source"
     elif manifest is None:
         name, caption = name_of(box), box.node.id[:8]
     else:

@@ -99,8 +99,8 @@ class _Grid:
     def order(self) -> None:
         """Sort each column by where its neighbours stand, to and fro, which removes most crossings."""
         self._columns = [[] for _ in range(max(self.column_of) + 1)]
-        for slot, column in enumerate(self.column_of):
-            self._columns[column].append(slot)
+        for slot, number in enumerate(self.column_of):
+            self._columns[number].append(slot)
         rank = [0.0] * len(self.column_of)
         for column, neighbours in self._sweeps():
             column.sort(key=lambda slot: _mean(rank, neighbours[slot], rank[slot]))

@@ -156,22 +156,22 @@ def _entries(title: str, entries: Sequence[Entry], origins: Sequence[Content] = 
 
 def _entry(entry: Entry, origin: Content) -> Markup:
     table = entry.table
-    facts = [
-        None if entry.path in (None, entry.name) else entry.path,
-        entry.root and f"under {entry.root}",
+    place = [None if entry.path in (None, entry.name) else entry.path, entry.root and f"under {entry.root}"]
+    size = [
         None if entry.kind == "file" else entry.kind,
         None if entry.bytes is None else counted(entry.bytes, "byte"),
         counted(table.rows, "row") if table and table.rows is not None else None,
         entry.version and f"version {entry.version}",
     ]
-    digests = {**entry.digests, **({"rows": table.digest} if table and table.digest else {})}
+    digests: list[tuple[str, str]] = list(entry.digests.items())
+    digests += [("rows", table.digest)] if table and table.digest else []
     reasons = {"No digest": entry.unresolved, "No table digest": table.unresolved if table else None}
     return tag(
         "li",
         tag("b", entry.name),
         [" ", tag("span", origin, class_="soft")] if origin else None,
-        tag("p", " · ".join(filter(None, facts)), class_="soft"),
-        (tag("p", f"{name} ", _digest(digest), class_="soft") for name, digest in digests.items()),
+        (tag("p", " · ".join(filter(None, line)), class_="soft") for line in (place, size) if any(line)),
+        (tag("p", f"{name} ", _digest(digest), class_="soft") for name, digest in digests),
         (
             tag("p", f"{what}: {explain(reason)}.", class_="unknown")
             for what, reason in reasons.items()
