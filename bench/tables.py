@@ -86,15 +86,14 @@ def against_reading(folder: Path, rows: int) -> None:
         data = folder / "orders.parquet"
         write(data, rows, identical=identical)
         contenders = [command([sys.executable, "-c", READ, data]), recorded(data, rows)]
-        if not identical:
-            contenders.append(recorded(data, rows, columnHints=True))
-        read, ours, *hinted = side_by_side(*contenders, rounds=3, warm_up=False)
+        read, ours = side_by_side(*contenders, rounds=3, warm_up=False)
         detail = f"{ours.seconds:.2f} s against {read.seconds:.2f} s"
         row(f"{label}: time, to pyarrow's read", ours.seconds / read.seconds, "x", detail, at_most=10)
         detail = f"the largest process; the read takes {read.megabytes:,.0f} MB"
         row(f"{label}: memory", ours.megabytes, " MB", detail, at_most=350)
-        for one in hinted:
-            detail = f"{one.seconds:.2f} s, {one.megabytes:.0f} MB"
+        if not identical:
+            one = recorded(data, rows, columnHints=True)()
+            detail = f"{one.seconds:.2f} s, {one.megabytes:.0f} MB; one run"
             row(
                 f"{label}, with columnHints: time, to pyarrow's read", one.seconds / read.seconds, "x", detail
             )
