@@ -1,4 +1,4 @@
-"""`runfacts doctor dagster`: each step that would be recorded incompletely, and the line that would fix it."""
+"""`runfacts doctor dagster`: each step that would be recorded incompletely, and the line that fixes it."""
 
 from collections.abc import Iterator, Mapping
 

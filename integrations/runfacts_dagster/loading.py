@@ -27,7 +27,7 @@ def load_target(target: str, overrides: Mapping[str, object]) -> Loaded:
     """Import `FILE` or `MODULE`, either perhaps with `:ATTRIBUTE`, and resolve its definitions."""
     name, _, attribute = (target, "", "") if os.path.exists(target) else target.partition(":")
     is_file = os.path.isfile(name)
-    if not is_file and not all(part.isidentifier() for part in name.split(".")):
+    if not is_file and (name.endswith(".py") or not all(part.isidentifier() for part in name.split("."))):
         raise SettingsError(f"{name} is neither a Python file nor the name of a module")
     try:
         if is_file:
@@ -73,7 +73,7 @@ def _repository(module: object, attribute: str, target: str) -> dg.RepositoryDef
 
 
 def _whereabouts(error: BaseException) -> str:
-    if isinstance(error, dg.DagsterImportError) and error.__cause__ is not None:
+    if isinstance(error, dg.DagsterError) and isinstance(error.__cause__, ImportError):
         error = error.__cause__
     if isinstance(error, ModuleNotFoundError):
         return f"there is no module {error.name}"

@@ -1,6 +1,7 @@
 """Following one try of one step, from before its first input is loaded until Dagster knows how it ended."""
 
 import inspect
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from runfacts.errors import GateError, RecordingError
 from runfacts.evidence.source import changed_at
 from runfacts.evidence.tables import is_database
+from runfacts.evidence.tables.addresses import file_of
 from runfacts.model.manifest import Gap
 from runfacts.model.policy import PARTITION, Argument, disclose
 from runfacts.model.text import printable
@@ -38,6 +40,7 @@ _LOCAL_EXECUTORS = (
     "multi_or_in_process_executor",
     "execute_in_process_executor",
 )
+_CLOCK_TICK_NS = 20_000_000
 _NOT_YET_WRITTEN = "it was yielded before it was written, so it is recorded when the step ends"
 
 
@@ -219,6 +222,9 @@ class StepWatcher:
         self._reader.catch_up(share)
         if self._guard.problem is not None:  # an input or an output may have gone unnoticed
             share.recording.add_gap(Gap("step-not-followed", share.slot[0]))
+        if not share.is_stored:
+            for dataset in filter(self._lies_in_untouched_file, share.written.values()):
+                share.recording.add_gap(Gap("output-not-written", dataset.id))
         share.finish()
         self._reader.pass_on(share)
 
@@ -262,6 +268,20 @@ class StepWatcher:
             found is None or all(changed_at(stamp) < self._began_ns - found[0].tick_ns for stamp in found[1])
             for found in self._surveys(share)
         )
+
+    def _lies_in_untouched_file(self, dataset: Dataset) -> bool:
+        """A table has no time of its own, but its file has: dbt may have been sent to another target."""
+        roots = self._recorder.observer.roots
+        entry = declare(dataset, roots)
+        base = roots.base(entry.root) if entry.path is not None else None
+        if base is None or not base.startswith("duckdb:///"):
+            return False
+        times = [
+            os.stat(file).st_ctime_ns
+            for file in (file_of(base), file_of(base) + ".wal")
+            if os.path.exists(file)
+        ]
+        return bool(times) and max(times) < self._began_ns - _CLOCK_TICK_NS
 
     def _fingerprints(self, share: Share) -> list[str | None]:
         return [found and fingerprint(*found) for found in self._surveys(share)]

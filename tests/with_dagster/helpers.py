@@ -1,5 +1,6 @@
 """Reading manifests and events in the Dagster tests."""
 
+import os
 import shlex
 
 from tests.support import cli
@@ -41,4 +42,5 @@ def metadata(result, asset, partition=None):
 
 def verify_as_shown(result, asset, *flags, partition=None):
     """Run the command that the UI offers."""
-    return cli(*shlex.split(metadata(result, asset, partition)["runfacts/verify"])[1:], *flags)
+    words = shlex.split(metadata(result, asset, partition)["runfacts/verify"])
+    return cli(*map(os.path.expandvars, words[1:]), *flags)
