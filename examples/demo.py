@@ -139,7 +139,7 @@ def explain_a_change(project: Project) -> None:
     say("Which column changed?")
     project.ask("compare hourly_weather~1 hourly_weather", 1, "outputs-differ", "precip")
     say("The delays are different now. Why?")
-    project.ask("why airline_delays", 1, WEATHER)
+    project.ask("why airline_delays", 0, WEATHER)
     project.ask("report airline_delays --out report.html", 0)
     print(f"Open {project.folder / 'report.html'}")
 

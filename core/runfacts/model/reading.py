@@ -30,27 +30,28 @@ def read_manifest(data: bytes, limits: Limits) -> Loaded:
 def load_manifest(document: Any, limits: Limits) -> Loaded:
     if not isinstance(document, dict):
         raise DocumentError("invalid", "must be a JSON object")
-    check_plain({key: value for key, value in document.items() if key != "listings"})
+    hashed = {key: value for key, value in document.items() if key != "listings"}
+    check_plain(hashed)
     try:
-        payload = payload_of(_as_doubles(document))
+        document = document | _respelt(hashed)
     except OverflowError:
         raise DocumentError("invalid", "holds too large a number") from None
+    payload = payload_of(document)
     manifest = _typed(document, payload)
     if problems := list(run_problems(manifest.run, limits)):
         raise DocumentError("invalid", problems)
     return Loaded(manifest, payload, _damage(manifest, payload))
 
 
-def _as_doubles(value: Any) -> Any:
-    """RFC 8785 knows only doubles, and writes those up to 1e21 as bare digits."""
+def _respelt(value: Any) -> Any:
+    """Read numbers as RFC 8785 does, which knows only doubles: 1.0 is 1, and a huge integer is rounded."""
     if isinstance(value, dict):
-        return {
-            key: item if key == "listings" or type(item) is str else _as_doubles(item)
-            for key, item in value.items()
-        }
+        return {key: item if type(item) is str else _respelt(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_as_doubles(item) for item in value]
-    return float(value) if isinstance(value, int) and abs(value) > SAFE_INTEGER else value
+        return [_respelt(item) for item in value]
+    if type(value) not in (int, float):
+        return value
+    return int(value) if abs(value) <= SAFE_INTEGER and value == int(value) else float(value)
 
 
 def _typed(document: dict[str, Any], payload: bytes) -> Manifest:
@@ -105,8 +106,6 @@ def run_problems(run: Run, limits: Limits) -> Iterator[Problem]:
     ]
     for keys, pointer, limit in lists:
         yield from check_list(keys, pointer, limits, limit)
-    if isinstance(run.seed, int) and abs(run.seed) > SAFE_INTEGER:
-        yield Problem("/run/seed", 'is too large for the id to cover; it must be {"number": "..."}')
     for index, parameter in enumerate(run.parameters):
         if (parameter.value is UNSET) == (parameter.withheld is None):
             yield Problem(f"/run/parameters/{index}", "must have exactly one of value and withheld")

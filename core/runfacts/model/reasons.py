@@ -60,6 +60,7 @@ MEANINGS: dict[str, Meaning] = {
     "locator-failed": Meaning("asking where it lies raised an exception", "Mend the locator."),
     "kept-in-memory": Meaning("its IO manager keeps it in memory", "Use an IO manager that stores it."),
     "no-database-root": Meaning("its database is not a root", "Add the database to [roots]."),
+    "not-recorded": Meaning("nothing records it", "Wrap the definitions with with_manifests."),
     "declared-at-run-time": Meaning("the step declares it while it runs"),
     # Why a parameter has no value.
     "undeclared": Meaning("the pipeline does not declare it", "Declare it, or list it in allow."),
