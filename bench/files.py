@@ -1,0 +1,55 @@
+"""Verifying files, beside `b3sum --check` and a bare Python start."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import command, heading, row, scratch, side_by_side
+from shapes import KIB, SHAPES, make_files, record, require
+
+TARGETS = dict(zip(SHAPES, (1.8, 1.0, 2.0), strict=True))
+
+
+def beside_b3sum(shape: str, count: int, size: int) -> None:
+    with scratch() as name:
+        folder = Path(name)
+        make_files(folder, count, size)
+        subprocess.run("find data -type f -exec b3sum {} + > sums", shell=True, cwd=folder, check=True)
+        ours, theirs = side_by_side(
+            command(record(folder, "data"), folder), command(["b3sum", "--check", "sums"], folder)
+        )
+    detail = f"{ours.seconds:.2f} s against {theirs.seconds:.2f} s; {ours.megabytes:.0f} MB"
+    row(f"Verify {shape}, to b3sum", ours.seconds / theirs.seconds, "x", detail, at_most=TARGETS[shape])
+    if count == 100_000:
+        row(f"Peak memory for {shape}", ours.megabytes, " MB", at_most=150)
+
+
+def start_up() -> None:
+    with scratch() as name:
+        folder = Path(name)
+        make_files(folder, 3, 4 * KIB)
+        verify = record(folder, *(f"data/000/{number:07}.bin" for number in range(3)))
+        ours, bare = side_by_side(command(verify, folder), command([sys.executable, "-c", "pass"]), rounds=21)
+    detail = f"{ours.seconds * 1000:.0f} ms against {bare.seconds * 1000:.0f} ms"
+    row("Verify three files, to `python -c pass`", ours.seconds / bare.seconds, "x", detail, at_most=8)
+
+
+def growth() -> None:
+    with scratch() as name:
+        folders = {count: Path(name, str(count)) for count in (100_000, 1_000_000)}
+        for count, folder in folders.items():
+            make_files(folder, count, 64)
+        few, many = side_by_side(
+            *(command(record(folder, "data"), folder) for folder in folders.values()), rounds=3
+        )
+    detail = f"{many.seconds:.1f} s against {few.seconds:.2f} s; {many.megabytes:,.0f} MB"
+    row("Verify 1,000,000 files of 64 bytes, to 100,000", many.seconds / few.seconds, "x", detail, at_most=11)
+
+
+if __name__ == "__main__":
+    require("b3sum")
+    heading("Files")
+    start_up()
+    for shape, (count, size) in SHAPES.items():
+        beside_b3sum(shape, count, size)
+    growth()
