@@ -3,15 +3,18 @@
     python bench/history.py [SMALL LARGE]     # numbers of manifests; 10000 and 100000 by default
 
 Each store holds the hourly runs of one pipeline of 20 steps in a row, whose source changes every time. The
-last two runs are recorded for real. The earlier ones are written straight into the store, without syncing.
+last two runs are recorded for real. The earlier ones are written straight into the store.
 """
 
+import errno
 import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
-from unittest import mock
 
 from harness import RUNFACTS, command, heading, row, scratch, side_by_side
 from msgspec.structs import replace
@@ -23,12 +26,42 @@ from runfacts.model.manifest import Context, Entry, Run, Transformation, seal
 from runfacts.model.times import format_time
 from runfacts.recording.publish import now
 from runfacts.settings import load_settings
-from runfacts.store.attempts import new_attempt_id
+from runfacts.store.attempts import Attempts, new_attempt_id
+from runfacts.store.backend import LocalBackend
 from runfacts.store.store import Store
 
 STEPS = 20
 DEPTH = 5_000
 HOUR = 3_600_000_000
+
+
+class HastyBackend(LocalBackend):
+    """Writes the same names and bytes, with no syncing, and with the empty files as links to a few."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder)
+        self.folders: set[str] = set()
+        self.empty: str | None = None
+
+    def place(self, key: str) -> str:
+        path = f"{self._folder}/{key}"
+        if (folder := path.rpartition("/")[0]) not in self.folders:
+            os.makedirs(folder, exist_ok=True)
+            self.folders.add(folder)
+        return path
+
+    def write(self, key: str, data: bytes) -> None:
+        with open(self.place(key), "wb", buffering=0) as file:
+            file.write(data)
+
+    def mark(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            try:
+                os.link(self.empty or "", self.place(key))
+            except OSError as error:
+                if error.errno != errno.EEXIST:  # the first one, or one link too many
+                    self.write(key, b"")
+                    self.empty = self.place(key)
 
 
 def text_of(dataset: int, run: int) -> bytes:
@@ -41,28 +74,34 @@ def entry(dataset: int, run: int, producers: tuple[str, ...] = ()) -> Entry:
 
 
 def write_past(folder: Path, runs: int, steps: int) -> None:
-    store, first = Store(load_settings(start=str(folder), home=str(folder))), now() - (runs + 1) * HOUR
-    with mock.patch("os.fsync"):
-        for run in range(runs):
-            producers: tuple[str, ...] = ()
-            for step in range(1, steps + 1):
-                time = first + run * HOUR + step * 100_000
-                outline = Run(
-                    run_id=f"run-{run}",
-                    transformation=Transformation(id=f"d{step}"),
-                    context=Context(orchestrator="python"),
-                )
-                output, attempt = entry(step, run), new_attempt_id(outline, time)
-                declared = Declarations(outputs=(Watched(entry=output),))
-                start = Start(
-                    schema=START_SCHEMA, started_at=format_time(time), run=outline, declared=declared
-                )
-                inputs, ended = (entry(step - 1, run, producers),), format_time(time + 1)
-                manifest = seal(replace(outline, recorded_at=ended, inputs=inputs, outputs=(output,)))
-                store.attempts.start(attempt, start)
-                store.save(manifest, attempt)
-                store.attempts.end(attempt, "succeeded", ended)
-                producers = (manifest.id,)
+    first, workers = now() - (runs + 1) * HOUR, min(os.cpu_count() or 1, 8)
+    shares = [range(worker, runs, workers) for worker in range(workers)]
+    with ProcessPoolExecutor(workers) as pool:
+        list(pool.map(partial(write_runs, folder, first, steps), shares))
+
+
+def write_runs(folder: Path, first: int, steps: int, runs: range) -> None:
+    store = Store(load_settings(start=str(folder), home=str(folder)))
+    store.backend = HastyBackend(store.settings.store)
+    store.attempts = Attempts(store.backend, store.settings)
+    for run in runs:
+        producers: tuple[str, ...] = ()
+        for step in range(1, steps + 1):
+            time = first + run * HOUR + step * 100_000
+            outline = Run(
+                run_id=f"run-{run}",
+                transformation=Transformation(id=f"d{step}"),
+                context=Context(orchestrator="python"),
+            )
+            output, attempt = entry(step, run), new_attempt_id(outline, time)
+            declared = Declarations(outputs=(Watched(entry=output),))
+            start = Start(schema=START_SCHEMA, started_at=format_time(time), run=outline, declared=declared)
+            inputs, ended = (entry(step - 1, run, producers),), format_time(time + 1)
+            manifest = seal(replace(outline, recorded_at=ended, inputs=inputs, outputs=(output,)))
+            store.attempts.start(attempt, start)
+            store.save(manifest, attempt)
+            store.attempts.end(attempt, "succeeded", ended)
+            producers = (manifest.id,)
 
 
 def build(folder: Path, manifests: int) -> None:
@@ -110,7 +149,7 @@ def questions(top: Path, sizes: list[int]) -> None:
     }
     for name, words in asked.items():
         contenders = [command([RUNFACTS, *words], top / str(size)) for size in sizes]
-        base, small, large = (one.seconds for one in side_by_side(verify, *contenders, rounds=15))
+        base, small, large = (one.seconds for one in side_by_side(verify, *contenders, rounds=11))
         measure = f"{name} with {sizes[1]:,} manifests"
         detail = f"{large * 1000:.0f} ms against"
         row(
