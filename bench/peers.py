@@ -43,7 +43,8 @@ def beside_peers(shape: str, count: int, size: int, peers: Path) -> None:
             command(record(folder, "data"), folder), *contenders.values(), rounds=3, warm_up=False
         )
     for peer, measure in zip(contenders, theirs, strict=True):
-        detail = f"{measure.seconds:.1f} s against {ours.seconds:.2f} s; {measure.megabytes:.0f} MB against {ours.megabytes:.0f} MB"
+        detail = f"{measure.seconds:.1f} s against {ours.seconds:.2f} s; "
+        detail += f"{measure.megabytes:.0f} MB against {ours.megabytes:.0f} MB"
         row(f"{peer} on {shape}, to `runfacts verify`", measure.seconds / ours.seconds, "x", detail)
 
 

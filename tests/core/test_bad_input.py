@@ -162,8 +162,8 @@ def on_a_terminal(*arguments, until=None):
         stdout=theirs,
         stderr=theirs,
         env=environment,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )  # noqa: PLW1509
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
+    )
     os.close(theirs)
     shown, deadline = b"", time.monotonic() + 60
     with open(ours, "rb", buffering=0) as screen, contextlib.suppress(OSError):
