@@ -15,13 +15,14 @@ from runfacts.settings import Settings
 from runfacts_airflow import internals
 from runfacts_airflow.arguments import Survey
 from runfacts_airflow.datasets import Translator, code_paths
-from runfacts_airflow.fields import fields_of, leaves
+from runfacts_airflow.fields import callable_of, fields_of, leaves
 from runfacts_airflow.instrumenting import loaded_of
 from runfacts_airflow.internals import AssetFacts, Task
 from runfacts_airflow.loaded import Loaded
 from runfacts_airflow.locating import locate
 from runfacts_airflow.moment import Moment, id_in_event, step_label
 from runfacts_airflow.paths import path_values
+from runfacts_airflow.source import look_ups
 from runfacts_airflow.templates import is_template
 from runfacts_airflow.xcoms import NOT_DIGESTED, xcom_input
 
@@ -32,6 +33,7 @@ class Description(NamedTuple):
     translator: Translator  # for the outlets that appear while the task runs
     mapped: frozenset[str]  # parameters, with what is nested under them, that each index has its own value of
     more_at_run_time: bool  # an alias, a locator or an XCom may add datasets that are not listed
+    outputs_at_run_time: bool  # and some of those would be outputs
 
 
 def step_name(task: Task) -> str:
@@ -94,9 +96,14 @@ def describe(
         unseen=tuple(sorted(survey.unseen)),
         gaps=tuple(sorted(gaps)),
     )
-    aliases = any(isinstance(one, internals.AssetAlias) for one in (*loaded.inlets, *loaded.outlets))
-    open_ended = aliases or located.at_run_time or settings.xcom or bool(settings.tables)
-    return Description(step, survey.arguments, translator, frozenset(survey.mapped), open_ended)
+    more_outputs = located.at_run_time or _has_alias(loaded.outlets)
+    more = more_outputs or _has_alias(loaded.inlets) or settings.xcom or bool(settings.tables)
+    more_outputs = more_outputs or (settings.xcom and look_ups(callable_of(task)).returns_value)
+    return Description(step, survey.arguments, translator, frozenset(survey.mapped), more, more_outputs)
+
+
+def _has_alias(lineage: list[Any]) -> bool:
+    return any(isinstance(one, internals.AssetAlias) for one in lineage)
 
 
 def recorded_parents(task: Task, settings: Settings) -> list[Task]:

@@ -160,7 +160,8 @@ def _finish(context: Context, result: object = None) -> None:
             note = f" (incomplete: {printable(listed(missed))})" if missed else ""
             _log.info("runfacts: recorded%s. Verify with: %s", note, recording.verify_command)
             internals.stamp_events(context, {POINTER_KEY: pointer(manifest.id)})
-            context["ti"].xcom_push(key=POINTER_KEY, value=pointer(manifest.id))
+            spooled = {"spooled": True} if recording.spooled else {}
+            context["ti"].xcom_push(key=POINTER_KEY, value={**pointer(manifest.id), **spooled})
     this.result = None
     if recording.manifest is None and (problem := recording.problem or this.guard.problem):
         with this.guard():

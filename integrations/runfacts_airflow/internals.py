@@ -28,12 +28,15 @@ _INIT_KWARGS = "_BaseOperator__init_kwargs"
 
 
 def _find(in_3: str, in_2: str, *attributes: str) -> Any:
+    """Import a name, and check that the class has these attributes, or that it sets them on instances."""
     module, _, name = (in_3 if IS_AIRFLOW_3 else in_2).partition(":")
     try:
         found = getattr(import_module(module), name)
         for attribute in attributes:
-            getattr(found, attribute)
-    except (ImportError, AttributeError):
+            if not hasattr(found, attribute):
+                setters = (inspect.unwrap(found.__init__), found.__setattr__)
+                [used for setter in setters for used in setter.__code__.co_names].index(attribute)
+    except (ImportError, AttributeError, ValueError):
         message = f"this release of runfacts does not support Airflow {airflow.__version__}: {name} changed"
         raise SettingsError(message) from None
     return found
@@ -45,6 +48,7 @@ BaseOperator = _find(
     "airflow.models.baseoperator:BaseOperator",
     "_pre_execute_hook",
     "_post_execute_hook",
+    _INIT_KWARGS,
 )
 MappedOperator = _find(
     "airflow.sdk.definitions.mappedoperator:MappedOperator",

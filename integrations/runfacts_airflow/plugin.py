@@ -1,7 +1,53 @@
-"""The plugin that links each task's page to its manifest, on Airflow 3."""
+"""The plugin that links each task's page to its manifest, on Airflow 3.
 
+Every task's process loads plugins, so the web application is imported only when it is first asked.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+import airflow
+from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
+
+from runfacts_airflow.options import dags_folder, is_set, settings_for
+
+PREFIX = "/runfacts"
+
+
+class ManifestLink:
+    """An extra link whose address follows from the task instance, so no task has to store it."""
+
+    name = "Manifest"
+    operators = ()
+    xcom_key = "_link_ManifestLink"
+
+    def get_link(self, operator: object, *, ti_key: Any) -> str:
+        base = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")
+        query = {"run_id": ti_key.run_id, "map_index": ti_key.map_index, "try_number": ti_key.try_number}
+        return f"{base}{PREFIX}/dags/{quote(ti_key.dag_id)}/tasks/{quote(ti_key.task_id)}?{urlencode(query)}"
+
+
+async def application(scope: Mapping[str, Any], receive: Any, send: Any) -> None:
+    await import_module("runfacts_airflow.web").app(scope, receive, send)
+
+
+def _is_wanted() -> bool:
+    """Installed but not set up, we add nothing. Naming a store counts, for teams that use `instrument`."""
+    if airflow.__version__.startswith("2."):
+        return False
+    with suppress(Exception):  # tasks report faulty settings
+        settings = settings_for(dags_folder())
+        return settings.enabled or settings.file is not None or not settings.store_is_default
+    return is_set("enabled")
 
 
 class RunfactsPlugin(AirflowPlugin):
     name = "runfacts"
+
+    if _is_wanted():
+        global_operator_extra_links = [ManifestLink()]
+        fastapi_apps = [{"name": "runfacts", "app": application, "url_prefix": PREFIX}]

@@ -14,6 +14,7 @@ class LookUps(NamedTuple):
     connections: set[str]
     variables: set[str]
     pulls_xcom: bool
+    returns_value: bool
 
 
 class _Source(NamedTuple):
@@ -27,10 +28,12 @@ def written_numbers(files: Iterable[str]) -> frozenset[float]:
 
 def look_ups(function: Any) -> LookUps:
     """Find `Variable.get`, `get_connection`, `conn_id=` and `xcom_pull` in a callable's own body."""
-    connections, variables, pulls = set(), set(), False
+    connections, variables, pulls, returns = set(), set(), False, False
     for code in (one.__code__ for one in functions_of(function)):
         bodies = _source(code.co_filename).functions.get(code.co_firstlineno, [])
-        for call in (node for body in bodies for node in _calls(body)):
+        nodes = [node for body in bodies for node in _inside(body)]
+        returns = returns or any(isinstance(node, ast.Return) and node.value for node in nodes)
+        for call in (node for node in nodes if isinstance(node, ast.Call)):
             name = ast.unparse(call.func) if isinstance(call.func, ast.Attribute) else ""
             first = _text([*call.args, *(keyword.value for keyword in call.keywords), None][0])
             pulls = pulls or name.endswith(".xcom_pull")
@@ -41,12 +44,12 @@ def look_ups(function: Any) -> LookUps:
             connections.update(
                 _text(one.value) for one in call.keywords if (one.arg or "").endswith("conn_id")
             )
-    return LookUps(connections, variables, pulls)
+    return LookUps(connections, variables, pulls, returns)
 
 
-def _calls(function: Any) -> list[ast.Call]:
-    statements = function.body if isinstance(function.body, list) else [function.body]
-    return [node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Call)]
+def _inside(function: Any) -> list[ast.AST]:
+    statements = [ast.Return(function.body)] if isinstance(function, ast.Lambda) else function.body
+    return [node for statement in statements for node in ast.walk(statement)]
 
 
 def _text(node: ast.AST | None) -> str:

@@ -187,7 +187,7 @@ class AirflowStack:
         with contextlib.closing(sqlite3.connect(self.home / "airflow.db", timeout=60)) as database:
             return database.execute(sql, values).fetchall()
 
-    def wait_until(self, condition, what, *, seconds=600):
+    def wait_until(self, condition, what, *, seconds=400):
         """Fails at once if a component ends, or a DAG file does not import."""
 
         def met():
@@ -211,7 +211,7 @@ class AirflowStack:
             self.cli("dags", "trigger", dag_id, "-r", run_id, "-c", json.dumps(conf or {}), *date)
         return run_id
 
-    def wait(self, dag_id, run_id=None, *, seconds=600):
+    def wait(self, dag_id, run_id=None, *, seconds=400):
         """Wait for a run, or the DAG's first, to end. Return "success" or "failed"."""
         sql = "select state from dag_run where dag_id = ? and run_id = ifnull(?, run_id) order by id limit 1"
 
@@ -229,14 +229,15 @@ class AirflowStack:
 
     def states(self, dag_id, run_id=None):
         """Each task's state, with mapped ones as `task[index]`."""
-        sql = "select task_id, map_index, state from task_instance where dag_id = ? and run_id = ifnull(?, run_id)"
+        sql = "select task_id, map_index, state from task_instance "
+        sql += "where dag_id = ? and run_id = ifnull(?, run_id)"
         return {
             task if index < 0 else f"{task}[{index}]": state
             for task, index, state in self.query(sql, dag_id, run_id)
         }
 
     def xcom(self, dag_id, run_id, task_id, key="runfacts", map_index=-1):
-        sql = "select value from xcom where dag_id = ? and run_id = ? and task_id = ? and key = ? and map_index = ?"
+        sql = "select value from xcom where (dag_id, run_id, task_id, key, map_index) = (?, ?, ?, ?, ?)"
         rows = self.query(sql, dag_id, run_id, task_id, key, map_index)
         return json.loads(rows[0][0]) if rows else None
 

@@ -1,0 +1,101 @@
+"""`runfacts doctor airflow`: what each task would leave unrecorded, and the line that would fix it."""
+
+import datetime
+import logging
+from collections.abc import Iterator, Mapping
+
+from runfacts.errors import SettingsError
+from runfacts.model.plan import DECLARED_AT_RUN_TIME
+from runfacts.model.reasons import meaning
+from runfacts.plans.declarations import declared_by
+from runfacts.plans.doctor import Advice, Checkup, Shortcoming, shortcomings
+from runfacts_airflow import internals
+from runfacts_airflow.datasets import SHARED
+from runfacts_airflow.describe import describe, is_recorded, step_name
+from runfacts_airflow.fields import callable_of
+from runfacts_airflow.folder import load_folder, tasks_of
+from runfacts_airflow.internals import AssetFacts, Task
+from runfacts_airflow.loaded import Loaded
+from runfacts_airflow.moment import DATES, Moment
+from runfacts_airflow.xcoms import NOT_DIGESTED
+
+_ASSET = internals.Asset.__name__
+_SOME_DATE = datetime.datetime(2001, 1, 1, tzinfo=datetime.timezone.utc)
+
+
+def examine(target: str, overrides: Mapping[str, object]) -> Checkup:
+    """Load a DAG folder and describe its tasks as if recording were on. No task is run."""
+    logging.disable()  # Airflow logs the text of an import error, which can hold a secret
+    try:
+        folder = load_folder(target)
+    finally:
+        logging.disable(logging.NOTSET)
+    if not folder.dags and not folder.errors:
+        raise SettingsError(f"{target} holds no DAG")
+    steps, advice, errors = 0, [], list(folder.errors)
+    for task, loaded in (one for dag in folder.dags for one in tasks_of(dag, overrides)):
+        try:
+            if is_recorded(task, loaded.project.settings):
+                steps += 1
+                for one in dict.fromkeys(_shortcomings(task, loaded, folder.assets)):
+                    advice.append(Advice(step_name(task), one.subject, one.reason, _fix(task, one)))
+        except SettingsError as error:
+            errors.append(f"{step_name(task)}: {error}")
+    return Checkup(steps, advice, errors)
+
+
+def _shortcomings(task: Task, loaded: Loaded, assets: Mapping[str, AssetFacts]) -> Iterator[Shortcoming]:
+    description = describe(task, loaded, _typical_run(task), assets)
+    inside = declared_by(callable_of(task), lambda file: _is_own(file, loaded))
+    outputs_to_come = description.outputs_at_run_time or any(role == "output" for role, _ in inside)
+    for one in shortcomings(description.step, loaded.project.settings):
+        expected = one.reason == "outputs-undeclared" and outputs_to_come
+        if not (expected or one.reason == DECLARED_AT_RUN_TIME or (one.kind, one.subject) in inside):
+            yield one
+    if getattr(task, "start_from_trigger", False) and description.step.inputs:
+        yield Shortcoming("gap", "start_from_trigger", "input-hashed-late")
+    if getattr(task, "end_from_trigger", False):
+        yield Shortcoming("gap", "end_from_trigger", "never-finished")
+
+
+def _is_own(file: str, loaded: Loaded) -> bool:
+    return file in loaded.files or file.startswith(loaded.project.code_root + "/")
+
+
+def _typical_run(task: Task) -> Moment:
+    """Paths are tried out on this. In Airflow 3, a run that assets trigger has no dates."""
+    kind = type(task.dag.timetable).__name__
+    partitioned = "Partition" in kind
+    dateless = internals.IS_AIRFLOW_3 and (partitioned or kind == "AssetTriggeredTimetable")
+    return Moment(
+        run_id="run",
+        map_index=0 if internals.is_mapped(task) else -1,
+        partition_key="partition" if partitioned else None,
+        dates={} if dateless else dict.fromkeys(DATES, _SOME_DATE),
+    )
+
+
+def _fix(task: Task, one: Shortcoming) -> str:
+    path = 'extra={"runfacts/path": "%s"}'
+    fixes = {
+        "outputs-undeclared": _how_to_declare(task),
+        "no-location": f"give the {_ASSET} " + path % "/path/to/its/data",
+        "no-root": "name its bucket or database in airflow.cfg: [runfacts] roots = lake=s3://bucket/prefix",
+        SHARED: f"give the {_ASSET} " + path % "out/part-{{ ti.map_index }}.csv",
+        "template-unresolved": "use only this run's dates, partition_key, ti.map_index and recorded params, "
+        'or call runfacts.current().input("name", path) or .output(...) in the task',
+        NOT_DIGESTED: "pass the value as an argument, and set [runfacts] xcom = True",
+        "not-a-scalar": f"pass {one.subject} as a string, a number, or a list or dict of those",
+        "may-hold-credential": f"[runfacts] secret = {one.subject}, or allow, if it holds none",
+        "input-hashed-late": "start_from_trigger=False",
+        "never-finished": "end_from_trigger=False",
+    }
+    return fixes.get(one.reason) or meaning(one.reason).remedy or "check the declared path"
+
+
+def _how_to_declare(task: Task) -> str:
+    line = f'outlets=[{_ASSET}("/path/to/what/it/writes")]'
+    if callable_of(task):
+        return f'{line}, or runfacts.current().output("name", path) in its function'
+    kind = internals.operator_class(task).__name__
+    return f"{line}, or for all such tasks [runfacts] locators = {kind}=your_module:your_function"
