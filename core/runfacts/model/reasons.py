@@ -61,6 +61,7 @@ MEANINGS: dict[str, Meaning] = {
     "kept-in-memory": Meaning("its IO manager keeps it in memory", "Use an IO manager that stores it."),
     "no-database-root": Meaning("its database is not a root", "Add the database to [roots]."),
     "not-recorded": Meaning("nothing records it", "Wrap the definitions with with_manifests."),
+    "too-many-partitions": Meaning("it has more than 10,000 partitions", "Narrow the partition mapping."),
     "declared-at-run-time": Meaning("the step declares it while it runs"),
     # Why a parameter has no value.
     "undeclared": Meaning("the pipeline does not declare it", "Declare it, or list it in allow."),

@@ -1,9 +1,11 @@
 """A step's code: the files that it names, and the project's modules as they were loaded."""
 
+import operator
 import os
 import sys
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import UnresolvedError
@@ -18,9 +20,6 @@ from runfacts.store.files import read_bounded
 
 _SITE_FOLDERS = ("site-packages", "dist-packages")
 _OUR_PACKAGES = ("runfacts", "runfacts_dagster", "runfacts_airflow", "runfacts_meltano")
-
-# By code root and module name: the module's spec, which a reload replaces, and its row in the listing.
-_seen: dict[str, dict[str, tuple[object, tuple[str, int, str] | None]]] = {}
 
 
 def code_root_of(file: str) -> str:
@@ -55,24 +54,51 @@ def project_listing(code_root: str, code: Iterable[Entry] = ()) -> Listing:
     Call it once when a pipeline is loaded, so that an edit made later is not credited to the loaded code.
     """
     prefix = os.path.join(os.path.realpath(code_root), "")
-    installed = os.path.basename(prefix[:-1]) in _SITE_FOLDERS
-    packages = {(entry.path or "").partition("/")[0] for entry in code if entry.root == CODE}
-    seen = _seen.setdefault(prefix + "/".join(sorted(packages) if installed else ()), {})
-    rows = set()
-    for name, module in list(sys.modules.items()):
+    if os.path.basename(prefix[:-1]) not in _SITE_FOLDERS:
+        return _project(prefix, None).listing()
+    # An installed project shares its code root with every library.
+    return _project(
+        prefix, frozenset((one.path or "").partition("/")[0] for one in code if one.root == CODE)
+    ).listing()
+
+
+class _Module(NamedTuple):
+    attributes: dict[str, object]
+    spec: object  # a reload replaces it
+    row: tuple[str, int, str] | None  # None if it is not the project's
+
+
+class _Project:
+    def __init__(self, prefix: str, packages: frozenset[str] | None) -> None:
+        self._prefix = prefix
+        self._packages = packages
+        self._known: dict[str, _Module] = {}
+        self._last: tuple[list[object], list[_Module]] = ([], [])  # all modules, and those of the project
+
+    def listing(self) -> Listing:
+        loaded, (before, own) = dict(sys.modules), self._last
+        same = len(loaded) == len(before) and all(map(operator.is_, loaded.values(), before))
+        if not same or any(module.attributes.get("__spec__") is not module.spec for module in own):
+            own = [module for module in map(self._module, loaded, loaded.values()) if module.row]
+            self._last = (list(loaded.values()), own)
+        return sorted({module.row for module in own if module.row})
+
+    def _module(self, name: str, module: object) -> _Module:
         try:
             attributes = object.__getattribute__(module, "__dict__")  # does not wake a lazy module
         except AttributeError:
-            continue
-        spec = attributes.get("__spec__")
-        known = seen.get(name)
-        if known is None or known[0] is not spec:
-            path = _project_path(name, attributes.get("__file__"), prefix)
-            wanted = path is not None and (not installed or path.partition("/")[0] in packages)
-            known = seen[name] = (spec, _row(prefix, path) if path and wanted else None)
-        if known[1] is not None:
-            rows.add(known[1])
-    return sorted(rows)
+            attributes = {}
+        spec, known = attributes.get("__spec__"), self._known.get(name)
+        if known is None or known.spec is not spec or known.attributes is not attributes:
+            path = _project_path(name, attributes.get("__file__"), self._prefix)
+            wanted = path and (self._packages is None or path.partition("/")[0] in self._packages)
+            known = self._known[name] = _Module(
+                attributes, spec, _row(self._prefix, path) if path and wanted else None
+            )
+        return known
+
+
+_project = cache(_Project)
 
 
 def _project_path(name: str, file: object, prefix: str) -> str | None:

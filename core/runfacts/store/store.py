@@ -43,6 +43,7 @@ class Store:
         self.backend = open_backend(location or settings.store, settings, recording=recording, warn=warn)
         self.attempts = Attempts(self.backend, settings)
         self._saved_listings: set[str] = set()
+        self._recent: Manifest | None = None  # a step asks for its producer several times in a row
 
     def save(self, manifest: Manifest, attempt_id: str) -> None:
         """Write the manifest last: after a kill at any moment, one that exists is whole and can be found."""
@@ -72,11 +73,16 @@ class Store:
 
     def intact(self, manifest_id: str) -> Manifest | None:
         """Fetch a manifest by id, or None if it is missing or damaged."""
+        if self._recent is not None and self._recent.id == manifest_id:
+            return self._recent
         try:
             loaded = self.load(manifest_id)
         except DocumentError:
             return None
-        return loaded.manifest if loaded is not None and loaded.damage is None else None
+        if loaded is None or loaded.damage is not None:
+            return None
+        self._recent = loaded.manifest
+        return loaded.manifest
 
     def listing(self, digest: str) -> Listing | None:
         """Fetch a listing, or None if it is missing. Raises DocumentError if it is damaged."""
