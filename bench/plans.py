@@ -3,12 +3,15 @@
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import yaml
 from harness import REPOSITORY, RUNFACTS, command, heading, row, scratch, side_by_side
 
-MELTANO = Path(os.environ.get("MELTANO_BIN") or REPOSITORY / ".venv-meltano/bin/meltano").absolute()
+sys.path.append(str(REPOSITORY))
+from tests.meltano_project.real import Meltano
+
 TAPS, SETTINGS, STREAMS, FIELDS = 10, 30, 10, 20
 
 
@@ -64,9 +67,10 @@ def from_nothing(kind: str, target: str, folder: Path):
 
 
 def beside_meltano(name: str, folder: Path) -> None:
-    ours, theirs = side_by_side(
-        from_nothing("meltano", ".", folder), command([MELTANO, "compile"], cwd=folder), rounds=3
-    )
+    meltano = Meltano(folder.parent)  # with no telemetry and no network
+    variables = [f"{name}={value}" for name, value in meltano.environment.items()]
+    peer = command(["env", *variables, meltano.program, "compile"], cwd=folder)
+    ours, theirs = side_by_side(from_nothing("meltano", ".", folder), peer, rounds=3)
     plans, manifests = (len(os.listdir(folder / one)) for one in ("plans", ".meltano/manifests"))
     detail = (
         f"{plans} plans in {ours.seconds:.2f} s; Meltano's {manifests} manifests in {theirs.seconds:.2f} s"
@@ -88,9 +92,6 @@ def unchanged(kind: str, target: str, folder: Path) -> None:
 
 
 def main() -> None:
-    if not MELTANO.exists():
-        raise SystemExit(f"{MELTANO} is missing: install Meltano there, or set MELTANO_BIN")
-    os.environ["MELTANO_CLI_DISABLE_VERSION_CHECK"] = "true"
     heading("Plans")
     with scratch() as name:
         folder = Path(name)

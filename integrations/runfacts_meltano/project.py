@@ -75,6 +75,7 @@ class _Environment(msgspec.Struct):
 class _Job(msgspec.Struct):
     name: str
     tasks: str | list[str | list[str]]
+    env: _Variables = None
 
 
 class _Schedule(msgspec.Struct):

@@ -1,7 +1,9 @@
 import json
+import random
 
 import jsonschema
 import pytest
+import yaml
 
 from tests.meltano_project.support import edit, fields_of, parameters_of, plan_of, plugins_of, step_of
 from tests.support import cli, write
@@ -160,3 +162,50 @@ def test_an_include_outside_the_project_is_refused(shop, pattern):
     assert result.code == 2
     assert "is outside the project" in result.err
     assert pattern.format(shop.parent) in result.err
+
+
+def places(value):
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield value, key
+        if isinstance(item, dict | list):
+            yield from places(item)
+
+
+ODD_VALUES = [
+    None,
+    "",
+    0,
+    1.5,
+    2**70,
+    True,
+    "\0",
+    "$A",
+    "a.b",
+    "..",
+    [],
+    [None],
+    [[1]],
+    {},
+    {"": 1},
+    {"a": {1: None}},
+]
+
+
+@pytest.mark.parametrize(
+    "file", ["meltano.yml", "orchestrate/jobs.yml", "plugins/extractors/tap-shop--acme.lock"]
+)
+def test_any_odd_value_gives_a_valid_plan_or_one_line(shop, file):
+    text, rng = (shop / file).read_text(), random.Random(file)
+    for _ in range(60):
+        document = yaml.safe_load(text)
+        owner, key = rng.choice(list(places(document)))
+        owner[key] = rng.choice(ODD_VALUES)
+        write(
+            shop / file,
+            json.dumps(document) if file.endswith("lock") else yaml.dump(document, sort_keys=False),
+        )
+        result = cli("compile", "meltano", shop, "--environment", "prod", "--output", "plan.json", "--force")
+        if result.code == 0:
+            assert cli("compare", "plan.json", "plan.json").code == 0, (key, owner[key])
+        else:
+            assert (result.code, result.err.count("\n")) == (2, 1)

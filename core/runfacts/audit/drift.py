@@ -11,6 +11,7 @@ from runfacts.audit.differences import shown
 from runfacts.model.canonical import canonical
 from runfacts.model.listings import ListingSource
 from runfacts.model.manifest import Entry, Parameter, Run
+from runfacts.model.paths import join
 from runfacts.model.plan import DECLARED_AT_RUN_TIME, FOLDERS, Plan, Step, Stream
 from runfacts.model.policy import SCHEDULING_PREFIX, same_value
 from runfacts.model.reasons import explain, meaning
@@ -21,6 +22,11 @@ from runfacts.model.text import counted, listed
 _FOLDER = re.compile("|".join(map(re.escape, FOLDERS)))
 _VARIABLE = re.compile(r"\$\{\w+\}")
 _OPEN_PART = re.compile(r"\$?\{.*\}", re.DOTALL)
+_NAME_LISTS = {
+    "upstream": "upstream step",
+    "unseen": "reference",
+    "run_time_parameters": "run-time parameter",
+}
 _RECOMPILE = "If the change is meant, compile the plan again."
 
 
@@ -55,11 +61,12 @@ def judge_drift(findings: Findings, plan: Plan, run: Run, listings: ListingSourc
     ran = Step(
         id=name,
         transformation=run.transformation,
-        parameters=_as_planned(run.parameters, step.parameters),
+        parameters=_as_planned(run.parameters, step),
         secret_refs=run.secret_refs,
     )
     changes = [
         *_code_changes(step, ran, _PLAN_AND_RUN, _FileNamer(plan, listings)),
+        *_module_changes(plan, run, listings),
         *_argument_changes(step, ran, _PLAN_AND_RUN),
         *_departures("outputs", step.outputs, run.outputs, ()),
         # A step that updates its output in place reads it too, except the first time.
@@ -78,7 +85,8 @@ def judge_plans(findings: Findings, baseline: Plan, candidate: Plan) -> dict[str
     """Report what replacing one plan by the other changes. Returns the counts for the report's summary."""
     label = "(candidate)"
     files = _changed_keys(baseline.sources.files, candidate.sources.files)
-    differing, unresolved = set(), set()
+    differing: set[str] = set()
+    unresolved: set[str] = set()
     for subject, change in _plan_changes(baseline, candidate, same_sources=not files):
         (differing if change.is_known else unresolved).add(subject)
         rule = "plans-differ" if change.is_known else "evidence-unresolved"
@@ -109,6 +117,20 @@ def _plan_changes(baseline: Plan, candidate: Plan, *, same_sources: bool) -> Ite
                 old, new = _without_withheld_literals(old, new), _without_withheld_literals(new, old)
             for change in _step_changes(old, new, namer):
                 yield name, change._replace(key="/steps")
+    digests = {
+        one
+        for step in candidate.steps
+        for entry in step.transformation.code
+        for one in entry.digests.values()
+    }
+    for name in _changed_keys(
+        *(
+            {one: plan.sources.files.get(one, "") for one in plan.sources.modules}
+            for plan in (baseline, candidate)
+        )
+    ):
+        if candidate.sources.files.get(name) not in digests:  # otherwise its steps have been named
+            yield "(modules)", _Change("/sources/modules", f"{name} differs, and any step may use it")
     yield from _stream_changes(baseline.streams, candidate.streams)
     for key in ("schedule", "meltano"):
         for text in _value_changes(
@@ -127,7 +149,7 @@ def _without_withheld_literals(step: Step, other: Step) -> Step:
 def _step_changes(before: Step, after: Step, namer: "_FileNamer") -> Iterator[_Change]:
     yield from _code_changes(before, after, _TWO_PLANS, namer)
     yield from _argument_changes(before, after, _TWO_PLANS)
-    for key, noun in (("upstream", "upstream step"), ("unseen", "reference")):
+    for key, noun in _NAME_LISTS.items():
         yield from _name_changes(key, noun, set(getattr(before, key)), set(getattr(after, key)), _TWO_PLANS)
     for key in ("inputs", "outputs"):
         old, new = ({entry.name: entry for entry in getattr(step, key)} for step in (before, after))
@@ -183,6 +205,19 @@ def _code_changes(before: Step, after: Step, sides: _Sides, namer: _FileNamer) -
     yield from (_Change(key, f"the code {entry.name} {sides.only_in(False)}") for entry in remaining)
 
 
+def _module_changes(plan: Plan, run: Run, listings: ListingSource) -> Iterator[_Change]:
+    """A step's code is also whatever it imported from the project."""
+    if run.runtime is None or run.runtime.project is None:
+        return
+    key, rows = "runtime/project", listings(run.runtime.project)
+    if rows is None:
+        yield _Change(key, "the listing of its loaded modules is missing", False, "Give the run's --store.")
+    own = {digest for entry in run.transformation.code for digest in entry.digests.values()}
+    for name, _, digest in rows or ():
+        if digest not in own and plan.sources.files.get(join(plan.sources.code_root, name), digest) != digest:
+            yield _Change(key, f"the module {name} differs")
+
+
 def _argument_changes(before: Step, after: Step, sides: _Sides) -> Iterator[_Change]:
     secrets = [{secret.name for secret in step.secret_refs} for step in (before, after)]
     yield from _name_changes("secretRefs", "secret", secrets[0], secrets[1], sides)
@@ -203,16 +238,17 @@ def _argument_changes(before: Step, after: Step, sides: _Sides) -> Iterator[_Cha
             yield _Change("parameters", f"the parameter {name} is {then}, but {now}")
 
 
-def _as_planned(ran: Sequence[Parameter], planned: Sequence[Parameter]) -> tuple[Parameter, ...]:
-    """Drop the run's partition and interval, and spell the machine's folders as the plan does."""
-    texts = {one.name: one.value for one in planned if isinstance(one.value, str)}
+def _as_planned(ran: Sequence[Parameter], step: Step) -> tuple[Parameter, ...]:
+    """Drop what only a run can know, and spell the machine's folders as the plan does."""
+    texts = {one.name: one.value for one in step.parameters if isinstance(one.value, str)}
+    free = (SCHEDULING_PREFIX, *(f"{name}." for name in step.run_time_parameters))
 
     def spelled(one: Parameter) -> Parameter:
         text = texts.get(one.name)
         fits = text is not None and isinstance(one.value, str) and _fits(text, one.value, _FOLDER, "/.*")
         return Parameter(one.name, text) if fits else one
 
-    return tuple(spelled(one) for one in ran if not one.name.startswith(SCHEDULING_PREFIX))
+    return tuple(spelled(one) for one in ran if not f"{one.name}.".startswith(free))
 
 
 def _fits(planned: str, actual: str, gaps: re.Pattern[str], filler: str = ".*") -> bool:
@@ -235,6 +271,8 @@ def _departures(
         name = entry.id or ""
         names = [name] if name in by_id else [one for one in patterns if _fits(one, name, _VARIABLE)]
         missing -= set(names)
+        if not names and name.rpartition("#")[0] in by_id:
+            continue  # another side of a planned dataset, such as the file that its value points to
         if not names:
             yield _Change(key, f"the {noun} {entry.name} is only in the run")
         elif not any(_may_be_at(by_id[one], entry) for one in names):

@@ -1,20 +1,13 @@
-"""`verify --plan` and `compare` on plans, from file names to findings."""
+"""Reading plans for `verify --plan`, and `compare` on two of them."""
 
 import os
 
-from runfacts.audit.drift import judge_drift, judge_plans
+from runfacts.audit.drift import judge_plans
 from runfacts.model.documents import DocumentError
-from runfacts.model.listings import ListingSource
-from runfacts.model.manifest import Run
 from runfacts.model.plan import Plan, read_plan
 from runfacts.model.report import Findings, Report
 from runfacts.settings import Settings
 from runfacts.store.files import read_document
-
-
-def verify_plan(findings: Findings, file: str, run: Run, listings: ListingSource, settings: Settings) -> None:
-    if plan := read_plan_file(findings, file, "(plan)", settings):
-        judge_drift(findings, plan, run, listings, "(manifest)")
 
 
 def compare_plans(baseline: str, candidate: str, settings: Settings) -> Report | None:

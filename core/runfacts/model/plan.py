@@ -29,7 +29,7 @@ HOMES: Final = {name: f"${{{name}}}" for name in ("HOME", "AIRFLOW_HOME", "DAGST
 FOLDERS: Final = (PROJECT_ROOT, SITE_PACKAGES, *HOMES.values())
 # Stands for a part of a dataset's id that only a run fills in.
 RUN_TIME: Final = "${RUN_TIME}"
-# Why a dataset has no location: the step declares it while it runs, or perhaps not at all.
+# Marks a dataset that a run may or may not have.
 DECLARED_AT_RUN_TIME: Final = "declared-at-run-time"
 
 # A plan's gaps, each with the warning that `compile` prints for it.
@@ -38,6 +38,7 @@ GAPS: Final = {
     "may-hold-credential": "{} may hold a credential, and is left out; if not, list it in [parameters] allow",
     "catalog-missing": "{} has no catalog, so its streams are unknown; `meltano select --list` caches one",
     "streams-unknown": "the streams of {} depend on a variable that the project does not define",
+    "schedule-config-unknown": "the schedule {} asked for no run, or needs a resource; its config is unknown",
     "dotenv-opened": "{} opens a .env file, so its string parameters are withheld",
     "read-outside-project": "{} reads a file outside the project, so it is compiled afresh every time",
 }
@@ -64,8 +65,10 @@ class Sources(Record, frozen=True, kw_only=True):
     """What a plan was compiled from. Paths are relative to the project's folder; digests are BLAKE3."""
 
     target: str
+    code_root: str = "."  # where the pipeline's modules are imported from
     versions: dict[str, str]
     files: dict[str, Hex]
+    modules: tuple[str, ...] = ()  # the files that were imported, and so may be any step's code
     searches: dict[str, Hex] = {}  # a pattern, and the digest of the names that it matched
     neighbours: Neighbours = Neighbours()
 
@@ -84,6 +87,7 @@ class Step(Record, frozen=True, kw_only=True):
     upstream: tuple[Name, ...] = ()
     transformation: Transformation
     parameters: tuple[Parameter, ...] = ()
+    run_time_parameters: tuple[Name, ...] = ()  # these, and what is nested in them, differ from run to run
     secret_refs: tuple[SecretRef, ...] = ()
     unseen: tuple[str, ...] = ()
     inputs: tuple[Entry, ...] = ()

@@ -18,3 +18,4 @@ class Compiled(Struct, frozen=True):
     drafts: list[Draft]
     files: dict[str, str]
     searches: dict[str, str]
+    modules: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ import inspect
 import textwrap
 from collections.abc import Callable, Iterator
 from functools import cache
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from runfacts.model.plan import RUN_TIME
@@ -15,8 +15,21 @@ Declaration = tuple[str, str]  # "input" or "output", and the dataset's id
 
 
 def declared_by(function: object, is_own_file: Callable[[str], object]) -> set[Declaration]:
-    """Search a function, and the project's functions that it names, however indirectly."""
-    found: set[Declaration] = set()
+    return {one for reached in _reached_from(function, is_own_file) for one in _search(reached)[0]}
+
+
+def names_used_by(function: object, is_own_file: Callable[[str], object]) -> set[str]:
+    """Return the global names and attributes that a function's code mentions."""
+    return {name for reached in _reached_from(function, is_own_file) for name in _names(reached.__code__)}
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    yield from (name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner))
+
+
+def _reached_from(function: object, is_own_file: Callable[[str], object]) -> Iterator[FunctionType]:
+    """Yield a function, and the project's functions that it names, however indirectly."""
     seen, pending = set(), [function]
     while pending:
         candidate: Any = pending.pop()
@@ -24,10 +37,10 @@ def declared_by(function: object, is_own_file: Callable[[str], object]) -> set[D
             seen.add(candidate)
             pending.append(getattr(candidate, "__wrapped__", None))
             if is_own_file(candidate.__code__.co_filename):
-                declarations, called = _search(candidate)
-                found |= declarations
-                pending += called
-    return found
+                yield candidate
+                pending += _search(candidate)[1]
+            else:  # a library's wrapper
+                pending += (value for _, value in _closure(candidate))
 
 
 @cache

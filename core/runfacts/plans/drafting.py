@@ -2,21 +2,22 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from runfacts.evidence.observe import Observer
+from runfacts.evidence.observe import Observation, Observer
 from runfacts.evidence.roots import CODE, FILE_SYSTEM, Root
 from runfacts.model import plan
 from runfacts.model.manifest import Entry, Gap, Parameter
-from runfacts.model.paths import escape, is_pattern, join
-from runfacts.model.policy import SCHEDULING_PREFIX
+from runfacts.model.paths import escape, is_pattern, join, tree_folder
+from runfacts.model.policy import SCHEDULING_PREFIX, Argument, disclose, same_value
 from runfacts.model.text import without_credentials
 from runfacts.plans.declarations import declared_by
 from runfacts.plans.isolated import Load
+from runfacts.plans.sources import is_dotenv
 from runfacts.recording.code import declare_code
 from runfacts.recording.step import Dataset, Step, declare, outline
 from runfacts.settings import Settings, is_url
@@ -74,14 +75,24 @@ class Drafter:
             attributes={key: value for key, value in attributes.items() if value not in (None, [], {})},
         )
 
+    def literal_secrets(self, step: Step, arguments: Iterable[Argument], settings: Settings) -> Iterator[Gap]:
+        """Name each secret that is written in the project itself."""
+        for one in arguments if step.arguments.secret_refs else ():
+            is_written = one.origin in ("literal", "resource") and one.value not in (None, "")
+            if is_written or (one.origin == "secret" and one.reference is None):
+                for secret in disclose([one], settings).secret_refs:
+                    # A resource's setting is named in full, and is the same in every step.
+                    owner = "" if one.origin == "resource" else f"{without_credentials(step.name)}: "
+                    yield Gap("secret-literal", owner + secret.name)
+
     def finish(self, drafts: list[plan.Draft]) -> Any:
         """Take out what belongs to this machine, and whatever came from a `.env`."""
         load = self._load
         load.watch.stop()
-        names = {str(load.scratch / name.lower()): text for name, text in plan.HOMES.items()}
+        folders = {str(load.scratch / name.lower()): text for name, text in plan.HOMES.items()}
         if len(load.sources.root.parts) > 1:
-            names[str(load.sources.root)] = plan.PROJECT_ROOT
-        patterns = [re.escape(folder) + r"(?![\w.-])" for folder in names]
+            folders[str(load.sources.root)] = plan.PROJECT_ROOT
+        names = {re.escape(folder) + r"(?![\w.-])": text for folder, text in folders.items()}
         if load.watch.dotenv_files:
             values = load.dotenv_values()
             drafts = [_withholding(draft, values, load.target.path.name) for draft in drafts]
@@ -89,12 +100,12 @@ class Drafter:
             # A value that the project's own files spell out is no secret, and may be a step's name.
             for value in sorted(values, key=len, reverse=True):
                 if len(value) >= _SHORTEST_DOTENV_VALUE and os.fsencode(value) not in written:
-                    names.setdefault(value, f"${{{values[value]}}}")
-                    patterns.append(re.escape(value))
-        found = re.compile("|".join(patterns))
+                    names.setdefault(_any_spelling(value), f"${{{values[value]}}}")
+        found, texts = re.compile("|".join(f"({pattern})" for pattern in names)), ["", *names.values()]
 
         def portable(text: str) -> str:
-            return found.sub(lambda match: names[match[0]], _SITE_FOLDER.sub(plan.SITE_PACKAGES, text))
+            text = _SITE_FOLDER.sub(plan.SITE_PACKAGES, text)
+            return found.sub(lambda match: texts[match.lastindex or 0], text)
 
         return _map_text(msgspec.to_builtins(drafts), portable)
 
@@ -109,29 +120,63 @@ class Drafter:
 
     def _named_code(self, location: str, observer: Observer, step: Step) -> Entry:
         entry = declare_code(location, observer.roots, step.code_root)
-        base = observer.roots.base(entry.root) or ""
-        key = (base, entry.root, entry.path)
+        base = observer.roots.base(entry.root)
+        if base is None or is_url(base):  # a plan is compiled without the network
+            return replace(entry, unresolved=entry.unresolved or "unreadable")
+        key = (base, entry.location)
         if key not in self._code:
-            is_remote = is_url(base)  # a plan is compiled without the network
-            self._code[key] = (
-                replace(entry, unresolved="unreadable") if is_remote else observer.observe(entry).entry
-            )
-            if not is_remote and entry.path is not None:
-                self._watch_for_more(base, entry.path, self._code[key].kind)
+            with self._load.watch.paused():
+                seen = observer.observe(entry)
+                self._add_to_sources(os.path.realpath(base), seen)
+            self._code[key] = seen.entry
         return self._code[key]
 
-    def _watch_for_more(self, base: str, path: str, kind: str | None) -> None:
-        """The files that were hashed are among the sources already. Add those that could join them."""
-        name = self._load.watch.in_project(os.path.normpath(os.path.join(os.path.realpath(base), path)))
-        if name is not None and kind != "file":
-            self._load.sources.find(
-                name if is_pattern(name) and kind != "directory" else join(escape(name), "**")
-            )
+    def _add_to_sources(self, base: str, seen: Observation) -> None:
+        """Note the files that were hashed, and a search for those that could join them."""
+        sources, kind = self._load.sources, seen.entry.kind
+        name = self._load.watch.in_project(os.path.normpath(os.path.join(base, seen.entry.path or "")))
+        if name is None:
+            self._load.watch.read_outside = True
+        elif kind == "file":
+            sources.note(name)
+        else:
+            is_glob = kind != "directory" and is_pattern(name)
+            for pattern in [name] if is_glob else [escape(name), join(escape(name), "**")]:
+                sources.find(pattern)
+            for file in seen.files.names if seen.files else ():
+                if not is_dotenv(file):
+                    sources.note(join(tree_folder(name, kind), file))
+
+
+def common_part(variants: Sequence[plan.Step]) -> plan.Step:
+    """Merge one step under several configs. A parameter that they do not agree on is left to the run."""
+    first, *others = ({one.name: one for one in step.parameters} for step in variants)
+
+    def agree(name: str) -> bool:
+        return all(
+            name in first and name in other and same_value(first[name].value, other[name].value)
+            for other in others
+        )
+
+    differing = {name for one in (first, *others) for name in one if not agree(name)}
+    return replace(
+        variants[0],
+        parameters=tuple(one for name, one in first.items() if name not in differing),
+        run_time_parameters=tuple(sorted(differing.union(*(step.run_time_parameters for step in variants)))),
+    )
 
 
 def _anchored(entry: Entry) -> Entry:
     """Spell a path below `/` as an absolute one, so that the folder that it starts with can be replaced."""
     return replace(entry, path=f"/{entry.path}") if entry.root == FILE_SYSTEM.name and entry.path else entry
+
+
+def _any_spelling(value: str) -> str:
+    """Orchestrators make names of values by changing their case, and escaping or replacing punctuation."""
+    letters = (
+        one if one.isalnum() else f"(?:{re.escape(one)}|_|%[0-9A-F]{{2}})" for one in value.replace("_", "-")
+    )
+    return f"(?i:{''.join(letters)})"
 
 
 def _withholding(draft: plan.Draft, values: Mapping[str, str], target: str) -> plan.Draft:

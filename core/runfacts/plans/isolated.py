@@ -1,6 +1,7 @@
 """The inside of the process that `isolation` starts."""
 
 import importlib
+import inspect
 import os
 import re
 import sys
@@ -43,16 +44,31 @@ class Load:
                 values["".join(spellings)] = name
         return values
 
-    def explain(self, error: BaseException, file: str | None = None) -> str:
+    def imported_files(self) -> set[str]:
+        """Airflow runs each DAG file under a made-up name. Such a file is the code of its own tasks only."""
+        modules = (one for name, one in list(sys.modules.items()) if not name.startswith("unusual_prefix_"))
+        files = (inspect.getattr_static(module, "__file__", None) for module in modules)
+        return {name for file in files if isinstance(file, str) and (name := self._project_file(file))}
+
+    def explain(
+        self,
+        error: BaseException,
+    ) -> str:
         """Say where a load failed and with what kind of error. The error's own text may hold a secret."""
         if isinstance(error, RunfactsError):
             return str(error)
+        if isinstance(error.__cause__, ImportError):  # Dagster wraps these
+            error = error.__cause__
         frames = traceback.extract_tb(error.__traceback__)
         places = [(frame.filename, frame.lineno) for frame in frames]
         if isinstance(error, SyntaxError):
             places.append((error.filename or "", error.lineno))
         own = [f"{name}, line {line}" for path, line in places if (name := self._project_file(path))]
-        where = own[-1] if own else file or self.target.path.name
+        if own or not frames:
+            where = own[-1] if own else self.target.path.name
+        else:
+            library = "/".join(Path(frames[-1].filename).parts[-2:])
+            where = f"{self.target.path.name}, in {library}, line {frames[-1].lineno}"
         return f"{where}: {type(error).__name__} while loading{_hint(error, frames)}"
 
     def _project_file(self, path: str) -> str | None:
@@ -89,9 +105,13 @@ def serve(request: dict[str, Any]) -> None:
         load.watch.start()
         result = function(load)
         load.watch.stop()
-        watch, sources = load.watch, load.sources
         answer = Loaded(
-            result, None, sources.files, sources.searches, bool(watch.dotenv_files), watch.read_outside
+            result=result,
+            files=load.sources.files,
+            searches=load.sources.searches,
+            modules=tuple(sorted(load.imported_files() & load.sources.files.keys())),
+            opened_dotenv=bool(load.watch.dotenv_files),
+            read_outside=load.watch.read_outside,
         )
         encoded = msgspec.json.encode(answer)
     except BaseException as error:

@@ -45,6 +45,7 @@ class Loaded(msgspec.Struct):
     error: str | None = None
     files: dict[str, str] = {}
     searches: dict[str, str] = {}
+    modules: tuple[str, ...] = ()
     opened_dotenv: bool = False
     read_outside: bool = False
 

@@ -69,8 +69,14 @@ class Project:
         plans = []
         for environment, one in compiled.items():
             neighbours = neighbours_by_job(one.drafts, known)
-            files = one.files | self._settings_file
-            sources = Sources(target=self.name, versions=self._versions, files=files, searches=one.searches)
+            sources = Sources(
+                target=self.name,
+                code_root=self.target.code_root.relative_to(self.root).as_posix(),
+                versions=self._versions,
+                files=one.files | self._settings_file,
+                modules=one.modules,
+                searches=one.searches,
+            )
             for draft in one.drafts:
                 context = PlanContext(self.target.kind, environment, draft.schedule_name, draft.job)
                 if selection.takes(context):
@@ -106,7 +112,7 @@ class Project:
         drafts = msgspec.convert(loaded.result, list[Draft])
         if loaded.read_outside:
             drafts = [replace(draft, gaps=(*draft.gaps, Gap(_READ_OUTSIDE, self.name))) for draft in drafts]
-        return Compiled(drafts, loaded.files, loaded.searches)
+        return Compiled(drafts, loaded.files, loaded.searches, loaded.modules)
 
     @cached_property
     def _settings_file(self) -> dict[str, str]:

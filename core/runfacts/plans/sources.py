@@ -40,7 +40,10 @@ class SourceLog:
 
     def read(self, name: str) -> bytes | None:
         """Return a file below the root, or None if there is none."""
-        path = Path(os.path.realpath(self.root / name))
+        try:
+            path = Path(os.path.realpath(self.root / name))
+        except ValueError:
+            raise CompileError(f"{name}: this system, in this locale, allows no such file name") from None
         if not path.is_relative_to(self.root):
             raise CompileError(f"{name}: it is outside the project")
         if is_dotenv(name) or is_dotenv(path.name):
@@ -100,7 +103,7 @@ class SourceLog:
         try:
             with os.scandir(self.root / folder) as entries:
                 return [e for e in entries if fnmatchcase(e.name, pattern) and _is_project(e)]
-        except OSError:
+        except (OSError, ValueError):
             return []
 
 

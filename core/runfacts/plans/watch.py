@@ -10,7 +10,8 @@ import os
 import sys
 import sysconfig
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -34,6 +35,7 @@ class Watch:
         self._sources = sources
         self._root = str(sources.root)
         self._written: set[str] = set()
+        self._is_on = True
         self._busy = threading.local()
         ours = [importlib.util.find_spec(name) for name in _OURS]
         self._libraries = (
@@ -67,7 +69,16 @@ class Watch:
         sys.addaudithook(hook)
 
     def stop(self) -> None:
-        self._busy.now = True
+        self._is_on = False
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For our own hashing, which opens files relative to folders, and says itself which they are."""
+        self._is_on = False
+        try:
+            yield
+        finally:
+            self._is_on = True
 
     def in_project(self, path: str) -> str | None:
         """The name below the project's root of an absolute path, unless it belongs to a library."""
@@ -84,7 +95,7 @@ class Watch:
 
     def _once(self, handler: Callable[..., None], *arguments: Any) -> None:
         """Run a handler, without noting what the handler itself reads."""
-        if not getattr(self._busy, "now", False):
+        if self._is_on and not getattr(self._busy, "now", False):
             self._busy.now = True
             try:
                 handler(*arguments)

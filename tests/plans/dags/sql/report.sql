@@ -1,0 +1,1 @@
+select {{ params.limit }}, '{{ conn.warehouse.login }}'
