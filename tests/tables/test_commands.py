@@ -348,3 +348,16 @@ def test_a_database_column_with_no_rule_is_named_in_each_report():
         compare(),
     ):
         assert result.code == 2 and '(unsupported-type in column "opens")' in result.err
+
+
+def test_rows_that_move_between_named_files_are_not_equivalent_unless_the_entry_asks():
+    for name, (train, test) in (("a", "12"), ("b", "21")):
+        write(f"{name}/train.csv", f"id\n{train}\n")
+        write(f"{name}/test.csv", f"id\n{test}\n")
+        record(name, name, "--tables")
+    result = compare()
+    assert result.code == 1
+    assert "several-tables" in result.messages("outputs-differ")[0]
+    for name in "ab":
+        record(name, name, table=True)
+    assert compare().code == 0

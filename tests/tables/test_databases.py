@@ -262,3 +262,15 @@ def test_an_assets_uri_is_found_under_its_root(uri, found):
         "lake": "s3://bucket",
     }
     assert locate_table(uri, roots) == found
+
+
+@pytest.mark.parametrize("engine", ["duckdb"])
+def test_an_interval_of_centuries_in_hours_does_not_wrap_around(database):
+    url = database.run("""
+        CREATE TABLE t AS SELECT to_hours(n) AS "a b", 1 AS k FROM (VALUES (3000001), (-25), (NULL)) v(n);
+        CREATE VIEW nested AS SELECT ["a b"] AS spans FROM t""")
+    hour = 3600 * 10**9
+    spans = [reference.Interval(0, 125_000, hour), reference.Interval(0, -2, 23 * hour), None]
+    for where in (None, (Condition("k", values=("1",)),)):
+        assert digest_of(of_database(url, "t", where)) == reference.digest({"a b": spans, "k": [1, 1, 1]})
+    assert problem_of(of_database(url, "nested")) == ("unsupported-type", "spans")

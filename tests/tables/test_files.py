@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from runfacts.evidence.budget import Budget
-from runfacts.evidence.tables import digest_files, looks_tabular
+from runfacts.evidence.tables import digest_files, looks_tabular, named_like_parts
 from runfacts.model.table import TableOptions
 from tests.tables import reference
 from tests.tables.helpers import digest_of, of_frame, of_path, problem_of, shuffled
@@ -65,6 +65,19 @@ def test_a_directory_with_anything_else_is_no_table(stray, tmp_path):
     write(tmp_path / stray, ORDERS)
     assert problem_of(of_path(tmp_path)) == ("not-a-table", stray)
     assert not looks_tabular(["a.parquet", stray])
+
+
+def test_parts_differ_only_in_counters_and_uuids():
+    first, second = "0f8fad5b-d9cb-469f-a165-70867728950e", "7c9e6679-abcd-40de-944b-e07fc1f90ae7"
+    for names in (
+        [f"part-00000-{first}-c000.snappy.parquet", f"part-00001-{second}.c000.snappy.parquet", "_SUCCESS"],
+        [f"city=Oslo/{first.replace('-', '')}-0.parquet", f"city=Lima/{second.replace('-', '')}-0.parquet"],
+        ["data_0.csv", "data_10.csv.gz"],
+        ["chunk9.csv", "chunk10.csv"],
+    ):
+        assert named_like_parts(names), names
+    for names in (["train.csv", "test.csv"], ["x.train1.pq", "x.test1.pq"], ["да.csv", "нет.csv"]):
+        assert not named_like_parts(names), names
 
 
 def test_names_decide_what_looks_tabular():
@@ -211,7 +224,7 @@ def test_how_a_csv_file_was_saved_changes_nothing(name, content, options, tmp_pa
     [
         ("a,b\n", {"a": [], "b": []}),
         ('a\nx;y\n""\nz\nw\n', {"a": ["x;y", "", "z", "w"]}),
-        ("a,b\n,\n1, 2\n", {"a": ["", "1"], "b": ["", " 2"]}),
+        ("a,b,\n,x,\n1, 2,\n", {"a": ["", "1"], "b": ["x", " 2"], "": ["", ""]}),
         (",a\n0,x\n", {"": ["0"], "a": ["x"]}),
         ("price, net;tax\n1;2\n1,5;3\n", {"price, net": ["1", "1,5"], "tax": ["2", "3"]}),
         ("a,b\n1," + "x" * 300_000, {"a": ["1"], "b": ["x" * 300_000]}),
@@ -238,6 +251,12 @@ def test_a_long_csv_file_is_read_in_batches_and_leaves_the_csv_module_alone(tmp_
         ("Orders\nid,name\n1,a\n", {}, ("title-above-header", 1)),
         ("\nOrders\n\nid;name\n1;a\n", {}, ("title-above-header", 2)),
         ("Orders,,\n,,\nid,name,x\n1,a,b\n", {}, ("title-above-header", 1)),
+        ("Orders,2024,\nid,name,x\n1,a,b\n", {}, ("title-above-header", 1)),
+        ("Orders\tMay\t\t\nid\tname\tx\ty\n", {}, ("title-above-header", 1)),
+        (",,\nid,name,x\n1,a,b\n", {}, ("empty-row", 1)),
+        ("id;name\n1;a\n\n;\n2;b\n", {}, ("empty-row", 4)),
+        ('id,name\n1,a\n"",""\n', {}, ("empty-row", 3)),
+        ("id,name\n1,a\n,,,\n", {}, ("empty-row", 3)),
         ("sep=;\nid;name\n1;a\n", {}, ("title-above-header", 1)),
         ("Orders, May\nid,name,x\n1,a,b\n", {}, ("ragged-row", 2)),
         ('\nid,name\n1,"a\nb"\n\n2\n', {}, ("ragged-row", 6)),

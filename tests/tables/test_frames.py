@@ -3,6 +3,7 @@ import subprocess
 import sys
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -72,10 +73,44 @@ def test_names_and_duplicates_count_and_row_numbers_do_not():
         ([{"a", "b"}], "unsupported-type"),
         ([pd.Period("2024-01")], "unsupported-type"),
         ([1j], "unsupported-type"),
+        ([1.5, True], "mixed-types"),
+        ([[dt.date(2024, 1, 1)], [dt.datetime(2024, 1, 1, 12)]], "mixed-types"),
+        ([{"k": dt.date(2024, 1, 1)}, {"k": 5}], "mixed-types"),
+        ([[dt.datetime(2024, 1, 1), dt.datetime(2024, 1, 1, tzinfo=dt.timezone.utc)]], "mixed-types"),
+        ([["a", b"b"]], "mixed-types"),
+        ([np.array([True]), [1.5]], "mixed-types"),
+        ([{"k": [{"a", "b"}]}], "unsupported-type"),
+        ([{b"k": 1}], "unsupported-type"),
+        ([dt.time(1, tzinfo=dt.timezone.utc)], "unsupported-type"),
+        ([pd.DateOffset(day=1)], "unsupported-type"),
+        ([[pd.Timestamp(1)]], "unsupported-value"),
+        ([{"k": pd.Timedelta(1)}], "unsupported-value"),
+        ([{str(key): 1} for key in range(1001)], "too-many-keys"),
     ],
 )
 def test_a_pandas_column_that_would_lose_something_is_named(values, reason):
     assert problem_of(of_frame(pd.DataFrame({"odd": pd.Series(values, dtype=object)}))) == (reason, "odd")
+
+
+def test_categories_are_checked_too():
+    mixed = pd.Categorical([dt.date(2024, 1, 1), dt.datetime(2024, 1, 1, 12)])
+    assert problem_of(of_frame(pd.DataFrame({"odd": mixed}))) == ("mixed-types", "odd")
+
+
+def test_a_list_that_holds_itself_does_not_crash_the_process():
+    loop = []
+    loop.append(loop)
+    cells = np.fromiter([loop], object)
+    assert problem_of(of_frame(pd.DataFrame({"odd": pd.Series(cells, dtype=object)})))[1:] == ("odd",)
+
+
+def test_objects_keep_their_nanoseconds_and_arrays_are_lists():
+    for make, kind in ((pd.Timedelta, pa.duration("ns")), (pd.Timestamp, pa.timestamp("ns"))):
+        frame = pd.DataFrame({"a": pd.Series([make(1000), make(1), pd.NaT], dtype=object)})
+        assert digest_of(of_frame(frame)) == of_frame({"a": pa.array([1000, 1, None], kind)}).digest
+    assert digest_of(of_frame(pa.table(COLUMNS).to_pandas())) == reference.digest(COLUMNS)
+    vectors = pd.DataFrame({"a": [np.array([0.5, 2], np.float32), None]})
+    assert digest_of(of_frame(vectors)) == reference.digest({"a": [[0.5, 2.0], None]})
 
 
 def test_a_column_name_that_is_no_unicode_can_still_be_recorded():

@@ -9,8 +9,7 @@ from msgspec import Struct
 from runfacts.audit.table_differences import TableComparison, compare_tables
 from runfacts.model.listings import ListingSource, summarise
 from runfacts.model.manifest import Entry, Role
-from runfacts.model.reasons import explain, meaning
-from runfacts.model.table_reasons import describe_unresolved
+from runfacts.model.reasons import describe_unresolved, explain, meaning
 
 Verdict = Literal["same", "equivalent", "differs", "unknown"]
 _Finding = tuple[Verdict, str, str | None]  # with a detail and a remedy

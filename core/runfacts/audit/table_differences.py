@@ -8,9 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from runfacts.model.reasons import meaning
+from runfacts.model.reasons import describe_unresolved, meaning
 from runfacts.model.table import Table
-from runfacts.model.table_reasons import describe_unresolved
 from runfacts.model.text import counted
 
 _MAX_NAMED = 10

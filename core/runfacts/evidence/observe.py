@@ -106,6 +106,8 @@ class Observer:
             return tables.digest_frame(frame, options, self.budget)
         if files is None or not (tabular or insist):
             return None
+        if not insist and not tables.named_like_parts(files.names):
+            return _no_table("several-tables")  # as one, rows could move from one to another unseen
         table = tables.digest_files(files.names, files.open, options, self.budget)
         with suppress(UnresolvedError):
             if files.stamps() == seen.stamps:

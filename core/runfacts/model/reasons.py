@@ -6,6 +6,7 @@ Readers accept words that are not listed here, and show them as they are.
 from typing import NamedTuple
 
 from runfacts.model.manifest import Run
+from runfacts.model.table import Table
 from runfacts.model.table_reasons import TABLE_REASONS
 from runfacts.model.text import printable
 
@@ -104,6 +105,17 @@ def meaning(word: str) -> Meaning:
 def explain(word: str) -> str:
     """Return a word's meaning, with the word itself for people to look up."""
     return f"{MEANINGS[word].text} ({word})" if word in MEANINGS else printable(word)
+
+
+def describe_unresolved(table: Table) -> str:
+    """Say why a table has no digest, and where."""
+    reason = table.unresolved or "unreadable"
+    places = [
+        f'in "{table.file}"' if table.file is not None else "",
+        f"at line {table.line}" if table.line is not None else "",
+        f'in column "{table.column}"' if table.column is not None else "",
+    ]
+    return f"{meaning(reason).text} ({' '.join([reason, *filter(None, places)])})"
 
 
 def shortfalls(run: Run) -> list[str]:

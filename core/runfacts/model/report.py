@@ -7,9 +7,8 @@ import msgspec
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import TOOL, Entry, Record
 from runfacts.model.paths import join, tree_folder
-from runfacts.model.reasons import explain, meaning
+from runfacts.model.reasons import describe_unresolved, explain, meaning
 from runfacts.model.rules import RULES, Severity
-from runfacts.model.table_reasons import describe_unresolved
 from runfacts.model.text import printable
 
 Status = Literal["pass", "fail", "incomplete"]

@@ -1,7 +1,5 @@
 """What the reasons for a missing table digest mean, and what to do about each."""
 
-from runfacts.model.table import Table
-
 _EXCLUDE = "Leave the other files out with exclude, or name the parts with a glob."
 _CAST = "Cast the column to a plainer type before it is written."
 
@@ -27,6 +25,10 @@ TABLE_REASONS: dict[str, tuple[str, str | None]] = {
         "Install runfacts[duckdb] or runfacts[postgresql].",
     ),
     "duplicate-column": ("two columns have one name", None),
+    "empty-row": (
+        "a row holds only separators, and may be a spreadsheet's padding or a row of nulls",
+        "Remove the row, or write a typed format such as Parquet.",
+    ),
     "mixed-types": ("a column of Python objects mixes types", _CAST),
     "no-columns": ("there is no header, or no column", None),
     "no-parts": ("the directory holds no data file", None),
@@ -41,6 +43,10 @@ TABLE_REASONS: dict[str, tuple[str, str | None]] = {
     "parts-differ": ("the parts do not all have the same columns", None),
     "ragged-row": ("a row has more or fewer cells than the header, or a title stands above the header", None),
     "row-too-long": ("a line is longer than 33 million characters", None),
+    "several-tables": (
+        "its files are named like tables of their own, not like the parts of one",
+        "Declare each file apart or, if they are one table, set table to true on the entry.",
+    ),
     "slice-column-missing": ("the partition is not defined by a plain column of the table", None),
     "table-algorithm-unknown": ("its table digest is of a kind that this release lacks", "Upgrade runfacts."),
     "tables-extra-missing": ("pyarrow is missing", "Install runfacts[tables]."),
@@ -50,6 +56,7 @@ TABLE_REASONS: dict[str, tuple[str, str | None]] = {
         "Remove it or, if the file has only one column, set the option delimiter.",
     ),
     "too-many-columns": ("there are more than 20,000 columns", None),
+    "too-many-keys": ("a column's dicts have more than 1,000 different keys", _CAST),
     "too-many-rows": ("there are more than 2^32 rows", None),
     "unknown-encoding": ("the option encoding names no text encoding that Python knows", None),
     "unknown-format": ("the option format is not parquet, arrow, csv or tsv", None),
@@ -61,16 +68,3 @@ TABLE_REASONS: dict[str, tuple[str, str | None]] = {
         "Set the option encoding.",
     ),
 }
-
-
-def describe_unresolved(table: Table) -> str:
-    """Say why a table has no digest, and where."""
-    from runfacts.model.reasons import meaning  # which imports this module
-
-    reason = table.unresolved or "unreadable"
-    places = [
-        f'in "{table.file}"' if table.file is not None else "",
-        f"at line {table.line}" if table.line is not None else "",
-        f'in column "{table.column}"' if table.column is not None else "",
-    ]
-    return f"{meaning(reason).text} ({' '.join([reason, *filter(None, places)])})"

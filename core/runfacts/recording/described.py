@@ -17,9 +17,8 @@ from runfacts.model.documents import DocumentError, Problem
 from runfacts.model.manifest import Entry, Manifest, Run, SecretRef, Transformation, encode, exact
 from runfacts.model.paths import normal
 from runfacts.model.policy import Argument, disclose
-from runfacts.model.reasons import explain, meaning
+from runfacts.model.reasons import describe_unresolved, explain, meaning
 from runfacts.model.report import Findings, Report
-from runfacts.model.table_reasons import describe_unresolved
 from runfacts.model.text import holds_credential
 from runfacts.model.times import format_time, parse_time
 from runfacts.recording.destination import check_destination, write_destination

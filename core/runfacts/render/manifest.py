@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from runfacts.audit.differences import shown
 from runfacts.model.manifest import Entry, Manifest, Run
-from runfacts.model.reasons import explain
-from runfacts.model.table_reasons import describe_unresolved
+from runfacts.model.reasons import describe_unresolved, explain
 from runfacts.model.text import counted, listed
 from runfacts.render.columns import aligned, moment, state
 from runfacts.render.terminal import Line, Span

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.tables.addresses import is_database, locate_table
-from runfacts.evidence.tables.layout import looks_tabular
+from runfacts.evidence.tables.layout import looks_tabular, named_like_parts
 from runfacts.evidence.tables.problems import TableError
 from runfacts.model.table import ALGORITHM, Slice, Table, TableOptions
 
@@ -25,6 +25,7 @@ __all__ = [
     "is_frame",
     "locate_table",
     "looks_tabular",
+    "named_like_parts",
 ]
 
 _FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.tables import engine
-from runfacts.evidence.tables.addresses import engine_of, file_of
+from runfacts.evidence.tables.addresses import engine_of, file_of, quote
 from runfacts.evidence.tables.engine import BATCH_ROWS, Batches
 from runfacts.evidence.tables.problems import TableError, blaming
 from runfacts.evidence.tables.queries import fetch_columns, interruptible, load_driver, select
@@ -114,15 +114,27 @@ def _prepare_duckdb(connection: Any, name: str, where: Slice) -> tuple[Slice, Sl
 
 def _duckdb_exports(kind: Any) -> bool:
     if kind.id in _DUCKDB_NESTED:
-        return all(_duckdb_exports(child) for _, child in kind.children if hasattr(child, "id"))
+        # An interval is exported safely only as a column of its own: see _with_days_carried.
+        children = [child for _, child in kind.children if hasattr(child, "id")]
+        return all(child.id != "interval" and _duckdb_exports(child) for child in children)
     return kind.id not in _DUCKDB_UNSUPPORTED
+
+
+def _with_days_carried(relation: Any) -> Any:
+    """DuckDB exports an interval's hours as nanoseconds, which silently wrap around after 292 years."""
+    carried = [
+        f"{name} - to_hours(hour({name}) // 24 * 24) + to_days((hour({name}) // 24)::INTEGER) AS {name}"
+        for name, kind in zip(map(quote, relation.columns), relation.types, strict=True)
+        if kind.id == "interval"
+    ]
+    return relation.project(f"* REPLACE ({', '.join(carried)})") if carried else relation
 
 
 def _duckdb(connection: Any, name: str, where: Slice) -> Batches:
     # Closed here already, so that writers are not kept out while the hashes are sorted.
     with closing(connection), _duckdb_errors():
         query, parameters = select(name, where, "?")
-        result = connection.sql(query, params=parameters)
+        result = _with_days_carried(connection.sql(query, params=parameters))
         reader = (getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader)(BATCH_ROWS)
         with closing(reader):
             yield engine.empty_batch(reader.schema)

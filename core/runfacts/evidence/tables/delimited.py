@@ -97,13 +97,17 @@ def _parse(source: _Lines, delimiter: str | None, usual: str) -> Batches:
     row_ended = 0
     try:
         header = next(reader)
-        # A spreadsheet pads a title with separators.
-        if len(header) > 1 and not any(header[1:]):
+        if len(header) > 1 and not any(header):
+            raise TableError("empty-row", line=blank_lines + 1)
+        if _is_padded_title(header, _rows(sample, separator)[1:]):
             raise TableError("title-above-header", line=blank_lines + 1)
         engine.check_columns(header)
         cells: list[str] = []
         row_ended, batch_end = reader.line_num, _BATCH_LENGTH
         for row in reader:
+            # A spreadsheet's padding, or a row of nulls? To skip it or to count it would each be a guess.
+            if len(row) > 1 and not any(row):
+                raise TableError("empty-row", line=blank_lines + row_ended + 1)
             if len(row) == len(header):
                 cells += row
             elif len(row) > 1 or "".join(row).strip():
@@ -115,6 +119,11 @@ def _parse(source: _Lines, delimiter: str | None, usual: str) -> Batches:
     except _csv.Error:
         raise TableError("bad-quoting", line=blank_lines + row_ended + 1) from None
     yield _batch(header, cells)
+
+
+def _is_padded_title(first: list[str], below: list[list[str]]) -> bool:
+    """A spreadsheet pads a title with separators: it ends in an empty cell, above one that is filled."""
+    return len(first) > 1 and not first[-1] and any(len(row) >= len(first) and row[-1] for row in below)
 
 
 def _batch(header: Sequence[str], cells: list[str]) -> pa.RecordBatch:
@@ -131,7 +140,7 @@ def _batch(header: Sequence[str], cells: list[str]) -> pa.RecordBatch:
 
 def _find_separator(sample: list[str], usual: str, header_line: int) -> str:
     """Choose the separator that splits the header; of several, the one that splits the rows alike."""
-    widths = {separator: _widths(sample, separator) for separator in _SEPARATORS}
+    widths = {separator: list(map(len, _rows(sample, separator))) for separator in _SEPARATORS}
     splitting = [separator for separator, found in widths.items() if found and found[0] > 1]
     if not splitting:
         for found in widths.values():
@@ -148,11 +157,11 @@ def _find_separator(sample: list[str], usual: str, header_line: int) -> str:
     return best[0]
 
 
-def _widths(sample: list[str], separator: str) -> list[int]:
-    widths = []
+def _rows(sample: list[str], separator: str) -> list[list[str]]:
+    rows = []
     try:
         for row in filter(None, _csv.reader(sample, delimiter=separator, strict=True)):
-            widths.append(len(row))
+            rows.append(row)
     except _csv.Error:
         pass  # another separator's quoting, or the sample ends inside a cell
-    return widths
+    return rows

@@ -1,10 +1,8 @@
 """Reads a pandas, polars or Arrow table from memory a slice at a time, without changing it."""
 
 import sys
-from numbers import Real
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from runfacts.evidence.tables import engine
@@ -42,11 +40,10 @@ def _polars(frame: Any) -> Batches:
 
 def _pandas(frame: Any) -> Batches:
     columns = [(str(name), series) for name, series in frame.items()] + _index_columns(frame)
-    # A column of objects gets its type from all its values, or the digest would depend on the order of rows.
     types = []
     for name, series in columns:
         with blaming("unsupported-type", column=name):
-            types.append(_object_type(series) if series.dtype == object else None)
+            types.append(_object_type(series))
     for start in range(0, max(len(frame), 1), BATCH_ROWS):
         arrays = []
         for (name, series), kind in zip(columns, types, strict=True):
@@ -70,18 +67,10 @@ def _index_columns(frame: Any) -> list[tuple[str, Any]]:
     ]
 
 
-def _object_type(series: Any) -> pa.DataType:
-    values = series.dropna().to_numpy()
-    classes = set(map(type, values))
-    # Arrow would make one type of some mixtures by losing something, such as a datetime's time among dates.
-    families: tuple[Any, ...] = (str, Real, (bool, np.bool_), (list, tuple, np.ndarray))
-    if len(classes) > 1 and not any(all(issubclass(one, family) for one in classes) for family in families):
-        raise TableError("mixed-types")
-    if classes & {set, frozenset}:  # their order changes from one process to the next
-        raise TableError("unsupported-type")
-    kind = pa.infer_type(values, from_pandas=True) if len(values) else pa.null()
-    if not pa.types.is_timestamp(kind):
-        return kind
-    if len({value.tzinfo is None for value in values}) > 1:
-        raise TableError("mixed-types")
-    return pa.timestamp("ns", kind.tz) if any(getattr(value, "nanosecond", 0) for value in values) else kind
+def _object_type(series: Any) -> pa.DataType | None:
+    """None leaves the type to the column's dtype."""
+    from runfacts.evidence.tables import objects  # which imports pandas
+
+    if series.dtype.name == "category" and series.cat.categories.dtype == object:
+        objects.check_members(series.cat.categories)
+    return objects.type_of(series.to_numpy()) if series.dtype == object else None

@@ -15,6 +15,7 @@ _SUFFIXES = {
     "csv": r"\.csv(\.gz)?",
     "tsv": r"\.(tsv|tab)(\.gz)?",
 }
+_HEX_WORD = r"(?<![^\W_])[0-9a-f]+(?![^\W_])"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -32,6 +33,12 @@ def looks_tabular(names: Sequence[str]) -> bool:
     except TableError:
         return False
     return True
+
+
+def named_like_parts(names: Sequence[str]) -> bool:
+    """Tell whether file names differ only in counters and UUIDs, unlike train.csv and test.csv."""
+    files = (name.rpartition("/")[2].lower().removesuffix(".gz") for name in names if not _is_side_file(name))
+    return len({tuple(re.findall(r"[^\W\d_]+", re.sub(_HEX_WORD, "", file))) for file in files}) <= 1
 
 
 def find_parts(names: Sequence[str], given_format: str | None) -> tuple[str, list[Part]]:
