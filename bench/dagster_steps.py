@@ -3,8 +3,11 @@
 Usage: dagster_steps.py [ASSETS [MANIFESTS]]
 """
 
+import multiprocessing
 import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import dagster as dg
@@ -43,25 +46,30 @@ def runner(assets: list[dg.AssetsDefinition], folder: Path, store: Path | None):
     job = (
         with_manifests(defs, store=store, strict=True) if store else defs
     ).resolve_implicit_global_asset_job_def()
+    _ = job.run_config_schema  # built once, on first use
     return lambda: job.execute_in_process(run_config=QUIET)
 
 
 def fill(folder: Path, count: int) -> None:
     """Add earlier runs of the same assets with the same digests, which is the hardest case for a look-up."""
-    store = Store(Settings(store=str(folder)))
-    models = [store.intact(file.stem) for file in (folder / "manifests").glob("*.json")]
-    sync, os.fsync = os.fsync, lambda _: None  # only while filling
-    try:
-        for number in range(count):
-            run = models[number % len(models)].run
-            earlier = parse_time(run.recorded_at) - (1 + number // len(models)) * 3_600_000_000
-            manifest = seal(
-                replace(run, run_id=f"earlier-{number // len(models)}", recorded_at=format_time(earlier))
-            )
-            store.save(manifest, new_attempt_id(manifest.run, earlier))
-    finally:
-        os.fsync = sync
+    workers = os.cpu_count() or 1
+    with ProcessPoolExecutor(workers, mp_context=multiprocessing.get_context("fork")) as pool:
+        names = [file.stem for file in (folder / "manifests").glob("*.json")]
+        list(
+            pool.map(partial(add_runs, folder, names), (range(one, count, workers) for one in range(workers)))
+        )
     os.sync()
+
+
+def add_runs(folder: Path, names: list[str], numbers: range) -> None:
+    os.fsync = lambda _: None  # in this worker only, which is not timed
+    store = Store(Settings(store=str(folder)))
+    models = [replace(store.intact(name).run, runtime=None) for name in names]
+    for number in numbers:
+        hours, index = divmod(number, len(models))
+        earlier = parse_time(models[index].recorded_at) - (1 + hours) * 3_600_000_000
+        manifest = seal(replace(models[index], run_id=f"earlier-{hours}", recorded_at=format_time(earlier)))
+        store.save(manifest, new_attempt_id(manifest.run, earlier))
 
 
 def main(length: int = 200, earlier: int = 100_000) -> None:
@@ -69,14 +77,13 @@ def main(length: int = 200, earlier: int = 100_000) -> None:
         folder, assets = Path(name), chain(length)
         plain = runner(assets, folder / "plain", None)
         empty, full = (runner(assets, folder / one, folder / f"{one}-store") for one in ("empty", "full"))
-        full()
+        full()  # also warms up
         fill(folder / "full-store", earlier)
-        plain()
-        empty()
-        base, few, many = side_by_side(call(plain), call(empty), call(full), rounds=3, warm_up=False)
+        base, few, many = side_by_side(call(plain), call(empty), call(full), rounds=2, warm_up=False)
 
     heading("Dagster")
-    detail = f"{length} small assets in one process; Dagster alone takes {base.seconds / length * 1000:.0f} ms for each"
+    alone = base.seconds / length * 1000
+    detail = f"{length} small assets, in-process; Dagster alone takes {alone:.0f} ms for each"
     row("Added to a step", (few.seconds - base.seconds) / length * 1000, " ms", detail, at_most=25)
     added = (many.seconds - base.seconds) / length * 1000
     row(

@@ -9,6 +9,7 @@ import dagster as dg
 
 import runfacts
 from runfacts.model.text import counted, listed
+from runfacts.recording.guard import Guard
 from runfacts_dagster import metadata
 from runfacts_dagster.declared import dataset_id
 from runfacts_dagster.project import Project
@@ -34,8 +35,10 @@ def _check(key: dg.AssetKey, project: Project) -> Any:
         asset=key, name=CHECK_NAME, description="The asset, its inputs and its code match its manifest."
     )
     def verify_again(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
-        found = [_verify(one.metadata, project) for one in _materializations(context, key)]
-        return _result(found or [("incomplete", ["The asset has not been materialized."])])
+        found, guard = [], Guard(f"the check of {dataset_id(key)}", strict=False, warn=context.log.warning)
+        with guard():
+            found = [_verify(one.metadata, project) for one in _materializations(context, key)]
+        return _result(found or [("incomplete", [guard.problem or "The asset has not been materialized."])])
 
     return verify_again
 

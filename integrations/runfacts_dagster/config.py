@@ -69,7 +69,8 @@ class JobConfig:
             if definition.has_config_mapping:
                 return [*found, *arguments("", place.child("config"), written)], [*unseen, MAPPED]
             place = (place.child("ops") if depth else place).child(name)
-            found += arguments("inputs", place.child("inputs"), written)
+            for part in ("inputs", "outputs"):
+                found += arguments(part, place.child(part), written)
             definition = definition.node_named(name).definition  # type: ignore[assignment]
         config, is_mapped = _through_configured(definition, place.child("config"))
         return [*found, *arguments("", config, written)], [*unseen, *([MAPPED] if is_mapped else [])]

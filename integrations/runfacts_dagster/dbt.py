@@ -1,7 +1,8 @@
 """What a dbt node adds to its asset: its SQL and macros, and its table if that lies in a DuckDB file."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from runfacts_dagster.declared import plain
 _MANIFEST = "dagster_dbt/manifest"
 _UNIQUE_ID = "dagster_dbt/unique_id"
 _PROJECT = "dagster_dbt/project"
+_UNKNOWN = "{unknown}"
 
 
 def is_dbt_node(metadata: Mapping[str, object]) -> bool:
@@ -63,10 +65,10 @@ class DbtProject(NamedTuple):
             return dataset
         table = join_name([node["schema"], node.get("alias") or node.get("identifier") or node["name"]])
         if _kind(node) != "external":
-            for name, url in sorted(settings.roots.items()):
-                if engine_of(url) == self.manifest["metadata"].get("adapter_type", "").replace(
-                    "postgres", "postgresql"
-                ) and node["database"] == _database_name(url):
+            adapter = self.manifest["metadata"].get("adapter_type")
+            engine = "postgresql" if adapter == "postgres" else adapter
+            for name, base in sorted(settings.roots.items()):
+                if engine_of(base) == engine and node["database"] == _database_name(base):
                     return replace(dataset, root=name, location=table)
             url = self._duckdb_url()
             if url is not None and node["database"] == _database_name(url):
@@ -97,24 +99,24 @@ class DbtProject(NamedTuple):
         return "duckdb:///" + os.path.normpath(os.path.join(self.folder, path))
 
 
-def dbt_project_of(specs: Iterable[Mapping[str, object]], resources: Iterable[Argument]) -> DbtProject | None:
-    """Return the dbt project behind a step, from its assets' metadata and its resources' settings."""
+def dbt_project_of(specs: Iterable[Mapping[str, object]], resources: Sequence[Argument]) -> DbtProject | None:
+    """Return the dbt project behind some assets, from their metadata and the settings of resources."""
     metadata = next((one for one in specs if _MANIFEST in one), None)
     if metadata is None:
         return None
     wrapper: Any = metadata[_MANIFEST]
     manifest = getattr(getattr(wrapper, "instance", wrapper), "manifest", wrapper)
-    literals = {one.name: one.value for one in resources if one.origin == "resource"}
-    prefix = next(
-        (name.removesuffix("project_dir") for name in literals if name.endswith(".project_dir")), None
-    )
-    own = {
-        name.removeprefix(prefix): literals[name] for name in literals if prefix and name.startswith(prefix)
-    }
-    # A target that the environment picks is not known here, and the profile's default would be a guess.
-    if any(one.reference and one.name in (f"{prefix}target", f"{prefix}profile") for one in resources):
-        own["target"] = own["profile"] = "{unknown}"
-    folder = own.get("project_dir") or getattr(metadata.get(_PROJECT), "project_dir", None)
+    prefixes = [
+        one.name.removesuffix("project_dir") for one in resources if one.name.endswith(".project_dir")
+    ]
+    own: dict[str, object] = {}
+    if len(prefixes) == 1:
+        # What the environment picks is not known here, and the profile's default would be a guess.
+        found = (one for one in resources if one.name.startswith(prefixes[0]))
+        own = {one.name.removeprefix(prefixes[0]): _UNKNOWN if one.reference else one.value for one in found}
+    folder = own.get("project_dir")
+    if folder in (None, _UNKNOWN):
+        folder = getattr(metadata.get(_PROJECT), "project_dir", None)
     return DbtProject(manifest, os.path.abspath(str(folder)) if folder else None, own)
 
 
@@ -134,5 +136,7 @@ def _yaml(file: str) -> Mapping[Any, Any]:
 def _parsed(file: str, changed_ns: int) -> Mapping[Any, Any]:
     import yaml
 
-    with open(file, "rb") as stream:
-        return yaml.safe_load(stream) or {}
+    with open(file, "rb") as stream, suppress(yaml.YAMLError):  # dbt will say what is wrong with it
+        if isinstance(parsed := yaml.safe_load(stream), dict):
+            return parsed
+    return {}

@@ -16,7 +16,7 @@ from runfacts.model.manifest import Context, Gap
 from runfacts.model.policy import Argument, Disclosure, disclose
 from runfacts.recording.step import Dataset, Step, Upstream
 from runfacts_dagster.config import JobConfig, default_argument
-from runfacts_dagster.dbt import DbtProject, dbt_project_of
+from runfacts_dagster.dbt import DbtProject, dbt_project_of, is_dbt_node
 from runfacts_dagster.declared import dataset_id, declared_code, declared_dataset
 from runfacts_dagster.internals import NodeHandle, OutputDefinition
 from runfacts_dagster.project import Project
@@ -153,7 +153,8 @@ class _OpDescriber:
             code_root=self._project.code_root,
             inputs=tuple(inputs.datasets[one] for one in sorted(inputs.datasets)),
             upstream=tuple(inputs.upstream[one] for one in sorted(inputs.upstream)),
-            unseen=tuple(sorted(set(self._unseen))),
+            # The body of a multi-asset holds the other assets' inputs too, and may have used them.
+            unseen=tuple(sorted({*self._unseen, *(self._wired.loaded.keys() - inputs.loaded.keys())})),
         )
 
     def _disclose(self) -> Disclosure:
@@ -171,7 +172,11 @@ class _OpDescriber:
     def _dataset(self, key: dg.AssetKey) -> Dataset:
         metadata = self._layer.get(key).metadata
         dataset = declared_dataset(key, metadata)
-        return self._dbt.with_table(dataset, metadata, self._project.settings) if self._dbt else dataset
+        dbt = self._dbt
+        if dbt is None and is_dbt_node(metadata):  # a model that a step in Python depends on
+            resources = [one for key in self._job.resource_defs for one in self._config.of_resource(key)]
+            dbt = dbt_project_of([metadata], resources)
+        return dbt.with_table(dataset, metadata, self._project.settings) if dbt else dataset
 
     def _own_inputs(self, key: dg.AssetKey) -> _Inputs:
         """A multi-asset is handed every input, but each of its assets descends from its own deps only."""

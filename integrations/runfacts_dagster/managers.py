@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from runfacts.errors import is_interrupt
 from runfacts.evidence.roots import Root
 from runfacts.evidence.tables.addresses import join_name
-from runfacts.model.policy import sounds_secret
+from runfacts.model.policy import Argument, sounds_secret
 from runfacts.model.table import Condition
 from runfacts.recording.locators import find_locator
 from runfacts.recording.step import Dataset
@@ -34,7 +34,7 @@ class Managers:
     def __init__(self, context: StepExecutionContext, settings: Settings) -> None:
         self._context = context
         self._settings = settings
-        self._references: dict[str, dict[str, str]] = {}
+        self._unresolved: dict[str, dict[str, Argument]] = {}
 
     def key_of(self, manager: object, likely: str | None) -> str:
         keys = [*filter(None, [likely]), *sorted(self._context.required_resource_keys)]
@@ -69,9 +69,10 @@ class Managers:
             return self._database_root(key, internals.duckdb_database_of(manager))
         if isinstance(manager, dg.UPathIOManager):
             return self._files_root(key, manager)
-        settings = self._resolved(key)
+        settings = self._resolved(key) or {name: one.value for name, one in self._settings_of(key).items()}
         if isinstance(database := settings.get("database"), str):
-            return self._database_root(key, database) if "connection_config" in settings else None
+            is_duckdb = any(name.startswith("connection_config") for name in settings)
+            return self._database_root(key, database) if is_duckdb else None
         return self._root(key, base) if isinstance(base := settings.get("base_dir"), str) else None
 
     def _by_locator(self, key: str, manager: object, answer: Any, partitions: Sequence[str | None]) -> Places:
@@ -162,16 +163,18 @@ class Managers:
 
     def _references_of(self, key: str) -> dict[str, str]:
         """Return the environment variables of a manager's settings that could be part of a path."""
-        if key not in self._references:
+        return {
+            field: one.reference
+            for field, one in self._settings_of(key).items()
+            if one.reference and "." not in field
+            if field in _BASE_FIELDS or (one.origin != "secret" and not sounds_secret(field))
+        }
+
+    def _settings_of(self, key: str) -> dict[str, Argument]:
+        if key not in self._unresolved:
             config = JobConfig(self._context.job_def, self._context.dagster_run.run_config)
-            fields = {one.name.partition(".")[2]: one for one in config.of_resource(key)}
-            self._references[key] = {
-                field: one.reference
-                for field, one in fields.items()
-                if one.reference and "." not in field
-                if field in _BASE_FIELDS or (one.origin != "secret" and not sounds_secret(field))
-            }
-        return self._references[key]
+            self._unresolved[key] = {one.name.partition(".")[2]: one for one in config.of_resource(key)}
+        return self._unresolved[key]
 
     def _resolved(self, key: str) -> Mapping[str, object]:
         resource = self._context.resolved_run_config.resources.get(key)

@@ -33,7 +33,7 @@ def recorded(manifest: Manifest, command: str, *, spooled: bool) -> dict[str, ob
         MANIFEST_ID: dg.MetadataValue.text(manifest.id),
         COMPLETE: dg.MetadataValue.bool(not missing),
         **{name: dg.MetadataValue.text(text) for name, text in optional.items() if text},
-        VERIFY: dg.MetadataValue.text(command),
+        VERIFY: dg.MetadataValue.path(command),  # the one kind of text that the UI gives a copy button
     }
 
 

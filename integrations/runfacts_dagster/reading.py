@@ -22,6 +22,8 @@ from runfacts_dagster.managers import Managers, at
 from runfacts_dagster.partitions import read_partitions
 from runfacts_dagster.share import Share, Slot
 
+_MOST_PARTITIONS = 10_000  # of one parent that no manager loads
+
 
 class Load(NamedTuple):
     """One partition that a manager is about to load for one manifest."""
@@ -46,6 +48,7 @@ class Reader:
     def read_dependencies(self, shares: Sequence[Share]) -> None:
         """Hash the parents that no manager loads. One that this step writes has to wait until it has."""
         own = {share.slot for share in shares}
+        own_ids = {name for name, _ in own}
         for share in shares:
             share.recording.add_upstream(
                 one
@@ -54,9 +57,13 @@ class Reader:
             )
             for name, key in share.described.assets.items():
                 is_loaded = name in share.described.loaded
-                if is_loaded and name != share.slot[0] and not any(name == slot[0] for slot in own):
+                if is_loaded and name not in own_ids:
                     continue
-                for partition in read_partitions(self._context, share.described.asset, share.partition, key):
+                partitions = read_partitions(self._context, share.described.asset, share.partition, key)
+                if len(partitions) > _MOST_PARTITIONS:
+                    share.add_input(Dataset(id=name, unresolved="too-many-partitions"))
+                    continue
+                for partition in partitions:
                     slot = (name, None if partition is None else str(partition))
                     if slot in own:
                         self._waiting[slot][share] = partition
@@ -90,7 +97,7 @@ class Reader:
         if not takers:
             return []
         is_partitioned = context.has_asset_key and context.has_asset_partitions
-        partitions: Sequence[str | None] = context.asset_partition_keys if is_partitioned else [None]
+        partitions: list[str | None] = [*context.asset_partition_keys] if is_partitioned else [None]
         key = self._managers.key_of(manager, takers[0].described.loaded.get(name))
         places = self._managers.locate(key, context, partitions)
         loads = []

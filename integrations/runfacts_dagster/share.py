@@ -34,7 +34,10 @@ class Share:
         self.read[slot] = replace(dataset, frame=None)
         if upstream is not None:
             self._upstream[slot] = upstream
-        self.recording.add_input(dataset, late=late, override=True)
+        # The version is that of the parent's latest run, which a digest may show was not the one read.
+        self.recording.add_input(replace(dataset, version=None), late=late, override=True)
+        if dataset.version is not None and not self.has_digest(dataset):
+            self.recording.add_input(dataset, late=late, override=True)
 
     def has_digest(self, dataset: Dataset) -> bool:
         entry = self.recording.input_entry(dataset.id, dataset.partition)

@@ -124,7 +124,7 @@ class StepWatcher:
                 if share.described.asset is None or share in self._postponed:
                     self._finish(share)
                     self._log(share)
-                elif share in self._stamps and self._stamps[share] != self._fingerprints(share):
+                elif self._was_changed_since(share):
                     self._record_again(share)
         with self._working():
             for share in self._shares:
@@ -251,9 +251,8 @@ class StepWatcher:
         has_others = any(not share.is_finished for share in self._shares)
         for share in self._shares:
             stands = has_others and share.is_finished and share.described.asset is not None
-            if stands and share in self._stamps and self._stamps[share] != self._fingerprints(share):
-                stands = False
             with Guard(share.slot[0], strict=False, warn=self._warn)(), suppress(RecordingError):
+                stands = stands and not self._was_changed_since(share)
                 share.recording.end("succeeded" if stands else "failed")
 
     def _surveys(self, share: Share) -> Iterator[Any]:
@@ -283,6 +282,9 @@ class StepWatcher:
         ]
         return bool(times) and max(times) < self._began_ns - _CLOCK_TICK_NS
 
+    def _was_changed_since(self, share: Share) -> bool:
+        return share in self._stamps and self._stamps[share] != self._fingerprints(share)
+
     def _fingerprints(self, share: Share) -> list[str | None]:
         return [found and fingerprint(*found) for found in self._surveys(share)]
 
@@ -291,10 +293,8 @@ class StepWatcher:
         for described in (share.described for share in self._shares):
             if described.asset is not None and is_dbt_node(layer.get(described.asset).metadata):
                 (output,) = described.step.outputs
-                is_asked = self._settings.tables or output.table or output.root is not None
-                if is_asked and (
-                    roots.base(output.root) if output.root else output.location or ""
-                ).startswith("duckdb:"):
+                url = roots.base(output.root) if output.root else output.location
+                if (self._settings.tables or output.table or output.root) and str(url).startswith("duckdb:"):
                     return True
         return False
 

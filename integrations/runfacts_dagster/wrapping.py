@@ -30,7 +30,7 @@ def with_manifests(defs: _Defs, **settings: Any) -> _Defs:
     if isinstance(defs, internals.LazyDefinitions):
         load = defs.load_fn
         lazy = internals.replace_record(defs, load_fn=lambda *context: _wrap(load(*context), file, settings))
-        return cast(_Defs, lazy)
+        return lazy
     return cast(_Defs, _wrap(defs, file, settings))
 
 

@@ -10,7 +10,7 @@ import pytest
 from runfacts.model.policy import flatten
 from tests.with_dagster.helpers import parameters, unseen
 
-BAKED = "-".join(["made", "at", "load"])  # noqa: FLY002
+BAKED = "-".join(["made", "at", "load"])
 
 
 class Mode(enum.Enum):

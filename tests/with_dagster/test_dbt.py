@@ -8,6 +8,7 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
+import dagster as dg
 import duckdb
 import pytest
 
@@ -62,6 +63,11 @@ def test_the_starter_project_is_recorded_with_the_one_line(pipeline, scaffold):
     targets = [one.target_materialization_data.run_id for one in result.get_asset_check_evaluations()]
     assert targets == [result.run_id] * 4
     assert verify_as_shown(result, SECOND, "--chain").code == 0
+
+    after = dg.asset(name="after", deps=[SECOND])(lambda: 1)
+    pipeline.run(dg.Definitions.merge(scaffold, dg.Definitions([after])), "after")
+    assert inputs(pipeline.latest("after"))[SECOND]["producers"] == [pipeline.id_of(SECOND)]
+
     with duckdb.connect("jaffle/dev.duckdb") as connection:
         connection.execute(f"insert into {FIRST} values (7)")
     assert verify_as_shown(result, SECOND).code == 1

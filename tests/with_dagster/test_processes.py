@@ -35,11 +35,12 @@ def killed(length) -> None:
 def survivor():
     return 1
 
+quickly = {"forkserver": {"preload_modules": ["dagster"]}}
 defs = with_manifests(dg.Definitions(
     assets=[rows, length, killed, survivor],
     jobs=[dg.define_asset_job("everything")],
     resources={"io_manager": dg.FilesystemIOManager(base_dir="io")},
-    executor=dg.multiprocess_executor.configured({"start_method": {"forkserver": {"preload_modules": ["dagster"]}}}),
+    executor=dg.multiprocess_executor.configured({"start_method": quickly}),
 ), store="store", gate=True, strict=True)
 
 def job():

@@ -3,7 +3,6 @@
 import json
 import logging
 
-import dagster as dg
 import pytest
 
 from tests.support import everything_in
@@ -12,9 +11,9 @@ from tests.with_dagster.helpers import metadata, verify_as_shown
 PLACES = """
     OP_ENV CLASS_DEFAULT_ENV BAKED_DEFAULT BAKED_KEY BAKED_ITEM BAKED_JOB_DEFAULT BAKED_INPUT JOB_DEFAULT_ENV
     MARKED_SECRET MARKED_UNDER_JOB_DEFAULT SECRET_NAME URL_PASSWORD MAPPED_ENV GRAPH_CONFIG CONFIGURED_BAKED
-    CONFIGURED_ENV RESOURCE_ENV RESOURCE_BAKED NESTED_ENV NESTED_BAKED LEGACY_ENV LEGACY_BAKED RESOURCE_RUN_CONFIG
+    CONFIGURED_ENV RESOURCE_ENV RESOURCE_BAKED NESTED_ENV NESTED_BAKED LEGACY_ENV LEGACY_BAKED
     BASE_DIR CUSTOM_DIR DATABASE SPEC_METADATA RESULT_METADATA URI_PASSWORD URI_QUERY BODY_ERROR MANAGER_ERROR
-    LOCATOR_ERROR RUN_TAG
+    LOCATOR_ERROR RUN_TAG RESOURCE_RUN_CONFIG
 """.split()  # noqa: SIM905
 MARKERS = {place: f"planted{number:02}marker" for number, place in enumerate(PLACES)} | {
     "INT_ENV": "8675309123"
@@ -124,7 +123,10 @@ def defaults():
     speak.configured({"text": {"env": "CONFIGURED_ENV"}}, name="referring")()
     inner()
 
-@dg.job(config=dg.ConfigMapping(lambda outer: {"ops": {"speak": {"config": outer}}}, {"text": dg.StringSource}))
+def pass_on(outer):
+    return {"ops": {"speak": {"config": outer}}}
+
+@dg.job(config=dg.ConfigMapping(pass_on, {"text": dg.StringSource}))
 def mapped():
     speak()
 

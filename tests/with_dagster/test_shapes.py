@@ -49,6 +49,7 @@ def test_each_asset_of_a_multi_asset_descends_from_its_own_deps(pipeline):
             [asset],
         )
         assert "parents" not in run
+    assert unseen(pipeline.latest("a")) == ["right"]
 
 
 @pytest.mark.parametrize(("asset", "parent"), [("b", "right"), ("c", "a")])

@@ -1,5 +1,7 @@
 """Table digests through DuckDB's IO manager, dagster-polars and frames in memory."""
 
+import time
+
 import dagster as dg
 import duckdb
 import pandas as pd
@@ -8,7 +10,8 @@ import pytest
 from dagster_duckdb_pandas import DuckDBPandasIOManager
 from dagster_polars import PolarsParquetIOManager
 
-from tests.with_dagster.helpers import inputs, outputs, verify_as_shown
+import runfacts
+from tests.with_dagster.helpers import gaps, inputs, outputs, verify_as_shown
 
 DAYS = ["2024-01-01", "2024-01-02"]
 DAILY = dg.DailyPartitionsDefinition(DAYS[0], end_date="2024-01-03")
@@ -147,3 +150,28 @@ def test_dagster_polars_with_eager_and_lazy_frames(pipeline):
     assert (entry["path"], entry["table"]["rows"], entry.get("format")) == ("lazy.parquet", 2, None)
     assert "runs-equivalent" in pipeline.cli("compare", "eager~1", "eager").rules
     assert verify_as_shown(result, "lazy", "--chain").code == 0
+
+
+def test_a_table_in_a_file_that_the_step_never_touched_is_a_gap(pipeline):
+    execute("create table kept as select 1 as n")
+    time.sleep(0.05)  # past the tick of the file system's clock
+
+    @dg.asset
+    def kept() -> None:
+        runfacts.current().output("kept", "kept", root="wh")
+
+    pipeline.run(pipeline.define([kept], roots={"wh": "duckdb:///wh.duckdb"}))
+    run = pipeline.latest("kept")
+    assert (outputs(run)["kept"]["table"]["rows"], gaps(run)) == (1, ["output-not-written"])
+
+
+def test_a_parent_is_found_although_the_run_does_not_start_its_manager(pipeline):
+    @dg.asset(io_manager_key="warehouse")
+    def rows() -> pd.DataFrame:
+        return pd.DataFrame({"n": [1]})
+
+    after = dg.asset(name="after", deps=[rows])(lambda: 1)
+    defs = pipeline.define([rows, after], resources={"warehouse": warehouse()["io_manager"]}, tables=True)
+    pipeline.run(defs, "rows")
+    pipeline.run(defs, "after")
+    assert inputs(pipeline.latest("after"))["rows"]["producers"] == [pipeline.id_of("rows")]

@@ -46,10 +46,11 @@ def test_the_asset_page_shows_the_manifest(pipeline, monkeypatch):
     command = [program("dagster-webserver"), "-f", "shop.py", "-h", LOOPBACK, "-p", port]
     with Process(command, pipeline.folder / "server.log") as server, chromium() as browser:
         server.wait_for_port(port)
-        page, _ = open_page(browser, f"http://{LOOPBACK}:{port}/assets/revenue", width=1500, height=820)
-        for name in ("manifest_id", "digest", "parents", "verify"):
+        page, _ = open_page(browser, f"http://{LOOPBACK}:{port}/assets/revenue", width=1800, height=940)
+        for name in ("manifest_id", "digest", "parents"):
             page.get_by_text(shown[f"runfacts/{name}"], exact=True).first.wait_for(timeout=90_000)
-        page.get_by_text("runfacts/complete").first.wait_for()
+        for text in ("runfacts/complete", f"runfacts verify {shown['runfacts/manifest_id'][:8]}"):
+            page.get_by_text(text).first.wait_for()
         if picture := os.environ.get("RUNFACTS_SCREENSHOT"):
             page.wait_for_timeout(3000)
             page.screenshot(path=picture)
