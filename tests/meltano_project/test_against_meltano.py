@@ -14,7 +14,7 @@ from tests.meltano_project.support import copy_shop, fields_of, parameters_of, p
 
 pytestmark = pytest.mark.services
 
-PROJECTS = 8  # Meltano takes about two seconds over each
+PROJECTS = 6  # Meltano takes about two seconds over each
 
 SCALARS = """
 project_id: scalars

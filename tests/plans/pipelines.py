@@ -1,7 +1,10 @@
 """What the tests of Dagster's and Airflow's plans share."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 from tests.support import REPOSITORY, cli, write
@@ -19,6 +22,21 @@ def copy_flights(folder):
     write(folder / "data/raw/airlines.csv", "carrier,name\nUA,United\n")
     (folder / "data/out").mkdir()
     return folder
+
+
+def run_python(folder, source, **variables):
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "FLIGHTS"))
+    }
+    done = subprocess.run(
+        [sys.executable, "-c", source],
+        cwd=folder,
+        env=environment | variables,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
 
 
 def read(file):

@@ -1,13 +1,10 @@
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import jsonschema
 import pytest
 
-from tests.plans.pipelines import against_plan, copy_flights, read, steps_of, values_of
+from tests.plans.pipelines import against_plan, copy_flights, read, run_python, steps_of, values_of
 from tests.support import cli, everything_in, stored_manifests, write
 
 
@@ -62,6 +59,8 @@ def test_no_secret_is_in_a_plan(dags):
 
 def test_plans_are_kept_until_a_dag_is_added_and_a_broken_one_is_incomplete(dags, tmp_path):
     moved = shutil.copytree(dags, tmp_path / "moved")
+    for unused in (".env", "clean.csv", ".runfacts/manifests/one.json"):
+        write(moved / unused, "A=b")
     assert compile_dags(moved, "--check").code == 0
     assert {file["state"] for file in compile_dags(moved, "--json").json["files"]} == {"kept"}
     before = everything_in(moved / "plans")
@@ -78,27 +77,29 @@ def test_the_example_follows_its_plan_until_something_is_changed(tmp_path, monke
     flights = copy_flights(tmp_path / "flights")
     monkeypatch.chdir(flights)
     assert cli("compile", "airflow", ".", "--job", "flights", "--output", "plan.json").code == 0
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")} | {
+    variables = {
         "AIRFLOW_HOME": str(tmp_path / "home"),
         "AIRFLOW__CORE__DAGS_FOLDER": str(flights),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
         "AIRFLOW_VAR_TAIL_NUMBER_SECRET": "x",
     }
 
-    def airflow(*arguments):
-        program = Path(sys.executable).with_name("airflow")
-        done = subprocess.run(
-            [program, *arguments], env=variables, capture_output=True, text=True, check=False
-        )
-        assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-
-    airflow("db", "migrate")
-    airflow("dags", "test", "flights", "2013-12-30")
-    planned = stored_manifests(".runfacts")
+    # One process for both runs, since Airflow takes longer to start than to run them.
+    source = """
+import datetime, pathlib
+from airflow.utils.db import upgradedb
+upgradedb()
+from airflow_dag import dag
+day = datetime.datetime(2013, 12, 30, tzinfo=datetime.timezone.utc)
+dag.test(logical_date=day)
+sql = pathlib.Path("airline_delays.sql")
+sql.write_text(sql.read_text() + "-- edited")
+conf, others = {"late_after_minutes": 30}, "(?!airline_delays).*"
+dag.test(logical_date=day.replace(day=31), run_conf=conf, mark_success_pattern=others)
+"""
+    run_python(flights, source, **variables)
+    *planned, _ = stored_manifests(".runfacts")
     assert [list(against_plan(one, "plan.json", ".runfacts")) for one in planned] == [["plan-followed"]] * 7
-
-    write("airline_delays.sql", Path("airline_delays.sql").read_text() + "-- edited")
-    airflow("dags", "test", "flights", "2013-12-31", "--conf", '{"late_after_minutes": 30}')
     result = cli("verify", "airline_delays", "--plan", "plan.json")
     assert result.verdict == (1, "plan-drift")
     assert result.messages("plan-drift") == [

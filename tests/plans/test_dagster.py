@@ -1,8 +1,5 @@
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import jsonschema
@@ -10,21 +7,8 @@ import pytest
 
 from runfacts.plans import isolation
 from tests.meltano_project.support import edit
-from tests.plans.pipelines import against_plan, copy_flights, read, steps_of, values_of
+from tests.plans.pipelines import against_plan, copy_flights, read, run_python, steps_of, values_of
 from tests.support import cli, everything_in, stored_manifests, write
-
-
-def run_python(folder, source, **variables):
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", **variables}
-    done = subprocess.run(
-        [sys.executable, "-c", source],
-        cwd=folder,
-        env=environment,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
 
 
 def copy_warehouse(folder):

@@ -103,7 +103,8 @@ class Watch:
                 self._busy.now = False
 
     def _opened(self, file: Any, mode: Any, flags: int) -> None:
-        if isinstance(file, int):
+        # Airflow asks of every file in its folder whether it is a zip, and then reads only those that are.
+        if isinstance(file, int) or self._caller().f_code.co_name == "is_zipfile":
             return
         path = os.path.abspath(os.fsdecode(file))
         self._making(path)
