@@ -3,7 +3,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from runfacts.evidence.budget import Budget
-from runfacts.evidence.tables import digest_database_table, digest_files, digest_frame
+from runfacts.evidence.tables import digest_database_table, digest_files_in_process, digest_frame
 from runfacts.model.table import TableOptions
 
 
@@ -12,12 +12,13 @@ def of_frame(frame, **options):
     return digest_frame(frame, TableOptions(**options), Budget())
 
 
-def of_path(path, **options):
+def of_path(path, digest=digest_files_in_process, **options):
+    """By default with no child process for an Arrow file, which would take most of the tests' time."""
     path = Path(path)
     folder = path if path.is_dir() else path.parent
     files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
     names = [file.relative_to(folder).as_posix() for file in files]
-    return digest_files(names, lambda name: (folder / name).open("rb"), TableOptions(**options), Budget())
+    return digest(names, lambda name: (folder / name).open("rb"), TableOptions(**options), Budget())
 
 
 def of_database(url, table, where=None, seconds=None, **options):

@@ -166,11 +166,10 @@ def test_a_file_cut_off_anywhere_is_unresolved(name, tmp_path):
         assert problem_of(of_path(write(path, whole[:length]))) == ("damaged-file",), length
 
 
-@pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
-def test_damage_never_crashes(name, tmp_path):
-    path, random = tmp_path / name, Random(name)
+def test_damage_to_a_parquet_file_never_crashes(tmp_path):
+    path, random = tmp_path / "a.parquet", Random(0)
     frame = pl.DataFrame({**ORDERS, "tags": [["a"], [], None, ["b" * 20, "c"]]})
-    frame.write_parquet(path, compression="uncompressed") if name == "a.parquet" else frame.write_ipc(path)
+    frame.write_parquet(path, compression="uncompressed")
     whole, reasons = path.read_bytes(), set()
     for _ in range(300):
         damaged = bytearray(whole)

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.tables.addresses import is_database, locate_table
-from runfacts.evidence.tables.layout import looks_tabular, named_like_parts
+from runfacts.evidence.tables.layout import is_arrow, looks_tabular, named_like_parts
 from runfacts.evidence.tables.problems import TableError
 from runfacts.model.table import ALGORITHM, Slice, Table, TableOptions
 
@@ -42,6 +42,22 @@ def digest_files(
     names: Sequence[str], open_file: Callable[[str], BinaryIO], options: TableOptions, budget: Budget
 ) -> Table:
     """Digest one file, or the parts of a tree. `open_file` opens one of `names`, seekable."""
+
+    def digest(_: Table) -> Table:
+        from runfacts.evidence.tables import isolation
+
+        return isolation.digest(names, open_file, options, budget)
+
+    if not is_arrow(names, options.format):
+        return digest_files_in_process(names, open_file, options, budget)
+    table = _attempt(digest, options, budget)
+    return replace(table, file=None) if len(names) == 1 else table
+
+
+def digest_files_in_process(
+    names: Sequence[str], open_file: Callable[[str], BinaryIO], options: TableOptions, budget: Budget
+) -> Table:
+    """The same, with no guard against an Arrow file that crashes its reader."""
 
     def digest(blank: Table) -> Table:
         from runfacts.evidence.tables import files

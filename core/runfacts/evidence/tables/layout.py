@@ -35,6 +35,13 @@ def looks_tabular(names: Sequence[str]) -> bool:
     return True
 
 
+def is_arrow(names: Sequence[str], given_format: str | None) -> bool:
+    try:
+        return find_parts(names, given_format)[0] == "arrow"
+    except TableError:
+        return False
+
+
 def named_like_parts(names: Sequence[str]) -> bool:
     """Tell whether file names differ only in counters and UUIDs, unlike train.csv and test.csv."""
     files = (name.rpartition("/")[2].lower().removesuffix(".gz") for name in names if not _is_side_file(name))

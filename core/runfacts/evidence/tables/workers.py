@@ -1,17 +1,13 @@
 """Spreads the batches of a large table over the cores.
 
-Hashing a row holds the GIL, so this takes processes. They are plain subprocesses that import only this
-package: unlike `multiprocessing`, that works from a daemonic process or a thread, never forks a copy of the
-pipeline and never runs its `__main__` again. A worker ends when its pipe closes, so none outlives its parent.
-Workers only save time: a batch that one of them fails on, for any cause, is hashed by the parent.
+Hashing a row holds the GIL, so this takes processes. Workers only save time: a batch that one of them fails
+on, for any cause, is hashed by the parent.
 """
 
 import os
-import subprocess
-import sys
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,6 +15,7 @@ from msgspec import msgpack
 
 from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.tables import children
 from runfacts.evidence.tables.rows import Hashed, Job, hash_batch
 
 SERIAL_ROWS = 300_000  # up to here, starting workers costs more than it saves
@@ -27,10 +24,7 @@ _MEMORY_PER_WORKER = 350 << 20
 _MAX_MESSAGE = 32 << 20
 _CGROUP = Path("/sys/fs/cgroup")
 # pyarrow would import pandas if it could, which is slow and of no use to a worker.
-_START = (
-    "import sys; sys.path[:] = sys.argv[3:]; sys.modules['pandas'] = None;"
-    f"from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
-)
+_PRELUDE = "sys.modules['pandas'] = None"
 
 
 def hash_batches(
@@ -52,8 +46,8 @@ def hash_batches(
 
 def worker_count() -> int:
     """One worker for each core that we may use, within a container's limits; none for a single core."""
-    if not Path(sys.executable or "").name.startswith("python") or getattr(sys, "frozen", False):
-        return 0  # an embedded interpreter: its executable is some other program
+    if not children.can_start():
+        return 0
     limits = [_MAX_WORKERS, pa.cpu_count()]  # which heeds OMP_NUM_THREADS
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
@@ -78,9 +72,8 @@ def _cgroup_numbers(files: list[str]) -> list[int]:
         return []
 
 
-def serve(requests_fd: int, replies_fd: int) -> None:
+def serve(requests: Connection, replies: Connection) -> None:
     """The worker's side: say that we are ready, then answer each batch."""
-    requests, replies = Connection(requests_fd, writable=False), Connection(replies_fd, readable=False)
     job = msgpack.decode(requests.recv_bytes(), type=Job)
     replies.send_bytes(b"")
     while True:
@@ -88,28 +81,11 @@ def serve(requests_fd: int, replies_fd: int) -> None:
         replies.send_bytes(msgpack.encode(hash_batch(batch, job)))
 
 
-class _Worker:
+class _Worker(children.Child):
     def __init__(self) -> None:
-        their_requests, self.requests = Pipe(duplex=False)
-        self.replies, their_replies = Pipe(duplex=False)
+        super().__init__(__name__, _PRELUDE, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         self.ready = False
         self.batch: pa.RecordBatch | None = None
-        with their_requests, their_replies:
-            fds = [their_requests.fileno(), their_replies.fileno()]
-            self.process = subprocess.Popen(
-                [sys.executable, "-c", _START, *map(str, fds), *map(str, filter(None, sys.path))],
-                pass_fds=fds,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-            )
-
-    def close(self) -> None:
-        self.process.kill()
-        self.requests.close()
-        self.replies.close()
-        self.process.wait()
 
 
 class _Pool:

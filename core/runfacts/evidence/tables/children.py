@@ -1,0 +1,52 @@
+"""Starts a helper process that imports only this package, and talks to it over two pipes.
+
+Unlike `multiprocessing`, a plain subprocess works from a daemonic process or a thread, never forks a copy of
+the pipeline and never runs its `__main__` again. It ends when its pipe closes, so none outlives its parent.
+"""
+
+import os
+import subprocess
+import sys
+from multiprocessing.connection import Pipe
+from pathlib import Path
+
+_START = """
+import sys
+sys.path[:] = sys.argv[4:]
+import importlib, resource
+from multiprocessing.connection import Connection
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold cells
+{prelude}
+pipes = Connection(int(sys.argv[2]), writable=False), Connection(int(sys.argv[3]), readable=False)
+importlib.import_module(sys.argv[1]).serve(*pipes)
+"""
+
+
+def can_start() -> bool:
+    """An embedded interpreter cannot: its executable is some other program."""
+    return Path(sys.executable or "").name.startswith("python") and not getattr(sys, "frozen", False)
+
+
+class Child:
+    """A process that runs `prelude`, then `serve(requests, replies)` of `module`."""
+
+    def __init__(self, module: str, prelude: str = "", **environment: str) -> None:
+        their_requests, self.requests = Pipe(duplex=False)
+        self.replies, their_replies = Pipe(duplex=False)
+        with their_requests, their_replies:
+            fds = [their_requests.fileno(), their_replies.fileno()]
+            arguments = map(str, [module, *fds, *filter(None, sys.path)])
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _START.format(prelude=prelude), *arguments],
+                pass_fds=fds,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={**os.environ, **environment},
+            )
+
+    def close(self) -> None:
+        self.process.kill()
+        self.requests.close()
+        self.replies.close()
+        self.process.wait()

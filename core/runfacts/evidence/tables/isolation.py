@@ -1,0 +1,103 @@
+"""Digests Arrow files in a child process, because a damaged one can crash pyarrow even after validation.
+
+The parent keeps the files, which may lie in an object store, and hands over the bytes asked for.
+"""
+
+import io
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from multiprocessing.connection import Connection
+from typing import Any, BinaryIO
+
+from msgspec import Struct, msgpack
+
+from runfacts.evidence.budget import Budget
+from runfacts.evidence.tables import children
+from runfacts.evidence.tables.problems import TableError, blaming
+from runfacts.model.table import Table, TableOptions
+
+_MAX_READ = 1 << 20
+
+
+class _Open(Struct, tag=True):
+    name: str  # answered with the file's size
+
+
+class _Read(Struct, tag=True):
+    offset: int
+    size: int
+
+
+class _Done(Struct, tag=True):
+    table: Table
+
+
+def digest(
+    names: Sequence[str], open_file: Callable[[str], BinaryIO], options: TableOptions, budget: Budget
+) -> Table:
+    with blaming("reader-not-started"):
+        if not children.can_start():
+            raise TableError("reader-not-started")
+        child = children.Child(__name__)
+    with closing(child), ExitStack() as opened:
+        name, answer = None, msgpack.encode((names, options))
+        while True:
+            with blaming("reader-crashed", file=name):
+                child.requests.send_bytes(answer)
+                budget.spend()
+                while not child.replies.poll(0.1):
+                    budget.spend()
+                message = msgpack.decode(child.replies.recv_bytes(), type=_Open | _Read | _Done)
+            if isinstance(message, _Done):
+                return message.table
+            name = message.name if isinstance(message, _Open) else name
+            with blaming("unreadable", file=name):
+                if isinstance(message, _Open):
+                    opened.close()
+                    file = opened.enter_context(open_file(message.name))
+                    answer = msgpack.encode(file.seek(0, io.SEEK_END))
+                else:
+                    file.seek(message.offset)
+                    answer = file.read(message.size)
+
+
+def serve(answers: Connection, questions: Connection) -> None:
+    """The child's side. The parent keeps the time."""
+    from runfacts.evidence.tables import digest_files_in_process
+
+    def ask(message: _Open | _Read) -> bytes:
+        questions.send_bytes(msgpack.encode(message))
+        return answers.recv_bytes()
+
+    def open_file(name: str) -> BinaryIO:
+        return io.BufferedReader(_ParentsFile(ask, msgpack.decode(ask(_Open(name)))), 1 << 16)
+
+    names, options = msgpack.decode(answers.recv_bytes(), type=tuple[list[str], TableOptions])
+    questions.send_bytes(msgpack.encode(_Done(digest_files_in_process(names, open_file, options, Budget()))))
+
+
+class _ParentsFile(io.RawIOBase):
+    def __init__(self, ask: Callable[[_Read], bytes], size: int) -> None:
+        self._ask = ask
+        self._size = size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError("seek before the start of the file")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        size = min(len(buffer), _MAX_READ, self._size - self._position)
+        data = self._ask(_Read(self._position, size)) if size > 0 else b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
