@@ -37,7 +37,7 @@ class _Walk:
         self._found: dict[str, Info] = {}
         # By each folder seen, with its final "/". None if nothing in it can belong.
         self._filters: dict[str, Filter | None] = {"": wanted}
-        self._tests: dict[Filter, Callable[[str], bool]] = {}
+        self._tests: dict[Filter, Callable[[str], object]] = {}
         self.saw_anything = False
 
     def read(self, prefix: str, request: Future[Page]) -> list[str]:

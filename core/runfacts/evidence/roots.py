@@ -1,6 +1,7 @@
 """Roots: the named bases that stand between a manifest's paths and real directories or URLs."""
 
 import os
+import re
 from typing import NamedTuple
 
 from runfacts.evidence.budget import UnresolvedError
@@ -22,6 +23,9 @@ class Root(NamedTuple):
 
 FILE_SYSTEM = Root("fs", "/")
 CODE = "code"
+
+# Such as a JDBC URL, a chain of fsspec URLs or a DSN. Kept as a path, it would keep its password.
+_NOT_A_PATH = r"(?i)://|(?:password|passwd|pwd)\s*="
 
 
 def is_implicit(name: str | None) -> bool:
@@ -72,6 +76,8 @@ class Roots:
             location = f"{start}/{location}" if not os.path.isabs(location) else location
         if "\0" in location or not is_unicode(location):
             raise UnresolvedError("name-not-utf8")
+        if not is_url(location) and re.search(_NOT_A_PATH, location) and not os.path.lexists(location):
+            raise UnresolvedError("no-root")
         configured = [(name, base) for name, base in self._configured.items() if not is_implicit(name)]
         if found := _deepest(location, configured):
             return found
