@@ -247,10 +247,14 @@ class StepWatcher:
                 self._context.set_data_version(key, version)
 
     def _fail(self) -> None:
-        """If some assets of the step were never yielded, the failure is theirs: Dagster keeps the others."""
+        """If some assets of the step were never yielded, the failure is theirs: Dagster keeps the others.
+
+        dbt reports on each model, and exits with a failure if any test of any model failed.
+        """
         has_others = any(not share.is_finished for share in self._shares)
         for share in self._shares:
-            stands = has_others and share.is_finished and share.described.asset is not None
+            stands = share.is_finished and share.described.asset is not None
+            stands = stands and (has_others or self._is_dbt(share))
             with Guard(share.slot[0], strict=False, warn=self._warn)(), suppress(RecordingError):
                 stands = stands and not self._was_changed_since(share)
                 share.recording.end("succeeded" if stands else "failed")
@@ -289,14 +293,16 @@ class StepWatcher:
         return [found and fingerprint(*found) for found in self._surveys(share)]
 
     def _reads_dbt_tables(self) -> bool:
-        layer, roots = self._context.job_def.asset_layer, self._recorder.observer.roots
-        for described in (share.described for share in self._shares):
-            if described.asset is not None and is_dbt_node(layer.get(described.asset).metadata):
-                (output,) = described.step.outputs
-                url = roots.base(output.root) if output.root else output.location
-                if (self._settings.tables or output.table or output.root) and str(url).startswith("duckdb:"):
-                    return True
+        for share in filter(self._is_dbt, self._shares):
+            (output,) = share.described.step.outputs
+            url = self._recorder.observer.roots.base(output.root) if output.root else output.location
+            if (self._settings.tables or output.table or output.root) and str(url).startswith("duckdb:"):
+                return True
         return False
+
+    def _is_dbt(self, share: Share) -> bool:
+        key = share.described.asset
+        return key is not None and is_dbt_node(self._context.job_def.asset_layer.get(key).metadata)
 
     def _open_shares(self) -> list[Share]:
         return [share for share in self._shares if not share.is_finished]

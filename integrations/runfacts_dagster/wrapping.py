@@ -29,8 +29,7 @@ def with_manifests(defs: _Defs, **settings: Any) -> _Defs:
     file = sys._getframe(1).f_globals.get("__file__")
     if isinstance(defs, internals.LazyDefinitions):
         load = defs.load_fn
-        lazy = internals.replace_record(defs, load_fn=lambda *context: _wrap(load(*context), file, settings))
-        return lazy
+        return internals.replace_record(defs, load_fn=lambda *context: _wrap(load(*context), file, settings))
     return cast(_Defs, _wrap(defs, file, settings))
 
 

@@ -46,6 +46,9 @@ def test_the_starter_project_is_recorded_with_the_one_line(pipeline, scaffold):
     assert outputs(pipeline.latest(FIRST))[FIRST]["table"]["rows"] == 2
     assert metadata(result, FIRST)["runfacts/complete"] is True
 
+    pipeline.run(scaffold, FIRST, succeeds=False)
+    assert pipeline.outcomes()[-1] == (FIRST, "succeeded")
+
     sql = Path(f"jaffle/models/example/{FIRST}.sql")
     sql.write_text(sql.read_text().replace("-- where id is not null", "where id is not null"))
     assert verify_as_shown(result, FIRST).verdict == (1, "code-digest-mismatch")

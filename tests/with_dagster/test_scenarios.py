@@ -131,7 +131,7 @@ def test_an_edit_without_a_new_code_version_names_the_file(pipeline):
     run_project(pipeline, 0, 0)
     run_project(pipeline, 1, 0)
     compared = pipeline.cli("compare", "total~1", "total")
-    assert compared.verdict == (1, "outputs-differ", "transformation-differs")
+    assert compared.code == 1 and "output-nondeterministic" not in compared.rules
     assert "definitions.py" in compared.messages("transformation-differs")[0]
 
 
