@@ -30,7 +30,16 @@ def is_interrupt(error: BaseException) -> bool:
     """Tell whether a signal handler raised this to stop the step, so that it must not be swallowed."""
     if isinstance(error, TimeoutError):
         return error.errno is None  # the operating system's own time-outs carry a number
-    return not isinstance(error, Exception) or type(error).__name__ == "SoftTimeLimitExceeded"  # Celery's
+    if not isinstance(error, Exception) or type(error).__name__ == "SoftTimeLimitExceeded":  # Celery's
+        return True
+    import signal
+
+    numbers = (signal.SIGALRM, signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in numbers}
+    trace = error.__traceback__
+    while trace is not None and trace.tb_frame.f_code not in handlers:
+        trace = trace.tb_next
+    return trace is not None
 
 
 def cause_of(error: BaseException) -> str:

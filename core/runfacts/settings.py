@@ -151,7 +151,7 @@ def _read_file(file: str) -> dict[str, Any]:
         raise SettingsError(f"{file} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{file} is not valid TOML: {error}") from None
-    except (OSError, RecursionError) as error:
+    except (OSError, RecursionError, ValueError) as error:
         raise SettingsError(f"{file} cannot be read: {cause_of(error)}") from None
     return written
 
@@ -162,6 +162,8 @@ def _normalise(layer: Mapping[str, object], folder: str, where: str) -> dict[str
     policy = values.pop("parameters", {})
     if not isinstance(policy, dict) or not set(policy) <= {"allow", "secret"}:
         raise SettingsError(f"{where}[parameters] takes only the lists allow and secret")
+    if both := sorted(values.keys() & policy.keys()):
+        raise SettingsError(f"{where}{both[0]} is set twice; keep the one under [parameters]")
     values |= policy
     if unknown := sorted(set(values) - NAMES):
         raise SettingsError(f"{where}there is no setting {unknown[0]!r}{_near_miss(unknown[0])}")
@@ -199,6 +201,8 @@ def _near_miss(name: str) -> str:
 
 
 def _anchor(location: str, folder: str) -> str:
+    if "\0" in location:
+        raise SettingsError("a setting's path holds a NUL character")
     for scheme in _FILE_DATABASES:
         if location.startswith(scheme):
             return scheme + _anchor(location.removeprefix(scheme), folder)

@@ -5,7 +5,8 @@ from msgspec import Struct
 from runfacts.audit.differences import Differences, Fact
 from runfacts.audit.pairs import Pair
 from runfacts.model.attempt import Outcome
-from runfacts.model.manifest import POINTERS, Run
+from runfacts.model.manifest import POINTERS, Entry, Run
+from runfacts.model.paths import split_glob
 from runfacts.model.reasons import explain, meaning
 from runfacts.model.report import Findings
 from runfacts.model.text import counted, listed
@@ -77,7 +78,22 @@ def other_suspects(found: Differences, *, in_pipeline: bool) -> list[str]:
     changed = [pair for pair in found.outputs if pair.verdict == "differs"]
     if changed and all(pair.label_only for pair in changed):
         suspects.append("whoever gives the version, since no digest differs")
+    sides = [(pair.baseline, pair.candidate) for pair in changed if pair.baseline and pair.candidate]
+    moved = [after.name for before, after in sides if before.partition != after.partition]
+    # An orchestrator's partition is a parameter too, and is named there.
+    if moved and all(fact.verdict == "same" for fact in found.facts):
+        suspects.append(f"{listed(moved)} is another partition than the baseline's")
+    if recut := [after.name for before, after in sides if _takes_other_files(before, after)]:
+        suspects.append(f"{listed(recut)} was declared with another pattern or other exclusions")
     return suspects
+
+
+def _takes_other_files(before: Entry, after: Entry) -> bool:
+    choices = {
+        (split_glob(entry.path or "")[1] if entry.kind == "glob" else "**", entry.exclude)
+        for entry in (before, after)
+    }
+    return before.is_tree and after.is_tree and len(choices) > 1
 
 
 def _judge_side(findings: Findings, side: Side) -> None:

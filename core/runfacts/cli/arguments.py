@@ -98,7 +98,7 @@ def overrides_of(arguments: argparse.Namespace) -> dict[str, object]:
         if name in bases:
             raise SettingsError(f"--root {name} is given twice" if name else "--root is given twice")
         if not is_url(base) and not os.path.isdir(os.path.expanduser(base)):
-            raise SettingsError(f"--root {base} is not a directory")
+            raise SettingsError(f"--root {without_credentials(base)} is not a directory")
         bases[name] = base
     return {**given, "root": bases.pop(None, None), "roots": bases}
 

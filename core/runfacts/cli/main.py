@@ -42,6 +42,9 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # the caller closed it
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from runfacts.model.canonical import SAFE_INTEGER
 from runfacts.model.documents import DocumentError, Problem, check_list, check_plain, convert, parse_json
-from runfacts.model.manifest import Name, Record, SecretSource
+from runfacts.model.manifest import Record, SecretSource
 from runfacts.model.paths import normal, path_problem
 from runfacts.model.table import TableOptions
 from runfacts.model.text import UNPRINTABLE, holds_credential
@@ -17,12 +17,13 @@ EDILEC_SCHEMA = "edilec.etl-run/v1"
 _OUR_KEYS = ("root", "partition", "version", "exclude", "table")
 
 Label = Annotated[str, Meta(min_length=1, max_length=1024)]
+Path = Annotated[str, Meta(min_length=1, max_length=4096)]
 
 
 class DeclaredCode(Record, frozen=True, kw_only=True):
-    path: Name
+    path: Path
     root: Label | None = None
-    exclude: tuple[Name, ...] | None = None
+    exclude: tuple[Path, ...] | None = None
 
 
 class DeclaredDataset(DeclaredCode, frozen=True, kw_only=True):

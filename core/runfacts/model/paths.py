@@ -103,7 +103,9 @@ class Filter(Struct, frozen=True):
 
 
 def _start(patterns: Iterable[str]) -> _Pending:
-    return _expand(tuple(normal(pattern).split("/")) for pattern in patterns)
+    # A run of `**` means what one does, at far less cost.
+    short = (re.sub(r"(?<![^/])(?:\*\*/)+", "**/", normal(pattern)) for pattern in patterns)
+    return _expand(tuple(pattern.split("/")) for pattern in short)
 
 
 def _expand(pending: Iterable[tuple[str, ...]]) -> _Pending:

@@ -8,6 +8,7 @@ import enum
 import numbers
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import zip_longest
 from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
@@ -30,7 +31,8 @@ _SECRET_WORDS = frozenset(
     "password passwd pwd secret token credential credentials auth authorization dsn webhook apikey".split()  # noqa: SIM905
 )
 _BEFORE_KEY = frozenset(("api", "access", "private", "signing"))
-_WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+"
+# A run of capitals ends before its last letter in DBPassword, and after it in DBpassword.
+_WORDS = (r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", r"[A-Z]{2,}|[A-Z]?[a-z]+")
 
 Origin = Literal[
     "literal",  # written in the project, or given for this run
@@ -67,13 +69,15 @@ def disclose(
     """Apply the policy. `secrets` are names that the step itself declares."""
     parameters: dict[str, Parameter] = {}
     sources = {without_credentials(secret.name): secret.source for secret in secrets}
-    declared = frozenset(sources)
+    declared: dict[str, list[str]] = {}  # by first part, so that a name meets only those that could fit
+    for secret in sources:
+        declared.setdefault(secret.partition(".")[0], []).append(secret)
     unseen: set[str] = set()
     for argument in (leaf for given in arguments for leaf in _leaves(given, settings)):
         name = without_credentials(argument.name) or "_"
         label = without_credentials(argument.reference or name)
         allowed = _is_listed(argument.name, settings.allow)
-        if _is_secret(argument, settings, allowed) or _is_listed(argument.name, declared):
+        if _is_secret(argument, settings, allowed) or _is_declared(argument.name, declared):
             sources.setdefault(label, _source(argument))
             if argument.origin == "connection":
                 unseen.add(label)
@@ -122,9 +126,12 @@ class _Empty(enum.Enum):
 
 def sounds_secret(name: str) -> bool:
     """Apply the word test. Words split at punctuation, digits and changes of case."""
-    words = [word.lower() for word in re.findall(_WORD, name)]
-    pairs = zip(words, words[1:], strict=False)  # noqa: RUF007
-    return not _SECRET_WORDS.isdisjoint(words) or any(a in _BEFORE_KEY and b == "key" for a, b in pairs)
+    for pattern in _WORDS:
+        words = [word.lower() for word in re.findall(pattern, name)]
+        for word, following in zip_longest(words, words[1:], fillvalue=""):
+            if {word, word + following} & _SECRET_WORDS or (word in _BEFORE_KEY and following == "key"):
+                return True
+    return False
 
 
 def same_value(first: Scalar | UnsetType, second: Scalar | UnsetType) -> bool:
@@ -150,6 +157,10 @@ def _leaves(argument: Argument, settings: Settings) -> Iterator[Argument]:
 def _is_listed(name: str, names: Iterable[str]) -> bool:
     """A listed name covers what is nested under it."""
     return any(name == listed or name.startswith(listed + ".") for listed in names)
+
+
+def _is_declared(name: str, declared: Mapping[str, list[str]]) -> bool:
+    return any(f".{secret}." in f".{name}." for part in name.split(".") for secret in declared.get(part, ()))
 
 
 def _is_reference(argument: Argument) -> bool:

@@ -40,6 +40,10 @@ MEANINGS: dict[str, Meaning] = {
     "root-unmapped": Meaning("its root is not mapped"),
     "no-root": Meaning("its URL lies under no configured root", "Add the URL's prefix to [roots]."),
     "no-location": Meaning("nothing says where it lies", _DECLARE),
+    "ambiguous-step": Meaning(
+        "a thread declared it while several steps were being recorded",
+        "Call runfacts.current() before starting the thread, and hand it the result.",
+    ),
     "ambiguous-location": Meaning("it was declared with several locations", "Give each its own id."),
     "unreachable": Meaning("its server did not answer, or dropped the connection", "Try again."),
     "no-credentials": Meaning("no credentials were found for it", "Provide them as its backend expects."),

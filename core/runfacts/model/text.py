@@ -42,6 +42,8 @@ def without_credentials(name: str) -> str:
         if re.match(r"[^/]*@|[^/:\[]*:(?!\d+(?:/[^@]*)?$)", address):
             # A password can hold any character, so the userinfo runs to the last "@".
             address = (address if "@" in address else rest).rpartition("@")[2].partition("?")[0]
+        elif "://" in address:  # a chain of URLs, or a sentence with several
+            address = re.sub(r"://[^/\s]*@", "://", rest).partition("?")[0]
         name = scheme + separator + address
     return re.sub(rf"(?i)({_PAIR_NAME}\s*=)[^;&]*", r"\1", name)
 

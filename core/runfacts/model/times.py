@@ -4,6 +4,8 @@ import re
 from datetime import datetime, timedelta, timezone
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+# The years 1 to 9998 in UTC: `datetime` can print these, and there is room to stamp a later run.
+_FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_370_764_800
 _RFC_3339 = r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d):([0-5]\d|60)(?:\.(\d+))?(?:[Zz]|([+-]\d\d:[0-5]\d))"
 
 
@@ -18,6 +20,8 @@ def parse_time(text: str | None) -> int | None:
     except ValueError:
         return None
     seconds = (start - _EPOCH) // timedelta(seconds=1) + int(second)
+    if not _FIRST_SECOND <= seconds < _LAST_SECOND:
+        return None
     return seconds * 1_000_000 + int((fraction or "")[:6].ljust(6, "0"))
 
 

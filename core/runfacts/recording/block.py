@@ -10,7 +10,7 @@ from typing import Any
 
 from runfacts.model.manifest import Context, Manifest, SecretRef
 from runfacts.model.policy import Argument, disclose
-from runfacts.recording.code import code_root_of
+from runfacts.recording.code import code_root_of, command_text
 from runfacts.recording.current import Location, activate, as_opened, dataset_of
 from runfacts.recording.guard import Guard
 from runfacts.recording.recorder import Recorder, Recording
@@ -88,6 +88,8 @@ def record(
         raise TypeError("seed must be a string or an integer")
     caller = sys._getframe(1).f_globals.get("__file__")
     code_paths = [code] if isinstance(code, str | os.PathLike) else list(code)
+    # `runtime.project` cannot see an edit to a notebook's cell.
+    code_is_seen = bool(code_paths or os.path.isfile(caller or "") or command_text())
     secret_refs = [SecretRef(one, "env") for one in ([secrets] if isinstance(secrets, str) else secrets)]
 
     def describe(loaded: Settings) -> Step:
@@ -103,6 +105,7 @@ def record(
             code_root=code_root_of(caller) if caller else os.getcwd(),
             inputs=_datasets(inputs, loaded),
             outputs=_datasets(outputs, loaded),
+            unseen=() if code_is_seen else ("code that is in no file",),
         )
 
     return RecordedRun(name, settings, describe)

@@ -30,6 +30,15 @@ def code_root_of(file: str) -> str:
     return folder
 
 
+def command_text() -> bytes | None:
+    """Return the program of `python -c`, which is in no file."""
+    return (
+        os.fsencode(sys.orig_argv[-len(sys.argv)])
+        if sys.argv[:1] == ["-c"] and len(sys.argv) < len(sys.orig_argv)
+        else None
+    )
+
+
 def declare_code(location: str, roots: Roots, code_root: str | None) -> Entry:
     try:
         root, path = roots.locate(location, Root(CODE, code_root) if code_root else None)
@@ -81,7 +90,8 @@ class _Project:
         if not same or any(module.attributes.get("__spec__") is not module.spec for module in own):
             own = [module for module in map(self._module, loaded, loaded.values()) if module.row]
             self._last = (list(loaded.values()), own)
-        return sorted({module.row for module in own if module.row})
+        command = [_row_of("-c", text)] if (text := command_text()) else []
+        return sorted({*command, *(module.row for module in own if module.row)})
 
     def _module(self, name: str, module: object) -> _Module:
         try:
@@ -128,4 +138,8 @@ def _row(prefix: str, path: str) -> tuple[str, int, str]:
         if is_interrupt(error):
             raise
         data = os.urandom(16)  # a module that cannot be read must not equal itself in another run
+    return _row_of(path, data)
+
+
+def _row_of(path: str, data: bytes) -> tuple[str, int, str]:
     return printable(path), len(data), new_hasher("blake3", data).hexdigest()

@@ -6,6 +6,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+from runfacts.errors import is_interrupt
 from runfacts.recording.step import Dataset
 from runfacts.settings import Settings, is_url
 
@@ -50,7 +51,7 @@ class CurrentStep:
                 "table": table,
                 "root": root,
             }
-            self._target.add_input(dataset_of(name, path, self._root, **options))
+            self._target.add_input(self._dataset(name, path, **options))
 
     def output(
         self,
@@ -73,7 +74,16 @@ class CurrentStep:
                 "table": table,
                 "root": root,
             }
-            self._target.add_output(dataset_of(name, path, self._root, incremental=incremental, **options))
+            self._target.add_output(self._dataset(name, path, incremental=incremental, **options))
+
+    def _dataset(self, name: str, path: Location, **options: Any) -> Dataset:
+        """What would not stop the step unrecorded, such as a path of None, must not stop it now."""
+        try:
+            return dataset_of(name, path, self._root, **options)
+        except Exception as error:
+            if is_interrupt(error):
+                raise
+            return Dataset(id=str(name), unresolved="no-location")
 
 
 def dataset_of(name: str, path: Location, default_root: str | None, **options: Any) -> Dataset:
@@ -104,6 +114,20 @@ def as_opened(path: Location, default_root: str | None) -> str:
     return location
 
 
+class _OneOf:
+    """The steps that a thread may belong to. Each is told that it may have missed something."""
+
+    def __init__(self, targets: list[Declares]) -> None:
+        self._targets = targets
+
+    def add_input(self, dataset: Dataset) -> None:
+        for target in self._targets:
+            target.add_input(Dataset(id=dataset.id, partition=dataset.partition, unresolved="ambiguous-step"))
+
+    def add_output(self, dataset: Dataset) -> None:
+        self.add_input(dataset)  # as an output, it would make the wrong step that dataset's latest
+
+
 _NOTHING = CurrentStep()
 _in_context: ContextVar[CurrentStep] = ContextVar("runfacts_step", default=_NOTHING)
 _in_process: list[CurrentStep] = []
@@ -115,7 +139,10 @@ def current() -> CurrentStep:
     if step in _in_process:
         return step
     # A thread that the step started has a context of its own.
-    return _in_process[0] if len(_in_process) == 1 else _NOTHING
+    steps = list(_in_process)
+    if len(steps) > 1:
+        return CurrentStep(_OneOf([one._target for one in steps if one._target is not None]))
+    return steps[0] if steps else _NOTHING
 
 
 def activate(target: Declares, settings: Settings) -> Callable[[], None]:

@@ -45,9 +45,8 @@ def record_description(
     try:
         description = read_description(read_document(path, settings.max_document_bytes), settings)
         if store is not None and description.recorded_at and parse_time(description.recorded_at) is None:
-            raise DocumentError(
-                "invalid", [Problem("/recordedAt", "must be an RFC 3339 time to go into a store")]
-            )
+            message = "must be an RFC 3339 time to go into a store, in the years 1 to 9998"
+            raise DocumentError("invalid", [Problem("/recordedAt", message)])
     except DocumentError as error:
         findings.add_unusable(error, "run-description", _LABEL)
         return findings.report(checked=0, recorded=0, unresolved=0)

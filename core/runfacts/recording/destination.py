@@ -8,6 +8,7 @@ from runfacts.errors import SettingsError, cause_of
 from runfacts.evidence.observe import Observation
 from runfacts.evidence.roots import Roots
 from runfacts.model.paths import tree_folder, tree_takes
+from runfacts.model.text import without_credentials
 from runfacts.settings import is_url
 from runfacts.store.files import write_atomically
 
@@ -19,7 +20,7 @@ def check_destination(out: str, description: str, observations: Iterable[Observa
     if os.path.exists(out) and not stat.S_ISREG(os.stat(out).st_mode):
         raise SettingsError(f"--out {out} is not a regular file")
     if not os.path.isdir(os.path.dirname(out) or os.curdir):
-        raise SettingsError(f"--out {out} lies in a directory that does not exist")
+        raise SettingsError(f"--out {without_credentials(out)} lies in a directory that does not exist")
     real = os.path.realpath(out)
     if _is_same(description, real):
         raise SettingsError(f"--out {out} is the run description")

@@ -113,7 +113,10 @@ class Ledger:
         ):
             entry = replace(entry, exclude=entry.exclude or earlier.entry.exclude)
             table = earlier.table if dataset.table is None else dataset.table
-            self.outputs[key] = replace(earlier, entry=entry, table=table)
+            incremental = earlier.incremental or dataset.incremental
+            self.outputs[key] = replace(earlier, entry=entry, table=table, incremental=incremental)
+            if incremental and not earlier.incremental:
+                self._add_earlier_state(replace(dataset, exclude=entry.exclude), late=written)
         else:
             found = None if written else self._observer.survey(entry)
             there = tuple(marks(*found)) if found else ()
@@ -127,8 +130,10 @@ class Ledger:
                 table=dataset.table,
             )
             if dataset.incremental and entry.location is not None:
-                before = replace(dataset, version=None, frame=None, expects_producer=False)
-                self.add_input(before, late=written)
+                self._add_earlier_state(dataset, late=written)
+
+    def _add_earlier_state(self, output: Dataset, *, late: bool) -> None:
+        self.add_input(replace(output, version=None, frame=None, expects_producer=False), late=late)
 
     def settle(self) -> None:
         """Wait out the file clock's tick, or a write right after another could leave the stamp the same."""
@@ -151,9 +156,10 @@ class Ledger:
         if not outputs:
             gaps.add(Gap("outputs-undeclared", run.transformation.id))
 
-        updated_in_place = {output.location for output in outputs}
+        updated_in_place = {(output.location, output.exclude) for output in outputs}
         for watched in (*self.code.values(), *self.inputs.values()):
-            if watched.stamp is not None and watched.entry.location not in updated_in_place:
+            extent = (watched.entry.location, watched.entry.exclude)
+            if watched.stamp is not None and extent not in updated_in_place:
                 found = self._observer.survey(watched.entry)
                 if found is None or fingerprint(*found) != watched.stamp:
                     gaps.add(Gap("input-changed-during-step", watched.entry.name))

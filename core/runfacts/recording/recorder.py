@@ -4,6 +4,8 @@ Nothing here harms the step. A failure is logged once and kept in `Recording.pro
 `strict` is set. Interrupts always get through, and so does GateError.
 """
 
+import mmap
+import os
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -88,6 +90,8 @@ class Recording:
         self._guard = Guard(step.name, strict=self._settings.strict, warn=recorder.warn)
         self._resumable = resumable
         self._lock = threading.Lock()  # a step's own threads may declare at once
+        self._process = os.getpid()
+        self._child_declared = mmap.mmap(-1, 1)  # one byte, shared with forked children
         self._amendments = 0
         self._late = False
         self._whole = False  # false while the ledger may lack something that was declared
@@ -236,6 +240,8 @@ class Recording:
     def _declare(self, enter: Callable[[], None]) -> None:
         if self._attempt_id is None:
             return
+        if os.getpid() != self._process:  # it goes into a copy of the ledger, which the parent never sees
+            self._child_declared[0] = 1
         with self._lock, self._guard():
             whole, self._whole = self._whole, False
             enter()
@@ -262,6 +268,9 @@ class Recording:
 
     def _seal(self) -> Manifest:
         ledger = self._ledger
+        if self._child_declared[0] and os.getpid() == self._process:
+            self._recorder.warn(f"runfacts: a child process of {printable(self.step.name)} declared in vain")
+            self.add_gap(Gap("step-not-followed", self.step.name))
         runtime, listings = observe_runtime(self.step)
         run = ledger.close(
             replace(self._start.run, gaps=outline(self.step, self._settings).gaps, runtime=runtime)

@@ -7,6 +7,7 @@ import stat
 
 from runfacts.errors import cause_of, is_interrupt
 from runfacts.model.documents import DocumentError
+from runfacts.model.text import without_credentials
 
 TEMPORARY_PREFIX = ".tmp-"
 
@@ -33,7 +34,8 @@ def read_document(path: str, limit: int) -> bytes:
     except (OSError, ValueError) as error:
         if is_interrupt(error):
             raise
-        raise DocumentError("unreadable", f"cannot be read from {path}: {cause_of(error)}") from None
+        message = f"cannot be read from {without_credentials(path)}: {cause_of(error)}"
+        raise DocumentError("unreadable", message) from None
 
 
 def write_atomically(path: str, data: bytes, *, sync: bool = True) -> None:

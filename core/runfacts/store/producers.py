@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 
 from msgspec import Struct
@@ -26,6 +27,21 @@ class Provenance(Struct, frozen=True):
     changed_outside: Manifest | None = None  # the latest run on this location, which wrote something else
 
 
+class _Writer:
+    """A manifest whose outputs can be looked up by dataset."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self._outputs: dict[object, list[Entry]] = {}
+        for output in manifest.run.outputs:
+            for key in (("id", output.id, output.partition), output.location):
+                self._outputs.setdefault(key, []).append(output)
+
+    def outputs_like(self, entry: Entry) -> list[Entry]:
+        keys = filter(None, (("id", entry.id, entry.partition), entry.location))
+        return [output for key in keys for output in self._outputs.get(key, ())]
+
+
 class ProducerFinder:
     """Answers for one reader: a step that begins, or a manifest whose look-up is repeated."""
 
@@ -43,6 +59,9 @@ class ProducerFinder:
         self._reader = reader
         self._trees: dict[tuple[str | None, str], list[tuple[Manifest, Entry]]] = {}
         self._members: dict[str, dict[str, str]] = {}
+        # One run can have written thousands of a step's inputs.
+        self._writers: dict[str, _Writer] = {}
+        self._start = lru_cache(MAX_ATTEMPTS)(store.attempts.read_start)
 
     def find(self, entry: Entry, listings: ListingSource, preferred: str | None = None) -> Provenance:
         """`preferred` is the manifest that the orchestrator points to. It wins only among equals."""
@@ -55,6 +74,11 @@ class ProducerFinder:
         written, latest = self._latest_writer(entry)
         return Provenance(unknown=written or unexplained or bool(producers), changed_outside=latest)
 
+    def _writer(self, manifest_id: str) -> _Writer | None:
+        if manifest_id not in self._writers and (manifest := self._store.intact(manifest_id)):
+            self._writers[manifest_id] = _Writer(manifest)
+        return self._writers.get(manifest_id)
+
     def _qualifies(self, manifest: Manifest) -> bool:
         if self._reader is not None and (
             manifest.id == self._reader.id or index.time_of(manifest.run) > index.time_of(self._reader.run)
@@ -65,14 +89,10 @@ class ProducerFinder:
     def _whole_match(self, entry: Entry, preferred: str | None = None) -> tuple[Manifest, Entry] | None:
         hits = heapq.merge(*(key.hits(self._store.backend) for key in index.by_content(entry)), reverse=True)
         for ids in ([preferred] if preferred else [], (hit.id for hit in hits)):
-            for manifest in filter(None, map(self._store.intact, ids)):
-                for output in manifest.run.outputs:
-                    if (
-                        output.same_dataset(entry)
-                        and output.same_content(entry)
-                        and self._qualifies(manifest)
-                    ):
-                        return manifest, output
+            for writer in filter(None, map(self._writer, ids)):
+                for output in writer.outputs_like(entry):
+                    if output.same_content(entry) and self._qualifies(writer.manifest):
+                        return writer.manifest, output
         return None
 
     def _file_matches(self, entry: Entry, listings: ListingSource) -> tuple[tuple[Manifest, ...], bool]:
@@ -139,16 +159,16 @@ class ProducerFinder:
     def _latest_writer(self, entry: Entry) -> tuple[bool, Manifest | None]:
         """Tell whether any step writes this dataset, and which run's output was changed since, if any."""
         for attempt_id in self._attempts_on(entry):
-            attempt, start = self._store.attempts.get(attempt_id), self._store.attempts.read_start(attempt_id)
+            attempt, start = self._store.attempts.get(attempt_id), self._start(attempt_id)
             if attempt is None or (start is not None and start.run.environment != self._environment):
                 continue
-            manifest = self._store.intact(attempt.manifest_id) if attempt.manifest_id else None
-            if attempt.outcome != "succeeded" or manifest is None:
+            writer = self._writer(attempt.manifest_id) if attempt.manifest_id else None
+            if attempt.outcome != "succeeded" or writer is None:
                 return True, None
-            for output in manifest.run.outputs:
+            for output in writer.outputs_like(entry):
                 if output.location is not None and output.location == entry.location:
                     changed = _is_comparable(entry, output) and not output.same_content(entry)
-                    return True, manifest if changed else None
+                    return True, writer.manifest if changed else None
         return entry.id is not None and self._was_written_elsewhere(entry), None
 
     def _was_written_elsewhere(self, entry: Entry) -> bool:

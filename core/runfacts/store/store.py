@@ -13,7 +13,7 @@ from runfacts.model.text import without_credentials
 from runfacts.settings import Settings
 from runfacts.store import index
 from runfacts.store.attempts import Attempts
-from runfacts.store.backend import open_backend
+from runfacts.store.backend import LocalBackend, open_backend
 
 MANIFESTS = "manifests/"
 LISTINGS = "listings/"
@@ -54,7 +54,9 @@ class Store:
 
     def save_listings(self, listings: dict[str, Listing]) -> None:
         for digest in listings.keys() - self._saved_listings:
-            if next(self.backend.keys(listing_key(digest)), None) is None:
+            # A local write mends a file that was cut off, and skips a whole one.
+            is_local = isinstance(self.backend, LocalBackend)
+            if is_local or next(self.backend.keys(listing_key(digest)), None) is None:
                 self.backend.mark(index.listing_markers(digest, listings[digest]))
                 self.backend.write(listing_key(digest), msgspec.json.encode(listings[digest]))
             self._saved_listings.add(digest)
