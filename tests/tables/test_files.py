@@ -274,3 +274,10 @@ def test_a_long_csv_file_is_read_in_batches_and_leaves_the_csv_module_alone(tmp_
 )
 def test_a_doubtful_csv_file_gets_a_reason_and_a_line(content, options, problem, tmp_path):
     assert problem_of(of_path(write(tmp_path / "a.csv", content), **options)) == problem
+
+
+def test_a_range_index_named_like_a_column_counts_as_in_the_frame(tmp_path):
+    pd.DataFrame({"a": [7, 8]}).rename_axis("a").to_parquet(tmp_path / "a.parquet")
+    expected = reference.digest({"a": [7, 8], "__index_level_0__": [0, 1]})
+    assert of_path(tmp_path / "a.parquet").digest == expected
+    assert of_frame(pd.read_parquet(tmp_path / "a.parquet")).digest == expected

@@ -142,7 +142,7 @@ def _with_pandas_index(stored: Batches) -> Batches:
     index = _lone_pandas_index(first.schema)
     numbered = index == "__index_level_0__" and index in first.schema.names
     numbered = numbered and pa.types.is_integer(first.schema.field(index).type)
-    named_range = isinstance(index, dict) and index.get("name") not in (None, *first.schema.names)
+    named_range = isinstance(index, dict) and index.get("name") is not None
     row = 0
     batch: pa.RecordBatch | None = first
     while batch is not None:
@@ -150,7 +150,8 @@ def _with_pandas_index(stored: Batches) -> Batches:
             batch = batch.drop_columns([index])
         elif named_range:  # kept in the metadata alone
             labels = index["start"] + index["step"] * np.arange(row, row + batch.num_rows)
-            batch = batch.append_column(str(index["name"]), buffers.integers(labels))
+            name = "__index_level_0__" if str(index["name"]) in batch.schema.names else str(index["name"])
+            batch = batch.append_column(name, buffers.integers(labels))
         row += batch.num_rows
         yield batch
         batch = next(stored, None)
