@@ -81,6 +81,10 @@ class Recorder:
 class Recording:
     """One attempt, and the manifest that it may leave."""
 
+    # Set together with `_attempt_id`.
+    _ledger: Ledger
+    _start: Start
+
     def __init__(self, recorder: Recorder, step: Step, *, resumable: bool) -> None:
         self.step = step
         self.manifest: Manifest | None = None
