@@ -13,6 +13,8 @@ class RunfactsError(Exception):
 class SettingsError(RunfactsError):
     """A setting, argument or flag cannot be used as given."""
 
+    _is_strict = False  # the settings that could not be loaded set `strict`
+
 
 class StoreError(RunfactsError):
     """The store could not be read or written."""

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -98,10 +98,21 @@ def load_settings(
     The file is sought from `start` (the working directory) upward. Without one, the default store lies
     under `home` (the working directory).
     """
-    given = [_normalise(layer, os.getcwd(), "") for layer in overrides]
     file = _find_file(os.path.abspath(start or os.curdir))
     folder = os.path.dirname(file) if file else os.path.abspath(home or os.curdir)
     written = _read_file(file) if file else {}
+    try:
+        return _combine(written, overrides, file, folder)
+    except SettingsError as error:
+        said = [layer["strict"] for layer in (written, *overrides) if layer.get("strict") is not None]
+        error._is_strict = said[-1:] == [True]
+        raise
+
+
+def _combine(
+    written: dict[str, Any], overrides: Sequence[Mapping[str, object]], file: str | None, folder: str
+) -> Settings:
+    given = [_normalise(layer, os.getcwd(), "") for layer in overrides]
     environments = written.pop("environments", {})
     if not isinstance(environments, dict) or not all(isinstance(one, dict) for one in environments.values()):
         raise SettingsError(f"{file}: write each environment as a table, [environments.NAME]")

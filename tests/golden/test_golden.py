@@ -11,7 +11,7 @@ from tests.support import cli, stored_manifests
 
 @pytest.fixture
 def v1(here):
-    """Two signed runs of two steps; then an attempt that failed after its manifest, and one that was killed."""
+    """Two signed runs of two steps, an attempt that failed after its manifest, and one that was killed."""
     shutil.copytree(Path(__file__).with_name("v1"), here, dirs_exist_ok=True)
     Path("runfacts.toml").write_text('store = "store"')
     assert cli("reindex").code == 0  # the index is no part of the format

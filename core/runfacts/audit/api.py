@@ -119,7 +119,9 @@ def compare_refs(baseline: str, candidate: str, settings: Settings, *, exact: bo
     if len(sides) < 2:
         return findings.report(checked=0, differing=0, unresolved=0)
     first, second = subjects
-    if first.manifest.id == second.manifest.id and not (first.is_file or second.is_file):
+    # Two descriptions can give one manifest, but a running step's is of one attempt, as a file or not.
+    most_files = 1 if first.manifest.run.context else 0
+    if first.manifest.id == second.manifest.id and first.is_file + second.is_file <= most_files:
         message = f"Both REFs name the manifest {first.manifest.id[:12]}, and a run cannot reproduce itself."
         findings.add("evidence-unresolved", message, "(candidate)", None, "Name the run before as DATASET~1.")
     found = differences(sides[0].run, sides[1].run, listings.get, exact=exact)

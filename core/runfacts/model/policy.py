@@ -28,7 +28,8 @@ MAX_DEPTH = 32
 MAX_LEAVES = 10_000
 
 _SECRET_WORDS = frozenset(
-    "password passwd pwd secret token credential credentials auth authorization dsn webhook apikey".split()  # noqa: SIM905
+    {"password", "passwd", "passphrase", "pwd", "secret", "secrets", "token", "credential", "credentials"}
+    | {"auth", "authorization", "dsn", "webhook", "apikey"}
 )
 _BEFORE_KEY = frozenset(("api", "access", "private", "signing"))
 # A run of capitals ends before its last letter in DBPassword, and after it in DBpassword.
@@ -129,7 +130,8 @@ def sounds_secret(name: str) -> bool:
     for pattern in _WORDS:
         words = [word.lower() for word in re.findall(pattern, name)]
         for word, following in zip_longest(words, words[1:], fillvalue=""):
-            if {word, word + following} & _SECRET_WORDS or (word in _BEFORE_KEY and following == "key"):
+            is_key = word in _BEFORE_KEY and following in ("key", "keys")
+            if is_key or {word, word + following} & _SECRET_WORDS or word.endswith("password"):  # PGPASSWORD
                 return True
     return False
 

@@ -13,6 +13,7 @@ _CREDENTIAL = (
     r"|://[^\s?]{0,4096}\?"  # a query
     r"|^[\w.-]+:(?!//)[^\s@]{1,1024}@(?!sha256:)"  # user:password@host, with no scheme
     rf"|{_PAIR_NAME}(?:\s*=|[\"']\s*:)"
+    r"|(?:password|passwd|authorization)\s*:|--(?:password|token)\s"  # a header, YAML or a command line
     r"|-----BEGIN [A-Z0-9 ]+-----"
 )
 

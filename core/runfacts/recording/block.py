@@ -66,9 +66,9 @@ def record(
     *,
     inputs: Datasets | None = None,
     outputs: Datasets | None = None,
-    code: Iterable[Location] | Location = (),
+    code: Iterable[Location] | Location | None = None,
     parameters: Mapping[str, object] | None = None,
-    secrets: Iterable[str] | str = (),
+    secrets: Iterable[str] | str | None = None,
     run_id: str | None = None,
     version: str | None = None,
     seed: str | int | None = None,
@@ -87,10 +87,12 @@ def record(
     if isinstance(seed, bool) or not isinstance(seed, str | numbers.Integral | None):
         raise TypeError("seed must be a string or an integer")
     caller = sys._getframe(1).f_globals.get("__file__")
-    code_paths = [code] if isinstance(code, str | os.PathLike) else list(code)
+    code_paths = [code] if isinstance(code, str | os.PathLike) else list(code or ())
     # `runtime.project` cannot see an edit to a notebook's cell.
     code_is_seen = bool(code_paths or os.path.isfile(caller or "") or command_text())
-    secret_refs = [SecretRef(one, "env") for one in ([secrets] if isinstance(secrets, str) else secrets)]
+    secret_refs = [
+        SecretRef(one, "env") for one in ([secrets] if isinstance(secrets, str) else secrets or ())
+    ]
 
     def describe(loaded: Settings) -> Step:
         arguments = [Argument(str(key), value) for key, value in (parameters or {}).items()]

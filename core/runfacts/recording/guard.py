@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from runfacts.errors import GateError, RecordingError, cause_of, is_interrupt
+from runfacts.errors import GateError, RecordingError, SettingsError, cause_of, is_interrupt
 from runfacts.model.text import printable
 
 Warn = Callable[[str], object]
@@ -31,11 +31,12 @@ class Guard:
             if is_interrupt(error):
                 raise
             cause = printable(cause_of(error))
+            strict = self._strict or (isinstance(error, SettingsError) and error._is_strict)
         else:
             return
         first, self.problem = self.problem is None, self.problem or cause
         message = f"runfacts could not record {printable(self._name)}: {cause}"
-        if self._strict:
+        if strict:
             raise RecordingError(message) from None
         if first:
             self._warn(message)

@@ -32,6 +32,7 @@ class Ledger:
         self.began_ns = began_ns
         self._settled_ns = 0
         self._frames: dict[_Key, object] = {}
+        self._left_out: dict[_Key, frozenset[str]] = {}  # each input's exclusions, as first declared
         self._new_inputs: set[_Key] = set()
         self._new_outputs: set[_Key] = set()
         self.code: dict[_Key, Watched] = {}
@@ -75,9 +76,11 @@ class Ledger:
         earlier = self.inputs.get(_key(entry))
         self._new_inputs.add(_key(entry))
         if earlier is not None and not override and earlier.entry.unresolved != "no-location":
-            if _conflict(earlier.entry, entry):
+            takes_more = not self._left_out.get(_key(entry), frozenset()).issubset(entry.exclude)
+            if _conflict(earlier.entry, entry) or (takes_more and entry.location and earlier.entry.is_tree):
                 self.inputs[_key(entry)] = _ambiguous(entry)
             return  # the first digest is the one from before the step read it
+        self._left_out[_key(entry)] = frozenset(entry.exclude)
         seen = self._observe_once(entry)
         if not seen.entry.digests:  # then its rows are all that a producer can be found by
             seen = self._observer.with_table(seen, dataset.table, frame=dataset.frame)
