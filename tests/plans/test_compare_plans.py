@@ -92,6 +92,13 @@ def test_compare_says_what_a_deploy_changes(shop, file, old, new, message):
     assert any(found.startswith(message) for found in result.messages("plans-differ"))
 
 
+def test_a_variable_that_every_plugin_has_is_named_once(shop):
+    edit(shop / "orchestrate/jobs.yml", "'42'", "'43'")
+    assert [
+        message for message in compared().messages("plans-differ") if "TAP_SHOP_PAGE_SIZE" in message
+    ] == ['(meltano): schedules.nightly.env.TAP_SHOP_PAGE_SIZE changed from "42" to "43".']
+
+
 def test_a_withheld_value_that_may_have_changed_is_not_a_pass(shop):
     edit(shop / "meltano.yml", "${MIRROR_HOST}/api", "https://host/?page=1")
     compile_to("before.json")

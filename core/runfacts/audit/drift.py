@@ -132,11 +132,18 @@ def _plan_changes(baseline: Plan, candidate: Plan, *, same_sources: bool) -> Ite
         if candidate.sources.files.get(name) not in digests:  # otherwise its steps have been named
             yield "(modules)", _Change("/sources/modules", f"{name} differs, and any step may use it")
     yield from _stream_changes(baseline.streams, candidate.streams)
-    for key in ("schedule", "meltano"):
-        for text in _value_changes(
-            *(msgspec.to_builtins(getattr(plan, key)) for plan in (baseline, candidate))
-        ):
-            yield f"({key})", _Change(f"/{key}", text)
+    for text in _value_changes(*map(msgspec.to_builtins, (baseline.schedule, candidate.schedule))):
+        yield "(schedule)", _Change("/schedule", text)
+    yield from (("(meltano)", _Change("/meltano", text)) for text in _project_changes(baseline, candidate))
+
+
+def _project_changes(baseline: Plan, candidate: Plan) -> list[str]:
+    """Every plugin has the variables of the project, environment and schedule. Name each change once."""
+    texts = list(_value_changes(baseline.meltano, candidate.meltano))
+    shared = {f".{text}".partition(".env.")[2] for text in texts if not text.startswith("plugins.")} - {""}
+    return [
+        text for text in texts if not (text.startswith("plugins.") and text.partition(".env.")[2] in shared)
+    ]
 
 
 def _without_withheld_literals(step: Step, other: Step) -> Step:
