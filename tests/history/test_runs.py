@@ -118,3 +118,34 @@ def test_compare_is_incomplete_where_it_cannot_tell():
     assert cli("compare", "run:mon", "run:nope").verdict == (2, "manifest-unreadable")
     begin("report", run="tue").end("failed")
     assert runfacts.compare("run:mon", "run:tue").status == "incomplete"
+
+
+def convert(run, name, text):
+    with runfacts.record("convert", run_id=run, outputs={name: name}):
+        write(name, text)
+
+
+def test_a_block_in_a_loop_is_no_retry_of_itself():
+    for run, first in (("mon", "1"), ("tue", "2")):
+        convert(run, "a.csv", "superseded")
+        convert(run, "a.csv", first)
+        convert(run, "b.csv", "same")
+    assert cli("verify", "run:tue").json["summary"]["steps"] == 2
+    compared = cli("compare", "run:mon", "run:tue")
+    assert (compared.code, compared.json["summary"]["differing"]) == (1, 1)
+    write("a.csv", "edited")
+    assert cli("verify", "run:tue").verdict == (1, "output-digest-mismatch")
+
+
+def test_a_failure_in_a_loop_stands_until_that_output_is_written():
+    with pytest.raises(TypeError):
+        convert("mon", "a.csv", None)
+    convert("mon", "b.csv", "1")
+    assert cli("verify", "run:mon").verdict == (1, "run-failed")
+    convert("mon", "a.csv", "1")
+    assert cli("verify", "run:mon").code == 0
+
+
+def test_one_step_is_counted_in_the_singular():
+    convert("mon", "a.csv", "1")
+    assert cli("verify", "run:mon").err.startswith("PASS  1 checked, 1 verified, 1 step, 1 manifest\n")

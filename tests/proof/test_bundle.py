@@ -212,3 +212,19 @@ def test_an_edilec_manifest_keeps_its_format_and_can_be_signed(shared):
     assert cli("sign", made.json["ref"], "--key", "k.key", "--store", "bundle").code == 0
     checked = cli("verify", made.json["ref"], "--store", "bundle", "--root", example, "--trust", "k.pub")
     assert checked.verdict == (0, "verification-complete")
+
+
+def test_a_directory_with_one_late_and_one_unknown_writer_is_not_bundled_as_whole():
+    failed_after_manifest("broken", "parts/b")
+    slow = begin("slow", outputs=["parts/a"])
+    write("parts/a", "a")
+    reader = begin("sum", inputs=["parts"], outputs=["sum"])
+    slow.finish()
+    slow.end("succeeded")
+    write("sum", "1")
+    reader.finish()
+    reader.end("succeeded")
+    assert cli("verify", "sum", "--chain").verdict == (2, "producer-unknown")
+    result = cli("bundle", "sum", "--out", "evidence")
+    assert cli("verify", "sum", "--chain", "--store", "evidence").code == 2
+    assert (result.code, "runfacts sync" in result.err) == (2, True)

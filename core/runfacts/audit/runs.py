@@ -48,18 +48,19 @@ def compare_runs(
 def _paired(
     baseline: list[RunStep], candidate: list[RunStep]
 ) -> Iterator[tuple[RunStep | None, RunStep | None]]:
-    """Pair by step, index and partition. A step or index that each run has once pairs regardless."""
+    """Pair by step, index, partition and outputs, using only as many as it takes to tell steps apart."""
+
+    def names(one: RunStep) -> list[tuple[object, ...]]:
+        whole = (one.step, one.context.step, one.partitions, one.outputs)
+        return [whole[:length] for length in range(1, len(whole) + 1)]
+
     sides = (baseline, candidate)
-    by_step = [Counter(one.step for one in side) for side in sides]
-    by_index = [Counter((one.step, one.context.step) for one in side) for side in sides]
+    first, second = (Counter(name for one in side for name in names(one)) for side in sides)
 
     def key(one: RunStep) -> tuple[object, ...]:
         if one.step is None:
             return (one.time, one.manifest_id)
-        slot = (one.step, one.context.step)
-        if by_step[0][one.step] == by_step[1][one.step] == 1:
-            return (one.step,)
-        return slot if by_index[0][slot] == by_index[1][slot] == 1 else (*slot, one.partitions)
+        return next((name for name in names(one) if first[name] == second[name] == 1), names(one)[-1])
 
     before, after = ({key(one): one for one in side} for side in sides)
     return ((before.get(name), after.get(name)) for name in {**after, **before})

@@ -22,4 +22,4 @@ def run(arguments: argparse.Namespace) -> int:
     with hashing_budget() as budget:
         answer = which(arguments.file, lineage, arguments.limit, budget)
     print_answer(arguments, answer, which_lines(answer))
-    return 0 if answer.writers else 1
+    return answer.exit_code

@@ -15,7 +15,7 @@ from runfacts.store import index
 from runfacts.store.attempts import key_prefix, slot_prefix
 from runfacts.store.copy import Copied, Selection, copy
 from runfacts.store.lineage import Node
-from runfacts.store.records import Damage, attempt_groups, linked_manifest, record_keys
+from runfacts.store.records import Damage, attempt_groups, linked_manifest, lost_listing, record_keys
 from runfacts.store.refs import Resolved
 from runfacts.store.runs import WholeRun
 from runfacts.store.signatures import signature_prefix
@@ -46,6 +46,11 @@ def bundle(ancestry: Ancestry, destination: Store) -> Bundled:
         given=_records_of(subject.loaded) if isinstance(subject, Resolved) and subject.is_file else {},
     )
     copied = copy(selection, source, destination)
+    for key in map(listing_key, digests):
+        if next(destination.backend.keys(key), None) is None and all(
+            one.key != key for one in copied.damaged
+        ):
+            lacking.append(lost_listing(key))
     ref = f"run:{subject.name}" if isinstance(subject, WholeRun) else f"id:{subject.manifest.id[:12]}"
     return Bundled(ref, replace(copied, damaged=sorted([*copied.damaged, *lacking])))
 
@@ -55,11 +60,12 @@ def _lacks(node: Node) -> Iterator[Damage]:
     if node.state == "missing":
         yield Damage(key, "is an ancestor, and is not in the store", unknown=True)
     for origin in (one for one in node.origins if one.unknown):
-        if not origin.entry.producer_unknown:
-            # Only the rest of the store shows that a step writes it. The manifest itself does not say so.
+        if not origin.entry.producer_unknown or origin.producers != origin.entry.producers:
+            # Only the rest of the store shows the miss: the manifest does not say so, or a producer that was
+            # found since would seem to settle what it says.
             raise SettingsError(
-                f"no manifest wrote the input {origin.entry.name} of {node.id[:12]}, and a bundle would show"
-                " it as a source; deliver any spool first, or copy the whole store with runfacts sync"
+                f"no manifest wrote all of the input {origin.entry.name} of {node.id[:12]}, and a bundle"
+                " would show it as a source; deliver any spool first, or copy the store with runfacts sync"
             )
         yield Damage(key, f"no manifest is known to have written its input {origin.entry.name}", unknown=True)
 

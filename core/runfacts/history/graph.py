@@ -10,7 +10,7 @@ from typing import Literal
 from runfacts.audit.links import Contents
 from runfacts.evidence.budget import Budget
 from runfacts.history.subjects import Brief, brief, find_intact, state_of
-from runfacts.history.which import contents_of, uses
+from runfacts.history.which import contents_of, require_records, uses
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry, Manifest, Record
 from runfacts.model.text import without_credentials
@@ -107,13 +107,17 @@ def _impact_of_data(ref: str, store: Store, depth: int | None, budget: Budget | 
         contents: Iterable[Entry] = [Entry(kind="file", digests={"blake3": ref.lower()})]
     else:
         contents = contents_of(ref, store.settings, budget)
+    unsearched: list[str] = []
     first = {
         Link(
             kind="proven", reader=use.manifest.id, dataset=use.entry.name, path=use.file or use.entry.path
         ): None
         for content in contents
-        for use in uses(content, "input", links.lineage)
+        for use in uses(content, "input", links.lineage, unsearched)
     }
+    first |= {Link(kind="unproven", reader=reader): None for reader in unsearched}
+    if not first:
+        require_records(store)
     readers = list(dict.fromkeys(link.reader for link in first))
     steps, found = _spread(links.lineage, readers, links.below, None if depth is None else depth - 1)
     return Graph(direction="down", file=without_credentials(ref), steps=steps, links=(*first, *found))

@@ -3,13 +3,14 @@
 import heapq
 import os
 from collections.abc import Iterator
-from itertools import islice
+from itertools import groupby, islice
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from runfacts.audit.links import Contents
+from runfacts.errors import StoreError
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.observe import Observer
 from runfacts.history.subjects import Brief, brief, state_of
@@ -21,6 +22,7 @@ from runfacts.model.text import without_credentials
 from runfacts.settings import Algorithm, Settings, is_url
 from runfacts.store import index
 from runfacts.store.lineage import Lineage
+from runfacts.store.store import Store
 
 Side = Literal["input", "output"]
 
@@ -49,6 +51,13 @@ class Which(Record, frozen=True, kw_only=True):
     writers: tuple[Match, ...]  # newest first
     readers: tuple[Match, ...]  # only where no run wrote them
     more: bool
+    unsearched: tuple[
+        str, ...
+    ] = ()  # manifests that may have written them, but are damaged or lack a listing
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.writers else 2 if self.unsearched else 1
 
 
 def which(file: str, lineage: Lineage, limit: int, budget: Budget | None = None) -> Which:
@@ -56,12 +65,15 @@ def which(file: str, lineage: Lineage, limit: int, budget: Budget | None = None)
     store, digests = lineage.store, list[str]()
     writers: list[Use] = []
     readers: list[Use] = []
+    unsearched: list[str] = []
     for content in contents_of(file, store.settings, budget):
         digests += content.digests.values()
-        if writers := list(islice(uses(content, "output", lineage), limit + 1)):
+        if writers := list(islice(uses(content, "output", lineage, unsearched), limit + 1)):
             readers = []
             break
-        readers = readers or list(islice(uses(content, "input", lineage), limit + 1))
+        readers = readers or list(islice(uses(content, "input", lineage, []), limit + 1))
+    if not (writers or readers):
+        require_records(store)
 
     def matches(found: list[Use]) -> tuple[Match, ...]:
         return tuple(
@@ -81,7 +93,14 @@ def which(file: str, lineage: Lineage, limit: int, budget: Budget | None = None)
         writers=matches(writers),
         readers=matches(readers),
         more=len(writers or readers) > limit,
+        unsearched=tuple(dict.fromkeys(unsearched)),
     )
+
+
+def require_records(store: Store) -> None:
+    """Refuse to answer "nothing" from a mistyped store."""
+    if next(index.BY_TIME.hits(store.backend), None) is None:
+        raise StoreError(f"no manifest is indexed in the store {store.name}; check --store")
 
 
 def contents_of(file: str, settings: Settings, budget: Budget | None = None) -> Iterator[Entry]:
@@ -100,8 +119,11 @@ def contents_of(file: str, settings: Settings, budget: Budget | None = None) -> 
         yield entry
 
 
-def uses(content: Entry, side: Side, lineage: Lineage) -> Iterator[Use]:
-    """Yield the entries that have this content or hold it as a file, newest first."""
+def uses(content: Entry, side: Side, lineage: Lineage, unsearched: list[str]) -> Iterator[Use]:
+    """Yield the entries that have this content or hold it as a file, newest first.
+
+    A manifest that the index points to, and that cannot answer, is added to `unsearched`.
+    """
     backend, environment = lineage.store.backend, lineage.store.settings.environment
     by_digest = index.by_output if side == "output" else index.by_input
     by_folder = index.by_tree_folder if side == "output" else index.by_input_folder
@@ -113,17 +135,23 @@ def uses(content: Entry, side: Side, lineage: Lineage) -> Iterator[Use]:
         folders = (by_folder(content.root, folder) for folder in ancestors(content.path))
         streams += [islice(key.hits(backend), RECENT_TREES) for key in folders]
 
-    contents, previous = Contents(lineage.listing), None
-    for hit in heapq.merge(*streams, reverse=True):
-        manifest = None if hit == previous else lineage.node(hit.id).manifest
-        previous = hit
-        if manifest is not None and environment in (None, manifest.run.environment):
-            for entry in manifest.run.entries[side]:
-                if digest in entry.identity.values():
-                    yield Use(manifest, entry, None)
-                elif entry.is_tree and not content.is_tree:
-                    held = [
-                        path for path, own in (contents.files(entry) or {}).items() if digest in own.values()
-                    ]
-                    if held:
-                        yield Use(manifest, entry, content.path if content.path in held else held[0])
+    contents = Contents(lineage.listing)
+    for hit, _ in groupby(heapq.merge(*streams, reverse=True)):
+        node = lineage.node(hit.id)
+        manifest = node.manifest
+        if node.state == "damaged":
+            unsearched.append(node.id)
+        if manifest is None or environment not in (None, manifest.run.environment):
+            continue
+        found, blind = [], False
+        for entry in manifest.run.entries[side]:
+            if digest in entry.identity.values():
+                found.append(Use(manifest, entry, None))
+            elif entry.is_tree and entry.digests and not content.is_tree:
+                files = contents.files(entry)
+                blind = blind or files is None
+                if held := [path for path, own in (files or {}).items() if digest in own.values()]:
+                    found.append(Use(manifest, entry, content.path if content.path in held else held[0]))
+        if blind and not found:
+            unsearched.append(node.id)
+        yield from found

@@ -16,6 +16,10 @@ from runfacts.store import index
 from runfacts.store.store import Store
 
 
+class UnsignedError(SettingsError):
+    """A manifest is in the store, but `signing_key` could not be used on it."""
+
+
 def now() -> int:
     return time.time_ns() // 1000
 
@@ -43,13 +47,13 @@ def sealed(run: Run, listings: dict[str, Listing], limits: Limits) -> Manifest:
 def publish(manifest: Manifest, attempt_id: str, store: Store) -> None:
     """Store a manifest, after its signature if `signing_key` is set.
 
-    A key that cannot be used raises SettingsError once the manifest is safe, since it can be signed later.
+    A key that cannot be used raises UnsignedError once the manifest is safe, since it can be signed later.
     """
     try:
         _sign(manifest, store)
     except SettingsError as error:
         store.save(manifest, attempt_id)
-        raise SettingsError(
+        raise UnsignedError(
             f"the manifest {manifest.id[:12]} was stored without a signature: {error}"
         ) from None
     store.save(manifest, attempt_id)

@@ -24,14 +24,18 @@ def graph_lines(graph: Graph) -> Iterator[Line]:
     yield from tree.lines()
     others = len(graph.steps) - (graph.start is not None)
     if graph.direction == "down" and not others and not any(step.cut for step in graph.steps):
-        yield ["Nothing in the store was built from it."]
+        of_bytes = ": no step has these very bytes as an input" if graph.start is None else ""
+        yield [f"Nothing in the store was built from it{of_bytes}."]
     elif graph.direction == "down":
+        built = (
+            "built" if all(link.kind != "unproven" for link in graph.links) else "built, or perhaps built,"
+        )
         datasets = dict.fromkeys(
             name for step in graph.steps if step.id != graph.start for name in step.outputs
         )
         yield from (
             [],
-            [f"{counted(others, 'manifest')} built from it: {listed(list(datasets), 20) or 'no datasets'}"],
+            [f"{counted(others, 'manifest')} {built} from it: {listed(list(datasets), 20) or 'no datasets'}"],
         )
 
 

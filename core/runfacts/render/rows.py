@@ -42,6 +42,8 @@ def which_lines(answer: "Which") -> Iterator[Line]:
     name: list[Span] = [(answer.file, "bold"), (f" (blake3 {answer.digest[:12]})", "dim")]
     if answer.writers:
         yield [*name, " was written by:"]
+    elif answer.unsearched:
+        yield [*name, " has no known writer", ", and was read by:" if answer.readers else "."]
     elif answer.readers:
         yield [*name, " was written by no recorded run, but read by:"]
     else:
@@ -58,5 +60,8 @@ def which_lines(answer: "Which") -> Iterator[Line]:
         ]
         for match in (*answer.writers, *answer.readers)
     )
+    if answer.unsearched:
+        ids = listed([one[:12] for one in answer.unsearched])
+        yield [(f"Not searched, because a manifest or listing is damaged or lost: {ids}.", "yellow")]
     if answer.more:
         yield _MORE

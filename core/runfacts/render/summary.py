@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 
 from runfacts.model.report import Finding, Report
+from runfacts.model.text import counted
 from runfacts.render.terminal import Line
 
 MOST_SHOWN = 30
 
 STATUS_STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold yellow"}
+_NOUNS = {"steps": "step", "manifests": "manifest", "links": "link"}
 _SEVERITY_STYLES = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 
 def summary_lines(report: Report) -> Iterator[Line]:
     counts = [
-        f"{count:,} {name}"
+        counted(count, _NOUNS[name]) if name in _NOUNS else f"{count:,} {name}"
         for name, count in report.summary.items()
         if name == "checked" or (count and name not in ("errors", "warnings"))
     ]

@@ -15,6 +15,7 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.reading import Loaded
 from runfacts.store.producers import ProducerFinder
+from runfacts.store.refs import load_one
 from runfacts.store.store import Store
 
 State = Literal["intact", "missing", "damaged"]
@@ -52,13 +53,17 @@ class Node(Struct, frozen=True):
         """Why it is not intact, as a phrase that starts with "it"."""
         if self.loaded is not None:
             return self.loaded.damage
-        return "it is not in the store" if self.error is None else f"it cannot be read: {self.error}"
+        return "it is not in the store" if self.error is None else _as_phrase(self.error)
 
     @property
     def upstream(self) -> list[str]:
         """The ids of its producers, then of its declared parents, each once."""
         proven = (producer for origin in self.origins for producer in origin.producers)
         return list(dict.fromkeys((*proven, *self.declared)))
+
+
+def _as_phrase(error: DocumentError) -> str:
+    return f"its {error}" if error.problems[0].pointer else f"it {error}"
 
 
 class Lineage:
@@ -79,7 +84,7 @@ class Lineage:
     def node(self, manifest_id: str) -> Node:
         if manifest_id not in self._nodes:
             try:
-                loaded = self.store.load(manifest_id)
+                loaded = load_one(self.store, manifest_id)
             except DocumentError as error:
                 self._nodes[manifest_id] = Node(manifest_id, error=error)
             else:

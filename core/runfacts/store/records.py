@@ -17,7 +17,7 @@ from runfacts.errors import StoreError
 from runfacts.model.attempt import Declarations, End, Start
 from runfacts.model.canonical import Listing, is_listing_of, new_hasher
 from runfacts.model.documents import DocumentError
-from runfacts.model.manifest import Integrity
+from runfacts.model.manifest import Integrity, tree_digests
 from runfacts.model.reading import read_manifest
 from runfacts.model.times import parse_time
 from runfacts.settings import Limits, is_url
@@ -54,6 +54,11 @@ class Examined(Struct, frozen=True):
     data: bytes | None  # None if the file is missing or could not be read
     markers: list[str] = []
     damage: Damage | None = None
+    listings: tuple[str, ...] = ()  # the digests of those that an intact manifest names
+
+
+def lost_listing(key: str) -> Damage:
+    return Damage(key, "is missing, although a manifest names it", unknown=True)
 
 
 def exit_code(damaged: list[Damage]) -> int:
@@ -169,7 +174,10 @@ def _manifest(key: str, data: bytes, limits: Limits) -> Examined:
     problem = loaded.damage or (None if loaded.manifest.id == name else "it is not the manifest of its name")
     # A damaged manifest is indexed too, under its name: the run before it must not pass for the latest.
     markers = index.manifest_markers(replace(loaded.manifest, integrity=Integrity("blake3", name)))
-    return Examined(data, markers, Damage(key, problem) if problem else None)
+    if problem:
+        return Examined(data, markers, Damage(key, problem))
+    named = tree_digests(loaded.manifest.run) - loaded.manifest.listings.keys()
+    return Examined(data, markers, listings=tuple(named))
 
 
 def _listing_markers(digest: str, data: bytes) -> list[str]:

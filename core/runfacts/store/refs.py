@@ -7,16 +7,18 @@ from itertools import islice
 
 from msgspec import Struct
 
+from runfacts.errors import StoreError
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest
 from runfacts.model.reading import Loaded, read_manifest
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.store import index
 from runfacts.store.files import read_document
-from runfacts.store.store import MANIFESTS, Store
+from runfacts.store.store import MANIFESTS, Store, manifest_key
 
 RUN_PREFIX = "run:"
 
+_OVERLAPPING_ATTEMPTS = 50  # how many that began before a manifest are asked whether they wrote it
 _ID_PREFIX = re.compile(r"[0-9a-fA-F]{8,64}")
 _STEPS_BACK = re.compile(r"(.+)~([0-9]{1,9})", re.DOTALL)
 
@@ -74,15 +76,30 @@ def resolve(ref: str, store: Store) -> Resolved:
     return found
 
 
-def history(store: Store, dataset: str, partition: str | None = None) -> Iterator[Loaded]:
+def load_one(store: Store, manifest_id: str) -> Loaded | None:
+    """As `Store.load`, but one file that cannot be read is a DocumentError, and does not hide the others."""
+    try:
+        return store.load(manifest_id)
+    except StoreError as error:
+        next(store.backend.keys(manifest_key(manifest_id)), None)  # raises in turn if the store is to blame
+        raise DocumentError("unreadable", f"cannot be read: {str(error).rpartition(': ')[2]}") from None
+
+
+def _history(store: Store, dataset: str, partition: str | None) -> Iterator[Loaded | DocumentError]:
     """Yield the manifests that wrote a dataset and whose attempts stand, newest first.
 
-    A damaged one is yielded or raised, not skipped: the run before it must not pass for the latest.
+    A damaged or lost one keeps its place, so the run before it can be reached, but not as the latest.
     """
     environment = store.settings.environment
     for hit in index.by_dataset(dataset, partition).hits(store.backend):
-        loaded = store.load(hit.id)
-        if loaded is None:  # its writer was killed first, or is still at work
+        try:
+            loaded = load_one(store, hit.id)
+        except DocumentError as error:
+            yield _naming(hit.id, error)
+            continue
+        if loaded is None:  # its writer was killed first, is still at work, or it was lost
+            if _succeeded(store, dataset, hit):
+                yield _naming(hit.id, DocumentError("unreadable", "is missing, although its step succeeded"))
             continue
         run = loaded.manifest.run
         wrote = any(output.id == dataset and partition in (None, output.partition) for output in run.outputs)
@@ -90,6 +107,20 @@ def history(store: Store, dataset: str, partition: str | None = None) -> Iterato
             wrote and environment in (None, run.environment) and store.stands(loaded.manifest)
         ):
             yield loaded
+
+
+def _succeeded(store: Store, dataset: str, manifest: index.Hit) -> bool:
+    began = (
+        hit for hit in index.attempts_by_dataset(dataset).hits(store.backend) if hit.time <= manifest.time
+    )
+    attempts = filter(None, (store.attempts.get(hit.id) for hit in islice(began, _OVERLAPPING_ATTEMPTS)))
+    return next((one.outcome for one in attempts if one.manifest_id == manifest.id), None) == "succeeded"
+
+
+def _naming(manifest_id: str, error: DocumentError) -> DocumentError:
+    if error.problems[0].pointer:
+        return error
+    return DocumentError(error.fault, f"{error} (the stored manifest {manifest_id[:12]})")
 
 
 def _from_file(path: str, store: Store) -> Resolved:
@@ -131,5 +162,7 @@ def _by_dataset(ref: str, store: Store) -> Resolved | None:
 
 
 def _latest(store: Store, dataset: str, partition: str | None, back: int) -> Resolved | None:
-    loaded = next(islice(history(store, dataset, partition), back, None), None)
+    loaded = next(islice(_history(store, dataset, partition), back, None), None)
+    if isinstance(loaded, DocumentError):
+        raise loaded
     return None if loaded is None else Resolved(loaded, store, dataset=dataset, partition=partition)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from runfacts.store import index, records
 from runfacts.store.records import Damage, each, examine, record_keys, subject_of
 from runfacts.store.signatures import SIGNATURES
-from runfacts.store.store import LISTINGS, MANIFESTS, Store, manifest_key
+from runfacts.store.store import LISTINGS, MANIFESTS, Store, listing_key, manifest_key
 
 
 class Reindexed(Struct, frozen=True, kw_only=True):
@@ -31,6 +31,8 @@ def reindex(store: Store) -> Reindexed:
     # Attempts are listed first: the manifest of one that has succeeded by now is in the later listing.
     attempts = list(records.attempt_groups(store))
     manifests = list(record_keys(store, MANIFESTS))
+    listings = list(record_keys(store, LISTINGS))
+    named: set[str] = set()
     claimed = dict.fromkeys(store.backend.keys(index.PREFIX), False)
     added: set[str] = set()
     counts: Counter[str] = Counter()
@@ -38,6 +40,7 @@ def reindex(store: Store) -> Reindexed:
 
     def rebuild(keys: list[str]) -> tuple[list[str], list[Damage]]:
         files = [examine(store, key) for key in keys]
+        named.update(files[0].listings)
         is_attempt = not keys[0].startswith((MANIFESTS, LISTINGS, SIGNATURES))
         markers = records.attempt_markers(keys, store) if is_attempt else files[0].markers
         store.backend.mark([marker for marker in markers if marker not in claimed])
@@ -45,7 +48,7 @@ def reindex(store: Store) -> Reindexed:
 
     for kind, groups in {
         "manifests": ([key] for key in manifests),
-        "listings": ([key] for key in record_keys(store, LISTINGS)),
+        "listings": ([key] for key in listings),
         "signatures": ([key] for key in record_keys(store, SIGNATURES)),
         "attempts": iter(attempts),
     }.items():
@@ -55,6 +58,7 @@ def reindex(store: Store) -> Reindexed:
             added.update(marker for marker in markers if marker not in claimed)
             claimed.update((marker, True) for marker in markers if marker in claimed)
 
+    damaged += map(records.lost_listing, set(map(listing_key, named)).difference(listings))
     intact = [subject_of(key) for key in set(manifests) - {one.key for one in damaged}]
     wrong = list(
         records.markers_of(intact, (marker for marker, is_claimed in claimed.items() if not is_claimed))

@@ -10,6 +10,7 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Context, Entry, Run
 from runfacts.model.text import is_unicode, listed, without_credentials
 from runfacts.store import index
+from runfacts.store.lineage import Lineage
 from runfacts.store.refs import RUN_PREFIX
 from runfacts.store.store import Store
 
@@ -23,6 +24,7 @@ class RunStep(Struct, frozen=True, kw_only=True):
     step: str | None  # its transformation's id; None if its records are damaged
     context: Context = _NO_CONTEXT
     partitions: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()  # their ids, where no orchestrator tells one use of a step from another
     outcome: Outcome | None = None
     manifest_id: str | None = None
 
@@ -82,26 +84,32 @@ def _only_job(run_id: str, attempts: list[RunStep]) -> str | None:
 
 def _latest(attempts: list[RunStep]) -> list[RunStep]:
     kept: list[RunStep] = []
-    later: dict[tuple[str | None, str | None], set[tuple[str, ...]]] = {}
+    later: dict[tuple[str | None, str | None], dict[tuple[str, ...], set[str]]] = {}
     for attempt in reversed(attempts):
-        retries = later.setdefault((attempt.step, attempt.context.step), set())
+        retries = later.setdefault((attempt.step, attempt.context.step), {})
         # One that died before it declared its outputs has no partition, and any later try stands for it.
         died_early = attempt.manifest_id is None and not attempt.partitions
-        if attempt.step is None or not (attempt.partitions in retries or (died_early and retries)):
+        rewritten: list[set[str] | None]
+        rewritten = [*retries.values()] if died_early else [retries.get(attempt.partitions)]
+        # A block in a loop writes other datasets each time, and so is no retry of itself.
+        retried = any(
+            ids is not None and not (attempt.outputs and ids.isdisjoint(attempt.outputs)) for ids in rewritten
+        )
+        if attempt.step is None or not retried:
             kept.append(attempt)
-        retries.add(attempt.partitions)
+        retries.setdefault(attempt.partitions, set()).update(attempt.outputs)
     return kept[::-1]
 
 
 def _attempts(run_id: str, store: Store) -> Iterator[RunStep]:
-    linked = set()
+    linked, lineage = set(), Lineage(store)
     for hit in index.attempts_by_run(run_id).hits(store.backend):
         attempt = store.attempts.get(hit.id)
         if attempt is None:  # its writer was killed before the start record, so before the step began
             continue
         linked.add(attempt.manifest_id)
         ending = (attempt.outcome, attempt.manifest_id)
-        if manifest := store.intact(attempt.manifest_id) if attempt.manifest_id else None:
+        if manifest := lineage.node(attempt.manifest_id).manifest if attempt.manifest_id else None:
             run, outputs = manifest.run, manifest.run.outputs
         elif start := store.attempts.read_start(hit.id):
             run, outputs = start.run, tuple(watched.entry for watched in start.declared.outputs)
@@ -113,7 +121,7 @@ def _attempts(run_id: str, store: Store) -> Iterator[RunStep]:
     for hit in index.by_run(run_id).hits(store.backend):
         if hit.id in linked:
             continue
-        if (manifest := store.intact(hit.id)) is None:
+        if (manifest := lineage.node(hit.id).manifest) is None:
             yield RunStep(time=hit.time, step=None, manifest_id=hit.id)
         elif manifest.run.run_id == run_id:
             yield _step(hit.time, manifest.run, manifest.run.outputs, store.outcome(manifest), hit.id)
@@ -129,6 +137,7 @@ def _step(
         step=run.transformation.id,
         context=context,
         partitions=tuple(sorted(written)) if context.partition is None else (context.partition,),
+        outputs=() if context.step else tuple(sorted({output.id for output in outputs if output.id})),
         outcome=outcome,
         manifest_id=manifest_id,
     )
