@@ -30,6 +30,7 @@ from runfacts_airflow.source import look_ups, written_numbers
 from runfacts_airflow.templates import DYNAMIC, References
 
 _CALL_FIELDS = ("op_args", "op_kwargs")
+_RETURNED_FIELDS = ("bash_command", "sql")  # `@task.bash` and `@task.sql` render what the function returns
 _ENVIRONMENT_FIELDS = ("env", "env_vars", "environment", "private_environment")
 _DATE_NAMES = {
     "logical_date": policy.LOGICAL_DATE,
@@ -188,6 +189,9 @@ class Survey:
 
     def _names(self) -> None:
         found, inside = self.references, look_ups(callable_of(self._task))
+        for field in set(_RETURNED_FIELDS).intersection(self._task.template_fields):
+            for text in inside.texts:
+                found.read(field, text)
         if inside.pulls_xcom:
             found.pulling.add("python_callable")
         variables = found.variables | inside.variables

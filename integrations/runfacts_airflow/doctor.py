@@ -1,8 +1,10 @@
 """`runfacts doctor airflow`: what each task would leave unrecorded, and the line that would fix it."""
 
 import datetime
-import logging
+import os
+import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from runfacts.errors import SettingsError
 from runfacts.model.plan import DECLARED_AT_RUN_TIME
@@ -25,11 +27,8 @@ _SOME_DATE = datetime.datetime(2001, 1, 1, tzinfo=datetime.timezone.utc)
 
 def examine(target: str, overrides: Mapping[str, object]) -> Checkup:
     """Load a DAG folder and describe its tasks as if recording were on. No task is run."""
-    logging.disable()  # Airflow logs the text of an import error, which can hold a secret
-    try:
+    with _silence():
         folder = load_folder(target)
-    finally:
-        logging.disable(logging.NOTSET)
     if not folder.dags and not folder.errors:
         raise SettingsError(f"{target} holds no DAG")
     steps, advice, errors = 0, [], list(folder.errors)
@@ -42,6 +41,27 @@ def examine(target: str, overrides: Mapping[str, object]) -> Checkup:
         except SettingsError as error:
             errors.append(f"{step_name(task)}: {error}")
     return Checkup(steps, advice, errors)
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """Airflow logs the text of an import error, which can hold a secret, to streams that it keeps itself."""
+
+    def point(targets: dict[int, int]) -> None:
+        for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+            stream.flush()
+        for descriptor, target in targets.items():
+            os.dup2(target, descriptor)
+
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+        point(dict.fromkeys(saved, nowhere.fileno()))
+        try:
+            yield
+        finally:
+            point(saved)
+            for descriptor in saved.values():
+                os.close(descriptor)
 
 
 def _shortcomings(task: Task, loaded: Loaded, assets: Mapping[str, AssetFacts]) -> Iterator[Shortcoming]:

@@ -1,6 +1,6 @@
 """Recording one try of one task: begin before it, finish after it, and end when Airflow knows the outcome.
 
-Reaching the post-execute hook is not success, and a branch never reaches it, so state callbacks do the rest.
+Reaching the post-execute hook is not success, and some tasks never reach it, so callbacks do the rest.
 A try that is killed keeps its start record and gets no end, which is what shows it as incomplete.
 """
 
@@ -19,7 +19,7 @@ from runfacts.model.text import listed, printable
 from runfacts.recording.current import activate
 from runfacts.recording.guard import Guard
 from runfacts.recording.recorder import Recorder, Recording
-from runfacts.recording.step import Dataset, Step, Upstream, outline
+from runfacts.recording.step import Dataset, Step, outline
 from runfacts.settings import check_keywords
 from runfacts.store.attempts import slot_prefix
 from runfacts_airflow import internals
@@ -27,9 +27,8 @@ from runfacts_airflow.describe import Description, describe, is_recorded, step_n
 from runfacts_airflow.instrumenting import keywords_of, loaded_of
 from runfacts_airflow.internals import Context, Task
 from runfacts_airflow.loaded import Loaded, Nested, Project, load
-from runfacts_airflow.moment import POINTER_KEY, Moment, id_in_event, moment_of, pointer
+from runfacts_airflow.moment import EVENT_KEY, POINTER_KEY, Moment, moment_of, pointer
 from runfacts_airflow.options import is_set, store_may_be_lost
-from runfacts_airflow.tries import tries_of
 from runfacts_airflow.xcoms import xcom_output
 
 _log = logging.getLogger("airflow.task.runfacts")
@@ -52,8 +51,9 @@ def post_execute(context: Context, result: object = None, **settings: Any) -> No
 class _Try:
     """The try that this process is running. Hooks find it here: the context is passed on to users' code."""
 
-    def __init__(self, running: Task, guard: Guard) -> None:
-        self.running = running
+    def __init__(self, context: Context, guard: Guard) -> None:
+        self.context = context
+        self.running = internals.running_task(context)
         self.guard = guard
         self.result: object = None
         self.finished = False
@@ -67,11 +67,11 @@ _current: list[_Try] = []
 def begin(context: Context, keywords: Mapping[str, object], *, late: bool = False) -> None:
     if _try_of(context) is not None:
         return
-    running, task = internals.running_task(context), internals.declared_task(context)
+    task = internals.declared_task(context)
     while _current:  # `dag.test()` runs one task after another in a process
         _current.pop().deactivate()
     name, keywords = step_name(task), {**keywords_of(task), **keywords}
-    this = _Try(running, Guard(name, strict=is_set("strict", keywords), warn=_log.warning))
+    this = _Try(context, Guard(name, strict=is_set("strict", keywords), warn=_log.warning))
     _current.append(this)
     with this.guard():
         loaded = loaded_of(task)
@@ -81,6 +81,7 @@ def begin(context: Context, keywords: Mapping[str, object], *, late: bool = Fals
         with this.guard():
             if is_recorded(task, loaded.project.settings):
                 _open(this, context, task, loaded, late=late)
+    _push_problem(this, this.guard.problem)
 
 
 def _open(this: _Try, context: Context, task: Task, loaded: Loaded, *, late: bool) -> None:
@@ -89,7 +90,7 @@ def _open(this: _Try, context: Context, task: Task, loaded: Loaded, *, late: boo
     recorder = Recorder(settings, _log.warning)
     if store_may_be_lost(settings):
         _log.warning("runfacts: the store %s is on this worker only; set [runfacts] store", settings.store)
-    step = _with_unstamped_events(description.step, moment, recorder)
+    step = description.step
     if internals.is_resuming(context) and not late:
         recording = recorder.resume(step)
     else:
@@ -100,6 +101,7 @@ def _open(this: _Try, context: Context, task: Task, loaded: Loaded, *, late: boo
     this.deactivate = activate(recording, settings)
     if not late:
         internals.call_after(this.running, _keep_result, _finish)
+        internals.call_before_skipping(this.running, _finish_branch)
     for state, callback in _CALLBACKS.items():
         internals.call_on(this.running, state, callback)
 
@@ -112,20 +114,6 @@ def _load_late(task: Task, keywords: Mapping[str, object]) -> Loaded:
         for items in (loaded.inlets, loaded.outlets)
     )
     return replace(loaded, inlets=inlets, outlets=outlets)
-
-
-def _with_unstamped_events(step: Step, moment: Moment, recorder: Recorder) -> Step:
-    """A branch's events go out before its manifest is written, so the store is asked for those."""
-    if any(one.step for one in step.upstream):
-        return step
-    sources = {event.source for event in moment.events if id_in_event(event) is None}
-    found = []
-    for dag_id, run_id, task_id, index in sources:
-        if dag_id and run_id and task_id:
-            with suppress(StoreError):  # writing the start record will report it
-                tries = tries_of(recorder.store, dag_id, run_id, task_id, -1 if index is None else index)
-                found += [one.manifest_id for _, one in tries[:1] if one.outcome in (None, "succeeded")]
-    return replace(step, upstream=(*step.upstream, *(Upstream(manifest_id=one) for one in found if one)))
 
 
 def _end_earlier_poke(step: Step, recorder: Recorder) -> None:
@@ -159,13 +147,23 @@ def _finish(context: Context, result: object = None) -> None:
             missed = shortfalls(manifest.run)
             note = f" (incomplete: {printable(listed(missed))})" if missed else ""
             _log.info("runfacts: recorded%s. Verify with: %s", note, recording.verify_command)
-            internals.stamp_events(context, {POINTER_KEY: pointer(manifest.id)})
+            internals.stamp_events(context, {EVENT_KEY: manifest.id})
             spooled = {"spooled": True} if recording.spooled else {}
             context["ti"].xcom_push(key=POINTER_KEY, value={**pointer(manifest.id), **spooled})
     this.result = None
-    if recording.manifest is None and (problem := recording.problem or this.guard.problem):
+    if recording.manifest is None:
+        _push_problem(this, recording.problem or this.guard.problem)
+
+
+def _finish_branch() -> None:
+    for this in _current:
+        _finish(this.context)
+
+
+def _push_problem(this: _Try, problem: str | None) -> None:
+    if problem is not None:
         with this.guard():
-            context["ti"].xcom_push(key=POINTER_KEY, value={"error": problem})
+            this.context["ti"].xcom_push(key=POINTER_KEY, value={"error": problem})
 
 
 def _late_outputs(

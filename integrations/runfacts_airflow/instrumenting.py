@@ -25,7 +25,7 @@ def instrument(target: T, /, **settings: Any) -> T:
     Calling it again changes only the settings. Raises TypeError for an unknown setting or target.
     """
     check_keywords(settings)
-    subject: Any = target.operator if isinstance(target, internals.PlainXComArg) else target  # type: ignore[attr-defined]
+    subject: Any = target.operator if isinstance(target, internals.PlainXComArg) else target
     if isinstance(subject, internals.DAG):
         vars(subject)[_KEYWORDS] = settings
         _mark(subject, subject.tasks, None)
@@ -59,7 +59,7 @@ def loaded_of(task: Task) -> Loaded | None:
 def _mark(dag: Dag | None, tasks: list[Task], settings: Mapping[str, object] | None) -> None:
     shared: Project | None = None
     for task in tasks:
-        attributes = vars(task)
+        attributes = task.__dict__
         if _KEYWORDS not in attributes:
             internals.call_before(task, _begin)
         own = attributes[_KEYWORDS] = attributes.get(_KEYWORDS, {}) if settings is None else settings

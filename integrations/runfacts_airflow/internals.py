@@ -46,7 +46,7 @@ DAG = _find("airflow.sdk:DAG", "airflow.models.dag:DAG", "get_template_env")
 BaseOperator = _find(
     "airflow.sdk:BaseOperator",
     "airflow.models.baseoperator:BaseOperator",
-    "_pre_execute_hook",
+    "pre_execute",
     "_post_execute_hook",
     _INIT_KWARGS,
 )
@@ -166,16 +166,35 @@ def call_before(task: Task, hook: Hook) -> None:
     """Have `hook(context)` called after the task's own pre-execute code."""
     if isinstance(task, MappedOperator):
         # Its partial_kwargs would go into the serialized DAG, and can clash with a subclass's own arguments.
-        vars(task)["unmap"] = partial(_unmap, task, hook)
+        task.__dict__["unmap"] = partial(_unmap, task, hook)
     else:
         _append(task, "pre_execute", hook)
 
 
 def call_after(task: Task, keep_result: Hook, hook: Hook) -> None:
     """Have `keep_result(context, result)` called, and `hook` after the task's own post-execute code."""
-    # Airflow 3 passes the result to the hook attribute, but not to an overriding method.
-    vars(task)["_post_execute_hook"] = _chained(task._post_execute_hook, keep_result)
+    # Airflow 3 passes the result to the hook attribute, but not to the method.
+    if IS_AIRFLOW_3 and task._post_execute_hook is None:
+        task.__dict__["_post_execute_hook"] = keep_result
+    elif IS_AIRFLOW_3:
+        task.__dict__["_post_execute_hook"] = _chained(task, task._post_execute_hook, False, keep_result)
     _append(task, "post_execute", hook)
+
+
+def call_before_skipping(task: Task, hook: Callable[[], None]) -> None:
+    """In Airflow 3 a branch ends by raising, which passes over the post-execute hooks."""
+    for name in ("skip", "skip_all_except") if IS_AIRFLOW_3 else ():
+        if hasattr(task, name):
+            task.__dict__[name] = partial(_skip, getattr(task, name), hook)
+
+
+def _skip(method: Hook, hook: Callable[[], None], /, *given: Any, **named: Any) -> Any:
+    try:
+        return method(*given, **named)
+    except Exception as error:
+        if type(error).__name__ == "DownstreamTasksSkipped":  # its module differs between releases
+            hook()
+        raise
 
 
 def call_on(task: Task, state: str, callback: Hook) -> None:
@@ -185,34 +204,38 @@ def call_on(task: Task, state: str, callback: Hook) -> None:
 
 
 def _append(task: Task, method: Literal["pre_execute", "post_execute"], hook: Hook) -> None:
-    attributes = vars(task)
-    if method in attributes:
-        attributes[method] = _chained(attributes[method], hook)
-    elif (overriding := getattr(type(task), method)) is not getattr(BaseOperator, method):
-        # Airflow 3 calls such a method after the hook attribute, and Airflow 2 calls it instead.
-        attributes[method] = _chained(overriding, hook, unbound=True)
-    else:
-        attributes[f"_{method}_hook"] = _chained(getattr(task, f"_{method}_hook"), hook)
+    """Shadow the method: unlike the hook attribute, that is not serialized, and follows an override."""
+    own = task.__dict__.get(method)
+    task.__dict__[method] = _chained(task, own or getattr(type(task), method), own is None, hook)
 
 
-def _chained(first: Hook | None, second: Hook, *, unbound: bool = False) -> Hook:
-    if first is None:
-        return second
-    return partial(_yield_both if inspect.isgeneratorfunction(first) else _call_both, first, second, unbound)
+def _chained(task: Task, first: Hook, unbound: bool, second: Hook) -> Hook:
+    """A hook may yield metadata, which Airflow collects only from a generator function."""
+    return partial(
+        _yield_both if inspect.isgeneratorfunction(first) else _call_both, task, first, unbound, second
+    )
 
 
-def _call_both(first: Hook, second: Hook, unbound: bool, /, *given: Any, **named: Any) -> None:
-    first(*_self_of(unbound, *given, **named), *given, **named)
-    second(*given, **named)
+def _call_both(task: Task, first: Hook, unbound: bool, second: Hook, /, *given: Any, **named: Any) -> None:
+    running = _running_copy(task, *given, **named)
+    first(*([running or task] if unbound else []), *given, **named)
+    if running is not None:
+        second(*given, **named)
 
 
-def _yield_both(first: Hook, second: Hook, unbound: bool, /, *given: Any, **named: Any) -> Iterator[Any]:
-    yield from first(*_self_of(unbound, *given, **named), *given, **named)
-    second(*given, **named)
+def _yield_both(
+    task: Task, first: Hook, unbound: bool, second: Hook, /, *given: Any, **named: Any
+) -> Iterator[Any]:
+    running = _running_copy(task, *given, **named)
+    yield from first(*([running or task] if unbound else []), *given, **named)
+    if running is not None:
+        second(*given, **named)
 
 
-def _self_of(unbound: bool, context: Context, result: object = None) -> list[Task]:
-    return [running_task(context)] if unbound else []
+def _running_copy(task: Task, context: Context | None = None, result: object = None) -> Task | None:
+    """Return None if it is not Airflow that calls, but a unit test or another operator."""
+    running = getattr(context.get("ti"), "task", None) if context else None
+    return running if type(running) is type(task) and running.task_id == task.task_id else None
 
 
 def _unmap(task: Task, hook: Hook, /, *given: Any, **named: Any) -> Task:
@@ -253,7 +276,10 @@ def _ref_key(ref: Any) -> dict[str, str]:
 
 
 def triggering_events(context: Context) -> list[Event]:
-    by_asset = context.get("triggering_asset_events" if IS_AIRFLOW_3 else "triggering_dataset_events") or {}
+    if not IS_AIRFLOW_3 and context["dag_run"].run_type != "dataset_triggered":
+        return []  # there it is a query, which fails under `dag.test()`
+    key = "triggering_asset_events" if IS_AIRFLOW_3 else "triggering_dataset_events"
+    by_asset: Any = context.get(key) or {}
     groups = by_asset._events.values() if IS_AIRFLOW_3 and by_asset else by_asset.values()
     return [_event(one) for one in {id(one): one for group in groups for one in group}.values()]
 

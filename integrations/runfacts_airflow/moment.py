@@ -11,7 +11,9 @@ from msgspec import Struct
 from runfacts_airflow import internals
 from runfacts_airflow.internals import AssetFacts, Context, Event, Task
 
-POINTER_KEY = "runfacts"  # of the XCom, and in an asset event's extra
+POINTER_KEY = "runfacts"  # of the XCom
+# In an asset event's extra. Its value is a plain string: Airflow 2 hashes the values of an alias's events.
+EVENT_KEY = "runfacts/manifest_id"
 DATES = ("logical_date", "data_interval_start", "data_interval_end")
 
 
@@ -75,7 +77,7 @@ def id_in(value: object) -> str | None:
 
 
 def id_in_event(event: Event) -> str | None:
-    return id_in(event.extra.get(POINTER_KEY)) if isinstance(event.extra, Mapping) else None
+    return id_in({"manifest_id": event.extra.get(EVENT_KEY)}) if isinstance(event.extra, Mapping) else None
 
 
 def step_label(task_id: str, map_index: int) -> str:

@@ -18,7 +18,7 @@ from runfacts_airflow.loaded import Project
 from runfacts_airflow.moment import id_in
 
 
-class VerifyOperator(internals.BaseOperator):  # type: ignore[misc,name-defined]
+class VerifyOperator(internals.BaseOperator):  # type: ignore[misc]
     """Verify a REF, and fail unless the verdict is a pass. Returns the report.
 
     `ref` is templated, and may also be a task's `runfacts` XCom. `chain`, `records_only`, `trust` and `plan`

@@ -38,10 +38,12 @@ def is_set(switch: str, keywords: Mapping[str, object] | None = None) -> bool:
 
 def section_texts() -> dict[str, str]:
     """Return the options that are given in airflow.cfg or the environment. An empty one is not given."""
-    names = {key[len(_VARIABLE_PREFIX) :].lower() for key in os.environ if key.startswith(_VARIABLE_PREFIX)}
-    if RawConfigParser.has_section(conf, SECTION):
-        names.update(set(RawConfigParser.options(conf, SECTION)) - set(conf.defaults()))
-    return {name: text for name in sorted(names) if (text := (conf.get(SECTION, name) or "").strip())}
+    # Airflow's own look-up cannot list a section, and takes "Gate" for another option than "gate".
+    in_file = RawConfigParser.options(conf, SECTION) if RawConfigParser.has_section(conf, SECTION) else ()
+    texts = {name.lower(): RawConfigParser.get(conf, SECTION, name, raw=True) for name in in_file}
+    for variable in (name for name in os.environ if name.startswith(_VARIABLE_PREFIX)):
+        texts[variable.removeprefix(_VARIABLE_PREFIX).lower()] = os.environ[variable]
+    return {name: os.path.expandvars(text.strip()) for name, text in texts.items() if text and text.strip()}
 
 
 def parse_option(name: str, text: str) -> object:

@@ -1,7 +1,7 @@
 """Rendering a dated path, in a sandbox that holds only values which the manifest records anyway."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jinja2
@@ -10,7 +10,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from runfacts.errors import is_interrupt
 from runfacts_airflow.moment import Moment
 
-_FILTERS = {
+_FILTERS: dict[str, Callable[[datetime.datetime], str]] = {
     "ds": lambda date: date.strftime("%Y-%m-%d"),
     "ds_nodash": lambda date: date.strftime("%Y%m%d"),
     "ts": lambda date: date.isoformat(),

@@ -15,9 +15,19 @@ from airflow.policies import hookimpl
 from runfacts.errors import cause_of, is_interrupt
 from runfacts_airflow.options import is_set, settings_for
 
+_CORE_MODULES = (
+    "model.plan",
+    "model.reasons",
+    "recording.current",
+    "recording.literals",
+    "recording.recorder",
+)
+
 with suppress(Exception):
     if is_set("enabled"):
-        import_module("runfacts.recording.code")  # once, rather than in each parser that is forked
+        # Once, rather than in each parser and task that is forked from this process.
+        for module in _CORE_MODULES:
+            import_module(f"runfacts.{module}")
 
 
 @hookimpl(trylast=True)

@@ -15,6 +15,7 @@ class LookUps(NamedTuple):
     variables: set[str]
     pulls_xcom: bool
     returns_value: bool
+    texts: list[str]
 
 
 class _Source(NamedTuple):
@@ -29,9 +30,13 @@ def written_numbers(files: Iterable[str]) -> frozenset[float]:
 def look_ups(function: Any) -> LookUps:
     """Find `Variable.get`, `get_connection`, `conn_id=` and `xcom_pull` in a callable's own body."""
     connections, variables, pulls, returns = set(), set(), False, False
+    texts: list[str] = []
     for code in (one.__code__ for one in functions_of(function)):
         bodies = _source(code.co_filename).functions.get(code.co_firstlineno, [])
         nodes = [node for body in bodies for node in _inside(body)]
+        texts += [
+            node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)
+        ]
         returns = returns or any(isinstance(node, ast.Return) and node.value for node in nodes)
         for call in (node for node in nodes if isinstance(node, ast.Call)):
             name = ast.unparse(call.func) if isinstance(call.func, ast.Attribute) else ""
@@ -44,7 +49,7 @@ def look_ups(function: Any) -> LookUps:
             connections.update(
                 _text(one.value) for one in call.keywords if (one.arg or "").endswith("conn_id")
             )
-    return LookUps(connections, variables, pulls, returns)
+    return LookUps(connections, variables, pulls, returns, texts)
 
 
 def _inside(function: Any) -> list[ast.AST]:

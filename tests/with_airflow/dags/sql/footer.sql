@@ -1,0 +1,1 @@
+-- {{ var.value.footer_text }} {% if false %}{{ conn.never_rendered.password }}{% endif %}

@@ -1,0 +1,2 @@
+select 1 -- {{ conn.warehouse.password }}
+{% include "sql/footer.sql" %}

@@ -1,0 +1,5 @@
+"""A module that the DAG file imports."""
+
+
+def transform(number):
+    return number
