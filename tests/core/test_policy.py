@@ -51,6 +51,9 @@ def fate(argument, **settings):
         "signing-key",
         "password2",
         "oauth2Token",
+        "PGPASSWORD",
+        "passphrase",
+        "api_keys",
     ],
 )
 def test_a_string_whose_name_holds_a_secret_word_is_a_secret(name):

@@ -186,6 +186,7 @@ def test_a_missing_key_costs_a_step_its_signature_and_nothing_else(caplog):
     [line] = caplog.messages
     assert "stored without a signature" in line
     assert "lost.key" in line
+    assert "could not record" not in line
     assert len(stored_manifests(".runfacts")) == 1
     assert verify().verdict == (1, "signature-missing")
     with pytest.raises(runfacts.RecordingError):

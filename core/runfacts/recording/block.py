@@ -86,6 +86,8 @@ def record(
     check_keywords(settings)
     if isinstance(seed, bool) or not isinstance(seed, str | numbers.Integral | None):
         raise TypeError("seed must be a string or an integer")
+    if not all(isinstance(datasets, Mapping | None) for datasets in (inputs, outputs)):
+        raise TypeError('inputs and outputs map ids to paths, as in {"orders": "out/orders.csv"}')
     caller = sys._getframe(1).f_globals.get("__file__")
     code_paths = [code] if isinstance(code, str | os.PathLike) else list(code or ())
     # `runtime.project` cannot see an edit to a notebook's cell.

@@ -26,7 +26,7 @@ from runfacts.recording.command import verify_command
 from runfacts.recording.guard import Guard, Warn, log_warning
 from runfacts.recording.ledger import InputCache, Ledger
 from runfacts.recording.links import changed_outside, declared_parents
-from runfacts.recording.publish import now, publish, sealed, stamp
+from runfacts.recording.publish import UnsignedError, now, publish, sealed, stamp
 from runfacts.recording.runtime import observe_runtime
 from runfacts.recording.step import Dataset, Step, Upstream, outline
 from runfacts.settings import Settings
@@ -174,7 +174,13 @@ class Recording:
             with self._guard():
                 manifest = self._seal()
                 self._write_start()
-                publish(manifest, self._attempt_id, self._recorder.store)
+                try:
+                    publish(manifest, self._attempt_id, self._recorder.store)
+                except UnsignedError as error:
+                    message = printable(f"runfacts recorded {self.step.name}, but {error}")
+                    if self._settings.strict:
+                        raise RecordingError(message) from None
+                    self._recorder.warn(message)
                 self.manifest = manifest
         return self.manifest
 
