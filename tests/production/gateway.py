@@ -27,7 +27,7 @@ class _Relay(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def relay(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.read_body()
         self.server.requests.append((self.command, self.path))
         fault = self.server.before(self.command, self.path)
         self.close_connection = fault is not None
@@ -50,6 +50,17 @@ class _Relay(BaseHTTPRequestHandler):
             self.wfile.write(content[: len(content) // 2] if fault == "cut" else content)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+    def read_body(self):
+        """As it was sent, since the request's signature covers how. Arrow uploads in chunks."""
+        if self.headers.get("Transfer-Encoding") != "chunked":
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body, size = b"", None
+        while size != 0:
+            line = self.rfile.readline()
+            size = int(line, 16)
+            body += line + self.rfile.read(size + 2)
+        return body
 
     def log_message(self, *_):
         pass

@@ -1,17 +1,19 @@
 """The example pipelines on two Celery workers each, of which one is killed in mid-step."""
 
+import http.client
 import json
 import subprocess
 import urllib.request
+from contextlib import closing
 
 import psycopg
 import pytest
 
-from tests.production.cluster import Ambush, cluster, compose_services, copy_project
+from tests.production.cluster import Ambush, cluster, compose_services
 from tests.services.airflow_stack import AirflowStack
 from tests.services.processes import LOOPBACK, wait_until
 from tests.services.s3 import ALL_KEYS, BUCKET
-from tests.support import RUNFACTS, Result
+from tests.support import REPOSITORY, RUNFACTS, Result
 
 pytestmark = pytest.mark.services
 
@@ -26,19 +28,18 @@ def stack(tmp_path, s3_server):
 
 
 class Auditor:
-    """A third place: the CLI, a checkout of the code, and a key that can only read."""
+    """A third place: the CLI, this checkout's copy of the example, and a key that can only read."""
 
     def __init__(self, stack, store):
         self._stack = stack
         self._store = store
-        self._folder = copy_project(stack.folder / "auditor")
 
     def ask(self, *words):
         command = [*RUNFACTS, *words, "--store", f"s3://{BUCKET}/{self._store}", "--json"]
+        if words[0] == "verify":
+            command += ["--root", "examples/flights", "--root", f"flights=s3://{BUCKET}/flights"]
         keys = self._stack.s3.environment("auditor")
-        done = subprocess.run(
-            command, cwd=self._folder, env=keys, capture_output=True, text=True, check=False
-        )
+        done = subprocess.run(command, cwd=REPOSITORY, env=keys, capture_output=True, text=True, check=False)
         return Result(done.returncode, done.stdout, done.stderr)
 
     def states(self, dataset):
@@ -196,3 +197,10 @@ def test_the_compose_file_is_closed_to_the_network_pinned_and_checked():
             assert mounts == [("/examples", True), ("/project", True)]
         else:
             assert service["image"].partition(":")[2][:1].isdigit(), name
+
+
+def test_the_s3_server_answers_its_health_check(s3_server):
+    path = compose_services()["s3"]["healthcheck"]["test"][1].partition(":8333")[2]
+    with closing(http.client.HTTPConnection(LOOPBACK, s3_server.port)) as connection:
+        connection.request("GET", path)
+        assert connection.getresponse().status == 200

@@ -14,7 +14,7 @@ from runfacts.store.remote.bucket import Failure, RemoteError, result, running_a
 
 T = TypeVar("T")
 
-_FIRST_PAGE = 50  # most look-ups want only the newest few hits
+_FIRST_PAGE = 20  # most look-ups want only the newest few hits
 _PAGE = 1000
 _SLOWEST_BYTES_PER_SECOND = 1_000_000
 _CAUSES: dict[Failure, str] = {

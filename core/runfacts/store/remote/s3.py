@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
+from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -27,6 +28,7 @@ _CLIENT_DEFAULTS = {
     "connect_timeout": 5,
     "read_timeout": 15,
     "retries": {"mode": "standard", "total_max_attempts": 3},
+    "user_agent": "runfacts",  # botocore would compose its own twice for each request
 }
 _BY_STATUS: dict[int, Failure] = {
     401: "permission-denied",
@@ -119,12 +121,24 @@ def _call(client: Any, method: str, fields: Answer, most: int) -> Answer:
 
 
 async def _call_async(files: Any, method: str, fields: Answer, most: int) -> Answer:
+    await files.set_session()
+    files.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
     answer: Answer = await files._call_s3(method, **fields)  # fsspec's mark for a coroutine is the underscore
     if "Body" in answer:
         with closing(answer["Body"]) as body:
             _check_size(answer, most)
             answer["Body"] = await body.read()
     return answer
+
+
+def _parse_time(text: str) -> Any:
+    """Most of a listing's time would go into botocore's parser, which takes a date in any form."""
+    try:
+        return datetime.fromisoformat(text.replace("Z", "+00:00"))
+    except ValueError:
+        from botocore.utils import parse_timestamp
+
+        return parse_timestamp(text)
 
 
 def _check_size(answer: Answer, most: int) -> None:
