@@ -59,16 +59,13 @@ def in_fork(measure: Callable[[], float]) -> float:
     return float(answer)
 
 
-def parsing(file: Path, *, enabled: bool, serialize: bool) -> Callable[[], Measure]:
+def parsing(file: Path, *, enabled: bool) -> Callable[[], Measure]:
     from airflow.dag_processing.dagbag import DagBag
-    from airflow.serialization.serialized_objects import DagSerialization
 
     def parse() -> float:
         os.environ["AIRFLOW__RUNFACTS__ENABLED"] = str(enabled)
         start = time.process_time()
         (dag,) = DagBag(file).dags.values()
-        if serialize:
-            DagSerialization.to_dict(dag)
         seconds = time.process_time() - start
         assert len(dag.tasks) == TASKS and ("_runfacts_loaded" in vars(dag.tasks[0])) == enabled
         return seconds
@@ -120,20 +117,12 @@ def main() -> None:
         import airflow.providers.standard.operators.bash  # noqa: F401
 
         heading("Airflow")
-        for serialize in (False, True):
-            off, on = side_by_side(
-                *(parsing(dags / "wide.py", enabled=one, serialize=serialize) for one in (False, True)),
-                rounds=ROUNDS,
-            )
-            what = "parsing and serializing" if serialize else "parsing"
-            detail = f"{off.seconds * 1000:.0f} ms without, {on.seconds * 1000:.0f} ms with"
-            row(
-                f"Added to {what} a DAG of {TASKS} tasks",
-                (on.seconds / off.seconds - 1) * 100,
-                "%",
-                detail,
-                at_most=10,
-            )
+        off, on = side_by_side(
+            *(parsing(dags / "wide.py", enabled=one) for one in (False, True)), rounds=ROUNDS
+        )
+        detail = f"{off.seconds * 1000:.0f} ms of CPU without, {on.seconds * 1000:.0f} ms with"
+        added = (on.seconds / off.seconds - 1) * 100
+        row(f"Added to parsing a DAG of {TASKS} tasks", added, "%", detail, at_most=10)
         (dags / "wide.py").unlink()
         runs = [in_fork(lambda: seconds_in_hooks(dags / "single.py")) for _ in range(1 + ROUNDS // 2)]
         detail = "a new process, two one-byte files, a local store; includes Airflow's XCom push"

@@ -54,7 +54,7 @@ def switched_on():
     off, on = bag(FOLDER / "kinds.py", False), bag(FOLDER / "kinds.py", True)
     shapes = bag(FOLDER / "shapes.py", True).dags["complete"]
     copied = copy.deepcopy(shapes).get_task("mapped")
-    on.dags["kinds"].get_task("extract").pre_execute(context={})  # as a team's unit test might
+    on.dags["kinds"].get_task("undeclared").pre_execute(context={})  # as a team's unit test might
     return {
         "marked": marks(on) == len(on.dags["kinds"].tasks),
         "serialized alike": serialized(off) == serialized(on),

@@ -119,7 +119,9 @@ def test_a_store_that_cannot_be_written_fails_no_task_unless_strict(world):
     assert (world.data / "out/carries_on.txt").exists() and not (world.data / "out/strict.txt").exists()
     assert "cannot be written" in world.xcom("no_store", "carries_on")["error"]
     assert "max_hash_seconds" in world.xcom("no_store", "bad_setting")["error"]
-    assert len({line for line in world.log_lines() if "could not record no_store.carries_on" in line}) == 1
+    # Under `dag.test()`, Airflow 2 prints each line once for each of its handlers.
+    once = world.output.count(f"runfacts verify {world.id('by_hand.both_hooks')}")
+    assert world.output.count("could not record no_store.carries_on") == once > 0
 
 
 def test_verify_operator_passes_only_on_a_pass_and_can_be_mapped(world):
