@@ -1,5 +1,6 @@
 """Turn a Meltano project into the drafts of its plans."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -129,8 +130,8 @@ class Compiler:
             name, _, command = word.partition(":")
             plugin = self._by_name.get(name)
             if plugin is None or (command and command not in plugin.definition["commands"]):
-                # A word after a dash is an argument, which Meltano does not take here, and may be a secret.
-                what = f"word {position}" if word.startswith("-") else word
+                # An argument, assignment or URL is nothing that Meltano takes here, and may hold a secret.
+                what = word if re.fullmatch(r"\w[\w.:-]*", word) else f"word {position}"
                 raise CompileError(
                     f"{job.file}: the job {job.entry['name']} runs no known plugin or command: {what}"
                 )

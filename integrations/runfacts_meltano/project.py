@@ -120,7 +120,9 @@ class Project(msgspec.Struct):
 
     def env_blocks(self) -> Iterator[Json]:
         holders = [self.settings]
-        holders += (item.entry for item in (*self.plugins.values(), *self.schedules.values()))
+        holders += (
+            item.entry for item in (*self.plugins.values(), *self.jobs.values(), *self.schedules.values())
+        )
         for environment in self.environments.values():
             holders.append(environment.entry)
             for entries in _plugins_of(environment.entry).values():

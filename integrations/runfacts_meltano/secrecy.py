@@ -13,6 +13,7 @@ from msgspec import Struct, field, to_builtins
 
 from runfacts.model.manifest import Gap, Parameter
 from runfacts.model.policy import Argument, disclose, sounds_secret
+from runfacts.model.text import holds_credential, without_credentials
 from runfacts.settings import Settings
 
 from .plugins import Plugin, Setting, config_of, with_undeclared
@@ -94,7 +95,8 @@ class Secrecy:
     def setting(self, plugin: Plugin, setting: Setting, value: Any) -> Cleaned:
         cleaned = self.clean(setting.name, value, self._sensitive[plugin.family])
         is_unset_secret = value is None and setting.is_sensitive
-        if is_unset_secret or "secret-literal" in cleaned.left_out.values():
+        is_left_out = "secret-literal" in cleaned.left_out.values() and not _spells_credential(setting.name)
+        if is_unset_secret or is_left_out:
             cleaned.secrets.add(plugin.variables_read(setting)[0])
         return cleaned
 
@@ -104,10 +106,24 @@ class Secrecy:
         """Leave out of a value whatever is secret. Names in `sensitive` cover all that is nested in them."""
         cleaned = Cleaned()
         if value is not None:
-            cleaned.value = self._clean(name, value, sensitive, cleaned)
+            cleaned.value = self._clean(name, value, {*sensitive, *self._labelled(name, value)}, cleaned)
         return cleaned
 
+    def _labelled(self, name: str, value: Any) -> Iterator[str]:
+        """Name the values that the key beside them calls secret, as in `{name: X-Api-Key, value: ...}`."""
+        if isinstance(value, dict) and isinstance(value.get("value"), str):
+            labels = (value[key] for key in ("name", "key") if isinstance(value.get(key), str))
+            is_allowed = _is_covered(f"{name}.value", self._settings.allow)
+            if any(map(sounds_secret, labels)) and not is_allowed:
+                yield _MAPPING_CONFIG.sub("", f"{name}.value")
+        if isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from self._labelled(f"{name}.{key}" if name else str(key), item)
+
     def _clean(self, name: str, value: Any, sensitive: Collection[str], notes: Cleaned) -> Any:
+        if _spells_credential(name):
+            notes.left_out[without_credentials(name)] = "secret-literal"
+            return None
         if isinstance(value, list):
             return [
                 self._clean(f"{name}.{index}", item, sensitive, notes) for index, item in enumerate(value)
@@ -185,6 +201,7 @@ class Secrecy:
             settings = with_undeclared(settings, config)
         configs.append({name: setting.value for name, setting in settings.items()})
         configs.append({key: plugin.definition.get(key) for key in ("pip_url", "commands")})
+        sensitive = sensitive.union(*(self._labelled("", config) for config in configs))
         for name, value in (leaf for config in configs for leaf in leaves(leave_open(config))):
             if isinstance(value, str) and OPEN in value:
                 self._secret_variables.update(self._judge(name, value, _is_covered(name, sensitive)).secrets)
@@ -196,6 +213,11 @@ class Secrecy:
             if holds_secret or self._judge(name, 0 if setting.kind in _NEVER_TEXT else "_", False).gap:
                 self._secret_variables |= variables
             self._setting_variables |= variables
+
+
+def _spells_credential(name: str) -> bool:
+    """A URL can be used as a key."""
+    return "@" in name and holds_credential(name)
 
 
 def _is_covered(name: str, sensitive: Collection[str]) -> bool:

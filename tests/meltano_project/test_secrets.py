@@ -61,6 +61,15 @@ def project(*extractors, loader=None, **keys):
 HEIR = {"name": "heir", "inherit_from": "tap"}
 MAPPER = {"name": "map", "namespace": "map", "settings": [{"name": "salt", "sensitive": True}]}
 ROUTES = {
+    "a job's variable": project(
+        tap(), env={"PART": "PLANTED"}, jobs=[{"name": "job", "tasks": "tap", "env": {"PASSWORD": "$PART"}}]
+    ),
+    "a named header": project(tap(config={"headers": [{"name": "X-Api-Key", "value": "PLANTED"}]})),
+    "a named header's variable": project(
+        tap(config={"headers": [{"key": "Authorization", "value": "$A"}]}), env={"A": "PLANTED"}
+    ),
+    "a URL as a key": project(tap(config={"shards": [{"x://me:PLANTED@host.invalid/db": 1}]})),
+    "a URL as a setting's name": project(tap(config={"shards": {"x://me:PLANTED@host.invalid/db": 1}})),
     "an alias": project(tap(config={"code": "PLANTED"})),
     "a default": project(tap(settings=[{"name": "pin", "sensitive": True, "value": "PLANTED"}])),
     "a member of a sensitive object": project(tap(config={"pin": {"digits": ["PLANTED"]}})),
@@ -140,3 +149,11 @@ def test_the_parameter_settings_apply(here):
     write("runfacts.toml", '[parameters]\nallow = ["auth_method", "url", "pin"]\nsecret = ["tenant"]')
     compile_without_leak(".", "PLANTED")
     assert plugins_of(plan_of(here))["tap"]["config"] == {"auth_method": "oauth", "url": config["url"]}
+
+
+@pytest.mark.parametrize("word", ["--password=PLANTED", "PASSWORD=PLANTED", "x://me:PLANTED@host/db"])
+def test_a_stray_word_of_a_job_is_named_by_its_position(here, word):
+    write("meltano.yml", yaml.safe_dump(project(tap(), jobs=[{"name": "job", "tasks": f"tap {word}"}])))
+    result = cli("compile", "meltano", ".")
+    assert result.code == 2
+    assert result.err.endswith("runs no known plugin or command: word 2\n")
