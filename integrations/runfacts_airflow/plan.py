@@ -35,8 +35,8 @@ _DAG_SETTINGS = ("catchup", "start_date", "end_date", "max_active_runs")
 def compile_drafts(load: Load) -> object:
     if load.target.path.is_dir():
         below = escape(os.path.relpath(load.target.path, load.sources.root))
-        for pattern in ("**/*.py", "**/*.zip", "**/.airflowignore", "**/runfacts.toml"):
-            load.sources.find(join(below, pattern))
+        for pattern in ("*.py", "*.zip", ".airflowignore", "runfacts.toml"):
+            load.sources.find(join(below, f"***/{pattern}"))  # Airflow follows links to folders
     folder = load_folder(str(load.target.path))
     if folder.errors:
         raise CompileError(

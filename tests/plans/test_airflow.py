@@ -106,3 +106,14 @@ dag.test(logical_date=day.replace(day=31), run_conf=conf, mark_success_pattern=o
         "flights.airline_delays: the parameter late_after_minutes is 15 in the plan, but 30 in the run.",
         "flights.airline_delays: the code airline_delays.sql differs.",
     ]
+
+
+def test_a_new_dag_in_a_linked_folder_is_picked_up(here):
+    source = "from airflow import DAG\ndag = DAG({!r}, schedule=None)\n"
+    write("team/first.py", source.format("first"))
+    (here / "linked").mkdir()
+    (here / "linked/team").symlink_to("../team")
+    assert cli("compile", "airflow", "linked").code == 0
+    write("team/second.py", source.format("second"))
+    assert cli("compile", "airflow", "linked").code == 0
+    assert (here / "plans/runfacts-plan...second.json").exists()

@@ -164,3 +164,50 @@ def test_only_this_projects_obsolete_plans_are_removed(shop):
     assert states()["dev..rates"] == "removed"
     assert not [name for name in os.listdir("plans") if "rates" in name]
     assert os.path.exists("plans/README.json")
+
+
+def other_project(**keys):
+    extractors = [{"name": "tap-other", "namespace": "other"}]
+    return write("other/meltano.yml", json.dumps({"plugins": {"extractors": extractors}, **keys})).parent
+
+
+@pytest.mark.parametrize("keys", [{}, {"project_id": "other"}])
+def test_another_projects_plans_are_neither_replaced_nor_removed(shop, keys):
+    states()
+    before = everything_in("plans")
+    result = cli("compile", "meltano", other_project(**keys))
+    assert result.code == 2
+    assert "plans holds the plans of another project" in result.err
+    assert everything_in("plans") == before
+    assert cli("compile", "meltano", "other", "--force").code == 0
+    assert os.listdir("plans") == ["runfacts-plan....json"]
+
+
+@pytest.mark.parametrize(("keys", "folder"), [({}, "other/plans"), ({"project_id": "other"}, "plans")])
+def test_a_project_whose_every_step_is_renamed_is_still_itself(here, keys, folder):
+    assert cli("compile", "meltano", other_project(**keys), "--output-dir", folder).code == 0
+    edit(here / "other/meltano.yml", "tap-other", "tap-renamed")
+    assert cli("compile", "meltano", "other", "--output-dir", folder).code == 0
+    assert b"tap-renamed" in everything_in(folder)
+
+
+@pytest.mark.parametrize("options", [[], ["--force"]])
+def test_output_replaces_nothing_but_a_plan(shop, options):
+    before = (shop / "meltano.yml").read_bytes()
+    os.mkfifo("pipe")
+    for name, cause in (("shop/meltano.yml", "is not a plan"), ("pipe", "is not a regular file")):
+        result = cli("compile", "meltano", "shop", "--output", name, *options)
+        assert result.code == 2
+        assert f"{name} is left as it is: it {cause}" in result.err
+    assert (shop / "meltano.yml").read_bytes() == before
+    assert Path("pipe").is_fifo()
+
+
+def test_output_replaces_an_empty_file_or_a_damaged_plan_and_keeps_a_link(shop):
+    file = write("real.json", "")
+    os.symlink("real.json", "one.json")
+    assert states("--output", "one.json") == {"one": "written"}
+    original = file.read_text()
+    file.write_text("<<<<<<< HEAD\n" + original)
+    assert states("--output", "one.json") == {"one": "written"}
+    assert (file.read_text(), os.path.islink("one.json")) == (original, True)

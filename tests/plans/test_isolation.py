@@ -135,3 +135,18 @@ def test_a_dagster_target_is_a_file_or_a_module(here, text):
     target = find_target("dagster", text)
     assert (target.module, target.code_root) == ("acme.defs", here.resolve() / "src")
     assert target.attribute == ("defs" if ":" in text else None)
+
+
+def test_a_system_file_that_the_project_itself_reads_is_outside(here):
+    assert load("open('/etc/hosts').read()").read_outside
+    assert not load("import zoneinfo; zoneinfo.ZoneInfo('Asia/Tokyo')").read_outside
+
+
+def test_a_search_can_follow_links_and_ends_at_a_loop(here):
+    write("common/a.py", "")
+    write("dags/own.py", "")
+    for link, target in (("dags/common", "../common"), ("common/back", "../dags"), ("dags/self", "self")):
+        os.symlink(target, link)
+    sources = SourceLog(Path("dags").resolve())
+    assert sources.find("**/*.py") == ["own.py"]
+    assert sources.find("***/*.py") == ["common/a.py", "own.py"]

@@ -1,6 +1,7 @@
 """Bring the plans on disk up to date with their project, or say whether they are."""
 
 import os
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -12,11 +13,13 @@ from runfacts.model.manifest import Gap
 from runfacts.model.plan import Plan, encode_plan, read_plan
 from runfacts.plans.compiled import DEFAULT_TIMEOUT, CompileError
 from runfacts.plans.names import is_plan_file, plan_file_name
+from runfacts.plans.ownership import is_another_project
 from runfacts.plans.project import Project
 from runfacts.plans.selection import Selection
 from runfacts.store.files import read_document, write_atomically
 
 _LONGEST_FILE_NAME = 255
+_PLAN_MARK = re.compile(rb'"schema":\s*"runfacts\.plan/')
 
 State = Literal["kept", "unchanged", "written", "removed", "missing", "outdated", "obsolete"]
 
@@ -93,7 +96,14 @@ def compile_plans(
         fresh = {destination.place(plan): plan for plan in project.compile(selection, timeout)}
     except RecursionError:
         raise CompileError(f"{project.target.path.name}: a value is nested too deeply") from None
-    _check_places(fresh, on_disk if destination.is_folder and not (check or force) else {})
+    for path in fresh:
+        if len(path.name) > _LONGEST_FILE_NAME:
+            raise CompileError(f"{path.name[:60]}...: too long a file name; write this plan with --output")
+    if not check and not destination.is_folder and not on_disk:
+        _protect_file(destination.path, project.settings.max_document_bytes)
+    if not check and destination.is_folder and not force:
+        at_stake = [plan for path, plan in on_disk.items() if path in ours or path in fresh]
+        _protect_folder(destination.path, at_stake, list(fresh.values()), project)
     files = []
     for path, plan in sorted((ours | fresh).items()):
         state: State = "outdated" if os.path.exists(path) else "missing"
@@ -107,15 +117,25 @@ def compile_plans(
     return _outcome(files, fresh)
 
 
-def _check_places(fresh: dict[Path, Plan], protected: dict[Path, Plan]) -> None:
-    for path, plan in fresh.items():
-        if len(path.name) > _LONGEST_FILE_NAME:
-            raise CompileError(f"{path.name[:60]}...: too long a file name; write this plan with --output")
-        if path in protected and protected[path].context.orchestrator != plan.context.orchestrator:
-            raise CompileError(
-                f"{path} is a plan for {protected[path].context.orchestrator}; "
-                "give each project its own --output-dir, or replace it with --force"
-            )
+def _protect_file(path: Path, limit: int) -> None:
+    """Only a plan, however damaged, or an empty file may be replaced."""
+    if not os.path.exists(path) or os.path.isdir(path):
+        return
+    try:
+        content = read_document(str(path), limit)
+    except DocumentError as error:
+        raise CompileError(f"{path} is left as it is: it {error}") from None
+    if content and not _PLAN_MARK.search(content):
+        raise CompileError(f"{path} is left as it is: it is not a plan; name another file, or delete it")
+
+
+def _protect_folder(folder: Path, at_stake: list[Plan], fresh: list[Plan], project: Project) -> None:
+    in_own_folder = Path(os.path.realpath(folder)).is_relative_to(project.root)
+    if is_another_project(at_stake, fresh, in_own_folder=in_own_folder):
+        raise CompileError(
+            f"{folder} holds the plans of another project; "
+            "give each project its own --output-dir, or replace them with --force"
+        )
 
 
 def _update(path: Path, plan: Plan | None) -> State:
@@ -125,7 +145,7 @@ def _update(path: Path, plan: Plan | None) -> State:
             return "removed"
         path.parent.mkdir(parents=True, exist_ok=True)
         # A plan that a crash cuts short fails its id and is compiled again, so nothing waits for the disk.
-        write_atomically(str(path), encode_plan(plan), sync=False)
+        write_atomically(os.path.realpath(path), encode_plan(plan), sync=False)
     except OSError as error:
         raise CompileError(f"{path} cannot be written: {cause_of(error)}") from None
     return "written"

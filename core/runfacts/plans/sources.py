@@ -88,16 +88,22 @@ class SourceLog:
         part, rest = parts[0], parts[1:]
         if not is_pattern(part):
             names = [part] if os.path.exists(self.root / folder / part) else []
-        elif part == "**":
+        elif part in ("**", "***"):  # as in zsh, the longer one follows links to folders
             yield from self._matches(folder, rest or ["*"])
             for entry in self._entries(folder, part):
-                if entry.is_dir(follow_symlinks=False):
+                if entry.is_dir(follow_symlinks=False) or (part == "***" and self._leads_on(folder, entry)):
                     yield from self._matches(f"{folder}{entry.name}/", parts)
             return
         else:
             names = [entry.name for entry in self._entries(folder, part)]
         for name in names:
             yield from self._matches(f"{folder}{name}/", rest) if rest else [folder + name]
+
+    def _leads_on(self, folder: str, link: os.DirEntry[str]) -> bool:
+        """Tell whether a link is to a folder, and not back to one that the search has come through."""
+        target = os.path.realpath(link.path)
+        passed = (self.root / name for name in (Path(folder), *Path(folder).parents))
+        return os.path.isdir(target) and target not in map(os.path.realpath, passed)
 
     def _entries(self, folder: str, pattern: str) -> list[os.DirEntry[str]]:
         try:
@@ -111,7 +117,7 @@ def _is_project(entry: os.DirEntry[str]) -> bool:
     """Leave out what differs between two checkouts of one project, and the plans themselves."""
     if _NOT_PROJECT.fullmatch(entry.name) or is_dotenv(entry.name):
         return False
-    if not entry.is_dir():
+    if not os.path.isdir(entry.path):  # `entry.is_dir` raises for a link to itself
         return not is_plan_file(entry.name)
     try:
         with os.scandir(entry.path) as inside:

@@ -118,8 +118,10 @@ class Watch:
         elif (name := self.in_project(path)) is not None:
             if not os.path.isdir(path):
                 self._sources.note(name)
-        elif not self._is_library(path) and not _below(path, *_SYSTEM) and os.path.isfile(path):
-            self.read_outside = True
+        elif not self._is_library(path) and os.path.isfile(path):
+            # Libraries read the system's files all the time. The project's own code does so for its config.
+            is_config = _below(path, "/etc") and self.in_project(self._caller().f_code.co_filename)
+            self.read_outside |= bool(is_config) or not _below(path, *_SYSTEM)
 
     def _making(self, path: Any, *details: Any) -> None:
         """Keep Python from the project's bytecode, which an edit within the same second leaves stale."""
