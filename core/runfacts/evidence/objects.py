@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.prefixes import list_tree
+from runfacts.evidence.ranges import RangeFile
 from runfacts.evidence.source import Hashed, Stamp
 from runfacts.model.canonical import Listing, new_hasher
 from runfacts.model.manifest import Kind
@@ -156,7 +157,12 @@ class ObjectFiles:
     def open(self, name: str) -> BinaryIO:
         self._just_listed = False
         one = self._files[name]
-        reader = _Reader(self._bucket, _Span(one, 0, one.size, self._culprit(name)), self._budget)
+
+        def fetch(start: int, length: int) -> bytes:
+            span = _Span(one, start, length, self._culprit(name))
+            return span.receive(span.request(self._bucket), self._budget)
+
+        reader = RangeFile(fetch, one.size, PART_BYTES)
         return (
             io.BytesIO(reader.readall()) if one.size <= PART_BYTES else io.BufferedReader(reader, PART_BYTES)
         )
@@ -196,44 +202,6 @@ class ObjectFiles:
 
     def _culprit(self, name: str) -> str | None:
         return None if self.kind == "file" else name
-
-
-class _Reader(io.RawIOBase):
-    """An object as a file that can seek, for the readers of tables."""
-
-    def __init__(self, bucket: Bucket, whole: _Span, budget: Budget) -> None:
-        self._bucket = bucket
-        self._whole = whole
-        self._budget = budget
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, (0, self._position, self._whole.length)[whence] + offset)
-        return self._position
-
-    def readall(self) -> bytes:
-        return b"".join(iter(lambda: self._next(PART_BYTES), b""))
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._next(min(len(buffer), PART_BYTES))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def _next(self, most: int) -> bytes:
-        span = self._whole._replace(
-            start=self._position, length=min(most, self._whole.length - self._position)
-        )
-        if span.length <= 0:
-            return b""
-        data = span.receive(span.request(self._bucket), self._budget)
-        self._position += len(data)
-        return data
 
 
 @contextmanager

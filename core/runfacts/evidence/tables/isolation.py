@@ -7,11 +7,12 @@ import io
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from msgspec import Struct, msgpack
 
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.ranges import RangeFile
 from runfacts.evidence.tables import children
 from runfacts.evidence.tables.problems import TableError, blaming
 from runfacts.model.table import Table, TableOptions
@@ -70,34 +71,8 @@ def serve(answers: Connection, questions: Connection) -> None:
         return answers.recv_bytes()
 
     def open_file(name: str) -> BinaryIO:
-        return io.BufferedReader(_ParentsFile(ask, msgpack.decode(ask(_Open(name)))), 1 << 16)
+        size = msgpack.decode(ask(_Open(name)))
+        return io.BufferedReader(RangeFile(lambda *span: ask(_Read(*span)), size, _MAX_READ), 1 << 16)
 
     names, options = msgpack.decode(answers.recv_bytes(), type=tuple[list[str], TableOptions])
     questions.send_bytes(msgpack.encode(_Done(digest_files_in_process(names, open_file, options, Budget()))))
-
-
-class _ParentsFile(io.RawIOBase):
-    def __init__(self, ask: Callable[[_Read], bytes], size: int) -> None:
-        self._ask = ask
-        self._size = size
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
-            raise OSError("seek before the start of the file")
-        self._position = position
-        return position
-
-    def readinto(self, buffer: Any) -> int:
-        size = min(len(buffer), _MAX_READ, self._size - self._position)
-        data = self._ask(_Read(self._position, size)) if size > 0 else b""
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
