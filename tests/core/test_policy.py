@@ -71,6 +71,8 @@ def test_other_words_are_recorded(name):
     ("argument", "settings", "expected"),
     [
         (Argument("token_limit", 500), {}, "recorded"),
+        (Argument("password_length", 12), {}, "recorded"),
+        (Argument("db_password", 987654321), {}, "secret"),
         (Argument("auth_mode", "basic"), {"allow": ("auth_mode",)}, "recorded"),
         (Argument("pin", 1234), {"secret": ("pin",), "allow": ("pin",)}, "secret"),
         (Argument("db", {"conn": {"host": "h"}}), {"secret": ("conn",)}, "secret"),

@@ -184,6 +184,8 @@ def _is_secret(argument: Argument, settings: Settings, allowed: bool) -> bool:
         return True
     if allowed or (argument.reference is not None and argument.reference in settings.allow):
         return False
+    if type(argument.value) is int and argument.name.lower().endswith(("password", "passwd", "pwd")):
+        return True  # YAML reads an unquoted password of digits as a number
     return (_is_reference(argument) or _is_text(argument)) and any(map(sounds_secret, names))
 
 
