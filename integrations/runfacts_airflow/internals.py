@@ -234,7 +234,7 @@ def _yield_both(
 
 def _running_copy(task: Task, context: Context | None = None, result: object = None) -> Task | None:
     """Return None if it is not Airflow that calls, but a unit test or another operator."""
-    running = getattr(context.get("ti"), "task", None) if context else None
+    running: Task = getattr(context.get("ti"), "task", None) if context else None
     return running if type(running) is type(task) and running.task_id == task.task_id else None
 
 
