@@ -6,6 +6,7 @@ A string is offered as a value only if it is written in the task's source, or wa
 import datetime
 import os
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from runfacts.model import policy
@@ -26,9 +27,10 @@ from runfacts_airflow.fields import (
 from runfacts_airflow.internals import Task
 from runfacts_airflow.loaded import Loaded, Nested
 from runfacts_airflow.moment import Moment
-from runfacts_airflow.source import look_ups, written_numbers
+from runfacts_airflow.source import captured, look_ups, written_numbers
 from runfacts_airflow.templates import DYNAMIC, References
 
+_DEEPEST_CAPTURED = 8
 _CALL_FIELDS = ("op_args", "op_kwargs")
 _RETURNED_FIELDS = ("bash_command", "sql")  # `@task.bash` and `@task.sql` render what the function returns
 _ENVIRONMENT_FIELDS = ("env", "env_vars", "environment", "private_environment")
@@ -57,6 +59,7 @@ class Survey:
             self._field(field, value)
         self._params()
         self._names()
+        self._captured()
         if moment is not None:
             self.arguments += _schedule(moment)
 
@@ -90,6 +93,9 @@ class Survey:
                 self.references.read(field, leaf)
         if str(path[-1]).endswith("conn_id") and leaf is not None and leaf != "":
             plain = isinstance(leaf, str) and not self.references.is_template(leaf)
+            # An object inside an argument is rendered in place, so it may hold a secret by now.
+            nested = len(path) > (2 if field in _CALL_FIELDS else 1)
+            plain = plain and (not nested or leaf in self._written)
             self.references.connections.add(leaf if plain else DYNAMIC)
 
     def _code(self, field: str, value: Any) -> None:
@@ -103,7 +109,7 @@ class Survey:
 
     def _is_in_code(self, field: str, leaf: Any) -> bool:
         if isinstance(leaf, int | float) and not isinstance(leaf, bool):
-            return abs(leaf) in written_numbers(self._loaded.files)
+            return abs(leaf) in self._numbers
         if not isinstance(leaf, str) or not leaf or leaf in self._written:
             return True
         endings = tuple(self._task.template_ext) if field in self._task.template_fields else ()
@@ -200,7 +206,28 @@ class Survey:
             Argument(name, None, "connection", name)
             for name in sorted(found.connections | inside.connections)
         ]
-        self.unseen |= variables | found.others | found.missing
+        self.unseen |= variables | found.others | found.missing | inside.of_this_run
+
+    def _captured(self) -> None:
+        """A global that a top-level `Variable.get()` filled can change while the code stays as it was."""
+        for name, value in captured(callable_of(self._task)):
+            if not self._is_spelled_out(value):
+                self.unseen.add(name)
+
+    def _is_spelled_out(self, value: Any, depth: int = 0) -> bool:
+        """Only plain data is looked at: touching a lazy object could make it fetch a secret."""
+        kind = type(value)
+        if kind in (dict, list, tuple, set, frozenset):
+            items = [*value, *value.values()] if kind is dict else value
+            small = depth < _DEEPEST_CAPTURED and len(value) <= policy.MAX_LEAVES
+            return small and all(self._is_spelled_out(item, depth + 1) for item in items)
+        if kind is str:
+            return not value or value in self._written
+        return kind not in (int, float) or abs(value) in self._numbers
+
+    @cached_property
+    def _numbers(self) -> frozenset[float]:
+        return written_numbers(self._loaded.files)
 
     def _keyword(self, path: Path) -> str:
         field, key = path[:2]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,13 +24,13 @@ _LOOKS_LIKE_A_PATH = re.compile(r"/|\.[A-Za-z0-9]{1,8}$")
 
 
 class Translator:
-    """`values` are what paths may refer to; `common`, in a mapped task, those that all indices share."""
+    """`values` are what paths may refer to; each of `common`, values that several mapped indices share."""
 
     def __init__(
         self,
         moment: Moment | None,
         values: Mapping[str, Any] | None,
-        common: Mapping[str, Any] | None,
+        common: Sequence[Mapping[str, Any]],
         known: Mapping[str, AssetFacts],
     ) -> None:
         self._moment = moment
@@ -70,8 +70,10 @@ class Translator:
             return of_asset(item if isinstance(item, AssetFacts) else internals.facts_of(item))
         if isinstance(item, Nested) and item.kind == "File":  # Airflow 2's lineage entity
             item = item.fields.get("url")
-        if isinstance(item, str | os.PathLike) or type(item).__name__ == "ObjectStoragePath":
-            return Dataset(id=str(item), location=_location(str(item)))
+        if isinstance(item, str):
+            return Dataset(id=item, location=_location(item))
+        if isinstance(item, os.PathLike) or type(item).__name__ == "ObjectStoragePath":
+            return Dataset(id=str(item), location=str(item))
         return Dataset(id=label)  # its repr could hold anything
 
     def _rendered(self, dataset: Dataset) -> Dataset:
@@ -84,9 +86,10 @@ class Translator:
 
     def _is_shared(self, declared: Dataset) -> bool:
         """While one index hashes a place that all of them write, the others may be halfway through."""
-        if self._common is None or declared.location is None:
-            return False
-        return not is_template(declared.location) or render_path(declared.location, self._common) is not None
+        path = declared.location
+        return path is not None and any(
+            not is_template(path) or render_path(path, values) is not None for values in self._common
+        )
 
     def _behind_alias(self, alias: Any) -> Iterator[Dataset]:
         moment = self._moment

@@ -186,7 +186,7 @@ def _translator(
 ) -> Translator:
     mapped = internals.is_mapped(task)
     if moment is None:
-        return Translator(None, None, {} if mapped else None, assets)
+        return Translator(None, None, [{}] if mapped else [], assets)
     recorded = {
         one.name: one.value
         for one in disclosure.parameters
@@ -200,5 +200,17 @@ def _translator(
         keyword: value for keyword, value in own.items() if survey.op_kwargs[keyword] not in survey.mapped
     }
     values = path_values(task.dag_id, task.task_id, moment, params, own)
-    common = path_values(task.dag_id, task.task_id, moment, params, shared, with_index=False)
-    return Translator(moment, values, common if mapped else None, assets)
+    # Indices that differ only in one crossed argument have all the others in common.
+    partly = [{key: value for key, value in own.items() if key != left_out} for left_out in _crossed(task)]
+    common = [
+        path_values(task.dag_id, task.task_id, moment, params, arguments, with_index=False)
+        for arguments in (shared, *partly)
+    ]
+    return Translator(moment, values, common if mapped else [], assets)
+
+
+def _crossed(task: Task) -> list[str]:
+    """Name the arguments of `expand` that may take several values: it runs every combination of them."""
+    source = internals.expansion(task)[0] if isinstance(task, internals.MappedOperator) else None
+    choices = source.items() if isinstance(source, Mapping) else ()
+    return [key for key, one in choices if not isinstance(one, list | tuple | dict) or len(one) > 1]

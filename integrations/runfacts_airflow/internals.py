@@ -184,7 +184,8 @@ def call_after(task: Task, keep_result: Hook, hook: Hook) -> None:
 def call_before_skipping(task: Task, hook: Callable[[], None]) -> None:
     """In Airflow 3 a branch ends by raising, which passes over the post-execute hooks."""
     for name in ("skip", "skip_all_except") if IS_AIRFLOW_3 else ():
-        if hasattr(task, name):
+        # An operator may have an argument of this name, such as a number of rows to skip.
+        if name not in vars(task) and inspect.isfunction(getattr(type(task), name, None)):
             task.__dict__[name] = partial(_skip, getattr(task, name), hook)
 
 
@@ -206,7 +207,14 @@ def call_on(task: Task, state: str, callback: Hook) -> None:
 def _append(task: Task, method: Literal["pre_execute", "post_execute"], hook: Hook) -> None:
     """Shadow the method: unlike the hook attribute, that is not serialized, and follows an override."""
     own = task.__dict__.get(method)
-    task.__dict__[method] = _chained(task, own or getattr(type(task), method), own is None, hook)
+    unbound = own is None and _takes_self(type(task), method)
+    task.__dict__[method] = _chained(task, own or getattr(type(task), method), unbound, hook)
+
+
+@lru_cache(maxsize=512)
+def _takes_self(kind: type, method: str) -> bool:
+    declared = inspect.getattr_static(kind, method)
+    return hasattr(declared, "__get__") and not isinstance(declared, staticmethod | classmethod | partial)
 
 
 def _chained(task: Task, first: Hook, unbound: bool, second: Hook) -> Hook:

@@ -129,11 +129,14 @@ def _lineage(declared: Any) -> list[Any]:
     return [item if isinstance(item, internals.Asset) else unrendered(item) for item in items]
 
 
+def is_framework(function: Any) -> bool:
+    """Tell whether a plain function is Airflow's or Python's, and so no part of a task's code."""
+    package = (function.__module__ or "").partition(".")[0]
+    return package in _FRAMEWORK or _is_standard(function.__code__.co_filename)
+
+
 def _function_files(function: Any) -> list[str]:
-    own = (
-        one for one in functions_of(function) if (one.__module__ or "").partition(".")[0] not in _FRAMEWORK
-    )
-    return [file for one in own if not _is_standard(file := one.__code__.co_filename)]
+    return [one.__code__.co_filename for one in functions_of(function) if not is_framework(one)]
 
 
 @functools.lru_cache(maxsize=512)

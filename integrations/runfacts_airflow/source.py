@@ -1,13 +1,20 @@
 """What the Python source of a task says: which numbers are written in it, and what its callable looks up."""
 
 import ast
+import inspect
 import os
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from runfacts_airflow.loaded import functions_of
+from runfacts_airflow.loaded import functions_of, is_framework
 from runfacts_airflow.templates import DYNAMIC
+
+_OF_THIS_RUN = frozenset(
+    "run_id try_number prev_start_date_success prev_end_date_success "  # noqa: SIM905
+    "prev_data_interval_start_success prev_data_interval_end_success task_state_store".split()
+)
 
 
 class LookUps(NamedTuple):
@@ -16,6 +23,7 @@ class LookUps(NamedTuple):
     pulls_xcom: bool
     returns_value: bool
     texts: list[str]
+    of_this_run: set[str]  # parts of the context that differ on a rerun, and that no parameter records
 
 
 class _Source(NamedTuple):
@@ -31,12 +39,14 @@ def look_ups(function: Any) -> LookUps:
     """Find `Variable.get`, `get_connection`, `conn_id=` and `xcom_pull` in a callable's own body."""
     connections, variables, pulls, returns = set(), set(), False, False
     texts: list[str] = []
+    words: set[str | None] = set()
     for code in (one.__code__ for one in functions_of(function)):
         bodies = _source(code.co_filename).functions.get(code.co_firstlineno, [])
         nodes = [node for body in bodies for node in _inside(body)]
         texts += [
             node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)
         ]
+        words.update(getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes)
         returns = returns or any(isinstance(node, ast.Return) and node.value for node in nodes)
         for call in (node for node in nodes if isinstance(node, ast.Call)):
             name = ast.unparse(call.func) if isinstance(call.func, ast.Attribute) else ""
@@ -49,7 +59,32 @@ def look_ups(function: Any) -> LookUps:
             connections.update(
                 _text(one.value) for one in call.keywords if (one.arg or "").endswith("conn_id")
             )
-    return LookUps(connections, variables, pulls, returns, texts)
+    return LookUps(connections, variables, pulls, returns, texts, set(_OF_THIS_RUN & {*words, *texts}))
+
+
+def captured(function: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the values that a callable brings along: of partials, defaults, closures and globals."""
+    if isinstance(function, partial):
+        yield from (("python_callable", value) for value in function.args)
+        yield from function.keywords.items()
+    for one in filter(inspect.isfunction, functions_of(function)):
+        if is_framework(one):
+            continue
+        code = one.__code__
+        yield from zip(
+            code.co_varnames[: code.co_argcount][::-1], (one.__defaults__ or ())[::-1], strict=False
+        )
+        yield from (one.__kwdefaults__ or {}).items()
+        for name, cell in zip(code.co_freevars, one.__closure__ or (), strict=True):
+            with suppress(ValueError):  # a cell that was never filled
+                yield name, cell.cell_contents
+        bodies = _source(code.co_filename).functions.get(code.co_firstlineno, [])
+        used = {node.id for body in bodies for node in _inside(body) if isinstance(node, ast.Name)}
+        for name in (
+            used - {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+        ) & one.__globals__.keys():
+            if not name.startswith("__"):
+                yield name, one.__globals__[name]
 
 
 def _inside(function: Any) -> list[ast.AST]:

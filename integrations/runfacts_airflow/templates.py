@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 from jinja2 import meta, nodes
+from jinja2.defaults import DEFAULT_FILTERS, DEFAULT_TESTS
 
 from runfacts_airflow.internals import Dag
 
@@ -17,6 +18,11 @@ _MOST_FILES_SEARCHED = 5_000
 _RECORDED = frozenset(
     "ds ds_nodash ts ts_nodash ts_nodash_with_tz logical_date execution_date data_interval_start "  # noqa: SIM905
     "data_interval_end partition_key params macros dag task inlets outlets conn var".split()
+)
+_AIRFLOW_FILTERS = frozenset(("ds", "ds_nodash", "ts", "ts_nodash", "ts_nodash_with_tz"))
+_AIRFLOW_MACROS = frozenset(
+    "datetime timedelta dateutil time uuid random json yaml "  # noqa: SIM905
+    "ds_add ds_format ds_format_locale datetime_diff_for_humans".split()
 )
 
 
@@ -56,6 +62,7 @@ class References:
             return
         try:
             tree = self.environment.parse(text)
+            self.others |= _defuse(tree)
             names = meta.find_undeclared_variables(tree)
         except jinja2.TemplateSyntaxError:
             self.missing.add(field)
@@ -109,12 +116,29 @@ class References:
         path, inner = _access(node)
         if "xcom_pull" in path:
             self.pulling.add(field)
-        if path[:1] == ["conn"]:
+        if path[:1] == ["macros"] and path[1:2] and path[1] not in _AIRFLOW_MACROS:
+            self.others.add(f"macros.{path[1]}")  # a plugin's, which may look anything up
+        elif path[:1] == ["conn"]:
             self.connections.add(path[1] if len(path) > 1 else DYNAMIC)
         elif path[:1] == ["var"]:
             self.variables.add(path[2] if len(path) > 2 else DYNAMIC)
         for child in inner:
             self._visit(field, child)
+
+
+def _defuse(tree: nodes.Template) -> set[str]:
+    """Replace every filter and test with a harmless one, and return the names of the DAG's own.
+
+    To list a template's variables Jinja compiles it, which calls any filter that is applied to a constant.
+    `{{ "db" | from_vault }}` would then have us fetch a secret.
+    """
+    own = set()
+    for node in tree.find_all((nodes.Filter, nodes.Test)):
+        built_in = DEFAULT_FILTERS if isinstance(node, nodes.Filter) else DEFAULT_TESTS
+        if node.name not in built_in and node.name not in _AIRFLOW_FILTERS:
+            own.add(node.name)
+        node.name = "string"  # both a filter and a test; a built-in name may have been given a new meaning
+    return own
 
 
 def _access(node: Any) -> tuple[list[str], list[nodes.Node]]:
