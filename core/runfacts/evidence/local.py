@@ -108,6 +108,7 @@ class LocalFiles:
         self._source = source
         self._filter = wanted if isinstance(wanted, Filter) else None
         self._folder = os.path.join(real, b"")
+        self._listed: dict[bytes, int] = {}  # by directory, a hash of all the names in it
         self.names, self._targets = (
             ([wanted], {wanted: real}) if isinstance(wanted, str) else self._walk(budget)
         )
@@ -222,7 +223,14 @@ class LocalFiles:
                 name for name, one, other in zip(self.names, now, stamps, strict=True) if one != other
             )
             raise UnresolvedError("changed-while-read", self._culprit(name))
-        if self._filter is not None and self._walk(budget) != (self.names, self._targets):
+        if self._filter is None:
+            return
+        with _as_reason():  # listing is far quicker than walking, which can tell what was excluded
+            same = not self._targets and all(
+                os.path.isdir(folder) and hash(tuple(os.listdir(folder))) == listed
+                for folder, listed in self._listed.items()
+            )
+        if not same and self._walk(budget) != (self.names, self._targets):
             raise UnresolvedError("changed-while-read")
 
     def _walk(self, budget: Budget) -> tuple[list[str], dict[str, bytes]]:
@@ -236,8 +244,10 @@ class LocalFiles:
             takes = wanted.file_test()
             budget.spend()
             folder = self._folder + prefix.encode(errors="surrogateescape")
+            listed = []
             with _as_reason(prefix[:-1] or None), os.scandir(folder) as entries:
                 for entry in entries:
+                    listed.append(entry.name)
                     name = entry.name.decode("utf-8", "surrogateescape")
                     if entry.is_file(follow_symlinks=False):
                         if takes(name):
@@ -250,6 +260,7 @@ class LocalFiles:
                         odd.append((prefix + name, entry.is_symlink()))
                     if len(names) > limit:
                         raise UnresolvedError("too-many-files")
+            self._listed[folder] = hash(tuple(listed))
         names.sort()  # the order of code points is the order of UTF-8 bytes
         if not is_unicode("".join(names)):
             raise UnresolvedError("name-not-utf8", next(name for name in names if not is_unicode(name)))

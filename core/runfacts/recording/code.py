@@ -1,6 +1,5 @@
 """A step's code: the files that it names, and the project's modules as they were loaded."""
 
-import operator
 import os
 import sys
 from collections.abc import Iterable
@@ -19,6 +18,7 @@ from runfacts.settings import Limits, Settings
 from runfacts.store.files import read_bounded
 
 _SITE_FOLDERS = ("site-packages", "dist-packages")
+_LIBRARIES = tuple(os.path.join(one, "lib", "python") for one in (sys.prefix, sys.base_prefix))
 _OUR_PACKAGES = ("runfacts", "runfacts_dagster", "runfacts_airflow", "runfacts_meltano")
 
 
@@ -74,45 +74,54 @@ def project_listing(code_root: str, code: Iterable[Entry] = ()) -> Listing:
 class _Module(NamedTuple):
     attributes: dict[str, object]
     spec: object  # a reload replaces it
-    row: tuple[str, int, str] | None  # None if it is not the project's
+    row: tuple[str, int, str]
 
 
 class _Project:
+    """A process has thousands of modules, so each is looked at only once."""
+
     def __init__(self, prefix: str, packages: frozenset[str] | None) -> None:
         self._prefix = prefix
         self._packages = packages
-        self._known: dict[str, _Module] = {}
-        self._last: tuple[list[object], list[_Module]] = ([], [])  # all modules, and those of the project
+        self._libraries = () if prefix.startswith(_LIBRARIES) else _LIBRARIES
+        self._loaded: dict[str, object] = {}
+        self._own: dict[str, _Module] = {}
 
     def listing(self) -> Listing:
-        loaded, (before, own) = dict(sys.modules), self._last
-        same = len(loaded) == len(before) and all(map(operator.is_, loaded.values(), before))
-        if not same or any(module.attributes.get("__spec__") is not module.spec for module in own):
-            own = [module for module in map(self._module, loaded, loaded.values()) if module.row]
-            self._last = (list(loaded.values()), own)
+        loaded: dict[str, object] = dict(sys.modules)
+        before = self._loaded
+        own = {
+            name: module
+            for name, module in self._own.items()
+            if loaded.get(name) is before.get(name) and module.attributes.get("__spec__") is module.spec
+        }
+        changed = [name for name, module in loaded.items() if before.get(name) is not module]
+        for name in [*changed, *(self._own.keys() - own.keys())]:
+            if module := self._examine(name, loaded.get(name)):
+                own[name] = module
+        self._loaded, self._own = loaded, own
         command = [_row_of("-c", text)] if (text := command_text()) else []
-        return sorted({*command, *(module.row for module in own if module.row)})
+        return sorted({*command, *(module.row for module in own.values())})
 
-    def _module(self, name: str, module: object) -> _Module:
+    def _examine(self, name: str, module: object) -> _Module | None:
         try:
             attributes = object.__getattribute__(module, "__dict__")  # does not wake a lazy module
         except AttributeError:
-            attributes = {}
-        spec, known = attributes.get("__spec__"), self._known.get(name)
-        if known is None or known.spec is not spec or known.attributes is not attributes:
-            path = _project_path(name, attributes.get("__file__"), self._prefix)
-            wanted = path and (self._packages is None or path.partition("/")[0] in self._packages)
-            known = self._known[name] = _Module(
-                attributes, spec, _row(self._prefix, path) if path and wanted else None
-            )
-        return known
+            return None
+        file = attributes.get("__file__")
+        if not isinstance(file, str) or file.startswith(self._libraries):
+            return None
+        path = _project_path(name, file, self._prefix)
+        if path is None or (self._packages is not None and path.partition("/")[0] not in self._packages):
+            return None
+        return _Module(attributes, attributes.get("__spec__"), _row(self._prefix, path))
 
 
 _project = cache(_Project)
 
 
-def _project_path(name: str, file: object, prefix: str) -> str | None:
-    if not isinstance(file, str) or name.partition(".")[0] in _OUR_PACKAGES:
+def _project_path(name: str, file: str, prefix: str) -> str | None:
+    if name.partition(".")[0] in _OUR_PACKAGES:
         return None
     folder, base = os.path.split(file)
     real = os.path.join(_real_folder(folder), base)
