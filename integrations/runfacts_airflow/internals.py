@@ -207,8 +207,9 @@ def call_on(task: Task, state: str, callback: Hook) -> None:
 def _append(task: Task, method: Literal["pre_execute", "post_execute"], hook: Hook) -> None:
     """Shadow the method: unlike the hook attribute, that is not serialized, and follows an override."""
     own = task.__dict__.get(method)
-    unbound = own is None and _takes_self(type(task), method)
-    task.__dict__[method] = _chained(task, own or getattr(type(task), method), unbound, hook)
+    kind: type = type(task)
+    unbound = own is None and _takes_self(kind, method)
+    task.__dict__[method] = _chained(task, own or getattr(kind, method), unbound, hook)
 
 
 @lru_cache(maxsize=512)

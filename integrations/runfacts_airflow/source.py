@@ -39,14 +39,14 @@ def look_ups(function: Any) -> LookUps:
     """Find `Variable.get`, `get_connection`, `conn_id=` and `xcom_pull` in a callable's own body."""
     connections, variables, pulls, returns = set(), set(), False, False
     texts: list[str] = []
-    words: set[str | None] = set()
+    words: set[str] = set()
     for code in (one.__code__ for one in functions_of(function)):
         bodies = _source(code.co_filename).functions.get(code.co_firstlineno, [])
         nodes = [node for body in bodies for node in _inside(body)]
         texts += [
             node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)
         ]
-        words.update(getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes)
+        words.update(getattr(node, "id", "") or getattr(node, "attr", "") for node in nodes)
         returns = returns or any(isinstance(node, ast.Return) and node.value for node in nodes)
         for call in (node for node in nodes if isinstance(node, ast.Call)):
             name = ast.unparse(call.func) if isinstance(call.func, ast.Attribute) else ""

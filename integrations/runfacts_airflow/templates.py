@@ -7,7 +7,8 @@ from typing import Any
 
 import jinja2
 from jinja2 import meta, nodes
-from jinja2.defaults import DEFAULT_FILTERS, DEFAULT_TESTS
+from jinja2.filters import FILTERS
+from jinja2.tests import TESTS
 
 from runfacts_airflow.internals import Dag
 
@@ -134,7 +135,7 @@ def _defuse(tree: nodes.Template) -> set[str]:
     """
     own = set()
     for node in tree.find_all((nodes.Filter, nodes.Test)):
-        built_in = DEFAULT_FILTERS if isinstance(node, nodes.Filter) else DEFAULT_TESTS
+        built_in = FILTERS if isinstance(node, nodes.Filter) else TESTS
         if node.name not in built_in and node.name not in _AIRFLOW_FILTERS:
             own.add(node.name)
         node.name = "string"  # both a filter and a test; a built-in name may have been given a new meaning
