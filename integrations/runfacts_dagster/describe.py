@@ -18,8 +18,8 @@ from runfacts.recording.step import Dataset, Step, Upstream
 from runfacts_dagster.config import JobConfig, default_argument
 from runfacts_dagster.dbt import DbtProject, dbt_project_of, is_dbt_node
 from runfacts_dagster.declared import dataset_id, declared_code, declared_dataset
-from runfacts_dagster.internals import NodeHandle, OutputDefinition
-from runfacts_dagster.project import Project
+from runfacts_dagster.internals import NodeHandle, OutputDefinition, version_of
+from runfacts_dagster.project import Project, ambient_in
 
 
 class Described(NamedTuple):
@@ -86,7 +86,7 @@ class _OpDescriber:
         self._written = partial(project.written, self._op)
         self._arguments, self._unseen = self._config.of_op(handle, self._written)
         resources = _with_dependencies(self._op.required_resource_keys, job)
-        self._unseen += resources
+        self._unseen += (*resources, *ambient_in(self._op))
         self._arguments += (argument for key in resources for argument in self._config.of_resource(key))
         owner = self._layer.get_assets_def_for_node(handle)
         specs = (spec.metadata for spec in owner.specs) if owner else ()
@@ -130,7 +130,7 @@ class _OpDescriber:
         ids = {one.name: f"{name}.{one.name}" for one in outputs if not one.dagster_type.is_nothing}
         step = replace(
             self._step(name, self._wired),
-            version=self._op.version,
+            version=version_of(self._op),
             outputs=tuple(Dataset(id=one) for one in ids.values()),
         )
         return self._described(step, None, self._wired, ids)

@@ -203,6 +203,10 @@ def body_of(op: dg.OpDefinition) -> Any:
     return getattr(op.compute_fn, "decorated_fn", op.compute_fn)
 
 
+def version_of(op: dg.OpDefinition) -> str | None:
+    return op._version  # the public property warns that it is deprecated, in the user's log
+
+
 def environment_name(value: object) -> str | None:
     return value.env_var_name if isinstance(value, dg.EnvVar | IntEnvVar) else None
 

@@ -16,6 +16,7 @@ from runfacts.recording.code import code_root_of, project_listing, snapshot_code
 from runfacts.recording.literals import written_strings
 from runfacts.settings import Settings, load_settings
 from runfacts_dagster import internals
+from runfacts_dagster.ambient import ambient_names
 from runfacts_dagster.internals import NodeHandle
 
 # A job is recorded if it has this resource. No step requires it, so it is never started.
@@ -85,6 +86,17 @@ def project_of(job: dg.JobDefinition, handle: NodeHandle) -> Project | None:
         if isinstance(found := internals.mark_of(job.resource_defs.get(key)), Project):
             return found
     return None
+
+
+def ambient_in(op: dg.OpDefinition) -> set[str]:
+    """Name what the functions in an op's defining files take from their surroundings."""
+    files = _defining_files(op)
+    return {
+        name
+        for function in _functions_behind(internals.body_of(op))
+        if os.path.abspath(function.__code__.co_filename) in files
+        for name in ambient_names(function)
+    }
 
 
 def _defining_files(op: dg.OpDefinition) -> dict[str, Mapping[str, Any]]:

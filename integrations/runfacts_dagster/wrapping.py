@@ -49,10 +49,11 @@ def manifest_io_manager(inner: object, **settings: Any) -> Any:
 def _wrap(defs: object, file: str | None, settings: Mapping[str, Any]) -> dg.Definitions:
     if not isinstance(defs, dg.Definitions):
         raise TypeError(f"with_manifests takes Definitions, not {type(defs).__name__}")
-    if RESOURCE_KEY in (defs.resources or {}) and not settings:
-        return defs
+    earlier = internals.mark_of((defs.resources or {}).get(RESOURCE_KEY))
     with Guard("this code location", strict=bool(settings.get("strict")))():
-        return _marked(defs, _project(file, settings))
+        # Wrapped definitions may since have been merged with others, which then get the same settings.
+        is_kept = isinstance(earlier, Project) and not settings
+        return _marked(defs, cast(Project, earlier) if is_kept else _project(file, settings))
     return defs
 
 
@@ -72,6 +73,9 @@ def _marked(defs: dg.Definitions, project: Project) -> dg.Definitions:
         checks += checks_for(assets, checks, project)
     for job in jobs:
         internals.give_resource(job, RESOURCE_KEY, project.resource)
+    is_marked = (defs.resources or {}).get(RESOURCE_KEY) is project.resource
+    if is_marked and len(checks) == len(list(defs.asset_checks or ())):
+        return defs
     resources = {**(defs.resources or {}), RESOURCE_KEY: project.resource}
     return internals.replace_record(defs, resources=resources, asset_checks=checks)
 

@@ -165,7 +165,7 @@ def test_a_backfill_in_one_run(pipeline):
         f"raw@{DAYS[2]}": [pipeline.id_of("raw", DAYS[2])],
         f"running@{DAYS[1]}": [pipeline.id_of("running", DAYS[1])],
     }
-    assert (gaps(run), unseen(run)) == ([], ["partition range"])
+    assert (gaps(run), unseen(run)) == ([], ["closure variable name", "partition range"])
     assert verify_as_shown(result, "running", "--chain", partition=DAYS[2]).code == 0
 
 
