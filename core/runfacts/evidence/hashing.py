@@ -1,21 +1,22 @@
-"""Hashing open files in constant memory. Never mmap: a file truncated meanwhile would kill the process."""
+"""Hashing open files in constant memory. Never map one: a file truncated meanwhile would kill the process."""
 
+import mmap
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from typing import TypeVar
 
 from runfacts.evidence.budget import Budget
 from runfacts.model.canonical import new_hasher
 
-_BUFFER_BYTES = 256 * 1024
-_READ_AHEAD_BYTES = 2 * 1024 * 1024
+_BLOCK_BYTES = 512 * 1024
+_BUFFERS_AHEAD = 4
 _MOST_THREADS = 8
+
+_spare_buffers: list[memoryview] = []
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-# Told the size of each block that is hashed. It raises to stop the work.
-Tick = Callable[[int], None]
 
 
 def core_count() -> int:
@@ -23,30 +24,67 @@ def core_count() -> int:
     return min(usable or 1, _MOST_THREADS)
 
 
-def hash_descriptor(descriptor: int, algorithms: Sequence[str], tick: Tick, *, read_ahead: bool) -> list[str]:
-    """Hash to the end of a file. With `read_ahead`, a second thread reads the next block meanwhile."""
+def hash_descriptor(
+    descriptor: int, size: int, algorithms: Sequence[str], budget: Budget, *, read_ahead: bool
+) -> list[str] | None:
+    """Hash a file, or return None if it does not hold `size` bytes.
+
+    With `read_ahead`, a second thread reads the next blocks meanwhile.
+    """
     hashers = [new_hasher(algorithm) for algorithm in algorithms]
+    with closing((_blocks_read_ahead if read_ahead else _blocks)(descriptor)) as blocks:
+        for block in blocks:
+            for hasher in hashers:
+                hasher.update(block)
+            budget.spend(len(block))
+            size -= len(block)
+            if size <= 0:  # a file can grow as fast as we read; its caller stats it again
+                break
+    return None if size else [hasher.hexdigest() for hasher in hashers]
 
-    def consume(block: memoryview) -> None:
-        for hasher in hashers:
-            hasher.update(block)
-        tick(len(block))
 
-    if read_ahead:
-        from concurrent.futures import ThreadPoolExecutor
+def _new_buffer() -> memoryview:
+    """Anonymous pages, for their alignment: some AMD processors copy into a bytearray four times slower."""
+    return memoryview(mmap.mmap(-1, _BLOCK_BYTES, mmap.MAP_PRIVATE))
 
-        filling, full = (memoryview(bytearray(_READ_AHEAD_BYTES)) for _ in range(2))
-        with ThreadPoolExecutor(1) as reader:
-            reading = reader.submit(os.readv, descriptor, [filling])
-            while size := reading.result():
-                filling, full = full, filling
-                reading = reader.submit(os.readv, descriptor, [filling])
-                consume(full[:size])
-    else:
-        buffer = memoryview(bytearray(_BUFFER_BYTES))
+
+def _blocks(descriptor: int) -> Generator[memoryview, None, None]:
+    try:
+        buffer = _spare_buffers.pop()
+    except IndexError:
+        buffer = _new_buffer()
+    try:
         while size := os.readv(descriptor, [buffer]):
-            consume(buffer[:size])
-    return [hasher.hexdigest() for hasher in hashers]
+            yield buffer[:size]
+    finally:
+        _spare_buffers.append(buffer)
+
+
+def _blocks_read_ahead(descriptor: int) -> Generator[memoryview, None, None]:
+    from concurrent.futures import ThreadPoolExecutor
+    from queue import SimpleQueue
+
+    free: SimpleQueue[memoryview | None] = SimpleQueue()
+    full: SimpleQueue[tuple[memoryview, int] | None] = SimpleQueue()
+    for _ in range(_BUFFERS_AHEAD):
+        free.put(_new_buffer())
+
+    def read() -> None:
+        try:
+            while (buffer := free.get()) is not None and (size := os.readv(descriptor, [buffer])):
+                full.put((buffer, size))
+        finally:
+            full.put(None)
+
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(read)
+        try:
+            for buffer, size in iter(full.get, None):
+                yield buffer[:size]
+                free.put(buffer)
+        finally:
+            free.put(None)
+        reading.result()
 
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], budget: Budget, threads: int) -> list[R]:

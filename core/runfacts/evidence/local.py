@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import Budget, UnresolvedError
-from runfacts.evidence.hashing import Tick, core_count, hash_descriptor, in_threads
+from runfacts.evidence.hashing import core_count, hash_descriptor, in_threads
 from runfacts.evidence.source import Hashed, Stamp
 from runfacts.model.canonical import Listing, hasher_type
 from runfacts.model.manifest import Kind
@@ -121,25 +121,25 @@ class LocalFiles:
 
     def open(self, name: str) -> BinaryIO:
         with _as_reason(self._culprit(name)):
-            return os.fdopen(
-                os.open(self._targets.get(name) or self._folder + name.encode(), _OPEN_FLAGS), "rb"
-            )
+            return os.fdopen(os.open(self._real(name), _OPEN_FLAGS), "rb")
 
     def hash(self, algorithms: Sequence[str], budget: Budget) -> Hashed:
         listings: dict[str, Listing] = {algorithm: [] for algorithm in algorithms}
         stamps, large = self._hash_small(listings, budget)
+        cores = core_count() if large else 1
 
         def hash_large(index: int) -> None:
             name, size, _ = listings[algorithms[0]][index]
-            digests = self._hash_large(
-                name, size, algorithms, budget.spend, spare_core=len(large) < core_count()
-            )
+            digests = self._hash_large(name, size, algorithms, budget, alone=len(large) < cores)
             for digest, listing in zip(digests, listings.values(), strict=True):
                 listing[index] = (name, size, digest)
 
-        in_threads(hash_large, large, budget, core_count())
+        in_threads(hash_large, large, budget, cores)
         self._check_unchanged(stamps, budget)
         return Hashed(listings, stamps)
+
+    def _real(self, name: str) -> bytes:
+        return self._targets.get(name) or self._folder + name.encode()
 
     def _paths(self) -> Iterator[bytes]:
         """Each file's path: from the open folder, which spares the kernel a walk, or a link's real one."""
@@ -193,22 +193,19 @@ class LocalFiles:
         return stamps, large
 
     def _hash_large(
-        self, name: str, size: int, algorithms: Sequence[str], tick: Tick, *, spare_core: bool
+        self, name: str, size: int, algorithms: Sequence[str], budget: Budget, alone: bool
     ) -> list[str]:
-        left = size
-
-        def count(block: int) -> None:
-            nonlocal left
-            left -= block
-            if left < 0:  # stop here, since a file can grow as fast as we read
-                raise UnresolvedError("changed-while-read", self._culprit(name))
-            tick(block)
-
-        with self.open(name) as file, _as_reason(self._culprit(name)):
-            digests = hash_descriptor(
-                file.fileno(), algorithms, count, read_ahead=spare_core and size > _LARGE_BYTES
-            )
-        if left:
+        try:
+            descriptor = os.open(self._real(name), _OPEN_FLAGS)
+            try:
+                digests = hash_descriptor(
+                    descriptor, size, algorithms, budget, read_ahead=alone and size > _LARGE_BYTES
+                )
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise _unresolved(error, self._culprit(name)) from None
+        if digests is None:
             raise UnresolvedError("changed-while-read", self._culprit(name))
         return digests
 
