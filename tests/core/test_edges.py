@@ -61,6 +61,7 @@ def describe(**keys):
         f"jdbc:postgresql://db/shop?user=me&password={MARKER}",
         f"simplecache::s3://key:{MARKER}@bucket/a.csv",
         f"host=db user=me password={MARKER}",
+        f"me:{MARKER}@tcp(db:3306)/shop",
     ],
 )
 def test_an_address_that_is_no_plain_url_is_not_stored_as_a_path(location):

@@ -25,7 +25,7 @@ FILE_SYSTEM = Root("fs", "/")
 CODE = "code"
 
 # Such as a JDBC URL, a chain of fsspec URLs or a DSN. Kept as a path, it would keep its password.
-_NOT_A_PATH = r"(?i)://|(?:password|passwd|pwd)\s*="
+_NOT_A_PATH = r"(?i)://|(?:password|passwd|pwd)\s*=|(?:^|/)[\w.-]+:[^\s@]+@"
 
 
 def is_implicit(name: str | None) -> bool:
