@@ -9,7 +9,7 @@ from typing import TypeVar
 from runfacts.evidence.budget import Budget
 from runfacts.model.canonical import new_hasher
 
-_BLOCK_BYTES = 512 * 1024
+_BLOCK_BYTES = 1024 * 1024
 _BUFFERS_AHEAD = 4
 _MOST_THREADS = 8
 
