@@ -4,6 +4,7 @@ A string is offered as a value only if it is written in the task's source, or wa
 """
 
 import datetime
+import inspect
 import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import Any
 
 from runfacts.model import policy
 from runfacts.model.policy import Argument, flatten
+from runfacts.recording.ambient import ENVIRONMENT_VARIABLES, is_location, reads_environment
 from runfacts.recording.literals import as_written, written_strings
 from runfacts_airflow import internals
 from runfacts_airflow.fields import (
@@ -25,7 +27,7 @@ from runfacts_airflow.fields import (
     xcom_sources,
 )
 from runfacts_airflow.internals import Task
-from runfacts_airflow.loaded import Loaded, Nested
+from runfacts_airflow.loaded import Loaded, Nested, functions_of, is_framework
 from runfacts_airflow.moment import Moment
 from runfacts_airflow.source import captured, look_ups, written_numbers
 from runfacts_airflow.templates import DYNAMIC, References
@@ -213,6 +215,9 @@ class Survey:
         for name, value in captured(callable_of(self._task)):
             if not self._is_spelled_out(value):
                 self.unseen.add(name)
+        own = (one for one in functions_of(callable_of(self._task)) if inspect.isfunction(one))
+        if any(not is_framework(one) and reads_environment(one) for one in own):
+            self.unseen.add(ENVIRONMENT_VARIABLES)
 
     def _is_spelled_out(self, value: Any, depth: int = 0) -> bool:
         """Only plain data is looked at: touching a lazy object could make it fetch a secret."""
@@ -222,7 +227,7 @@ class Survey:
             small = depth < _DEEPEST_CAPTURED and len(value) <= policy.MAX_LEAVES
             return small and all(self._is_spelled_out(item, depth + 1) for item in items)
         if kind is str:
-            return not value or value in self._written
+            return not value or value in self._written or is_location(value)
         return kind not in (int, float) or abs(value) in self._numbers
 
     @cached_property

@@ -29,7 +29,7 @@ def test_a_dags_own_filter_is_named_and_never_called_by_us(world):
 
 def test_what_a_callable_brings_along_is_unseen_unless_the_source_spells_it_out(world):
     unseen = set(world.run("unusual.brings_along")["runtime"]["unseen"])
-    assert unseen == {"BAKED", "PIN", "default", "python_callable", "run_id"}
+    assert unseen == {"BAKED", "PIN", "default", "environment variables", "python_callable", "run_id"}
 
 
 def test_a_path_object_is_a_path_whatever_it_looks_like(world):

@@ -12,6 +12,7 @@ import dagster as dg
 
 RAW = os.getenv("TEST_RATE")
 RATE = RAW.upper()
+FOLDER = os.path.join(os.getenv("HOME", "/"), "data")
 
 def rate():
     return os.environ["TEST_RATE"]
@@ -38,7 +39,7 @@ def tagged(context, source):
 
 @dg.asset
 def unseeded(source):
-    return random.SystemRandom().random()
+    return FOLDER, random.SystemRandom().random()
 
 def make(factor):
     @dg.asset

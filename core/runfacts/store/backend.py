@@ -30,7 +30,7 @@ class Backend(Protocol):
         """Yield the keys that start with `prefix`, sorted, reading no further than the caller does."""
 
     def remove(self, keys: Sequence[str]) -> None:
-        """Delete files. Only for the index, and for a spool that has been delivered."""
+        """Delete files. Only for the index, and to replace a damaged record."""
 
 
 def open_backend(

@@ -45,8 +45,11 @@ def from_vault(name):
     return "MARKER-vault"
 
 
+FOLDER = os.path.abspath("out")
+
+
 def brings_along(first, run_id=None, default=BAKED, harmless=1):
-    return len([first, run_id, default, harmless, BAKED, WRITTEN, PIN, __file__])
+    return len([first, run_id, default, harmless, BAKED, WRITTEN, PIN, __file__, FOLDER, os.getenv("MODE")])
 
 
 with DAG("unusual", schedule=None, user_defined_filters={"from_vault": from_vault}) as unusual:
