@@ -142,6 +142,19 @@ with runfacts.record("step", inputs={"in": "in"}, outputs={"out": "out"}):
     assert "helper.py changed" in result.messages("outputs-differ")[0]
 
 
+def test_the_text_of_a_command_counts_as_its_code():
+    write("in", "1")
+    program = """
+import pathlib, random, runfacts
+with runfacts.record("step", inputs={"in": "in"}, outputs={"out": "out"}):
+    pathlib.Path("out").write_text(str(random.random()))
+"""
+    for text in (program, program, program + "# edited"):
+        subprocess.run([sys.executable, "-c", text, "an argument"], check=True)
+    assert "output-nondeterministic" in cli("compare", "out~2", "out~1").rules
+    assert cli("compare", "out~1", "out").verdict == (1, "outputs-differ", "runtime-differs")
+
+
 def test_record_out_verify_and_compare_read_no_clock_and_open_no_socket(record, monkeypatch):
     write("d/x", "1")
     with monkeypatch.context() as patched:

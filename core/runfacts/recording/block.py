@@ -88,10 +88,12 @@ def record(
         raise TypeError("seed must be a string or an integer")
     if not all(isinstance(datasets, Mapping | None) for datasets in (inputs, outputs)):
         raise TypeError('inputs and outputs map ids to paths, as in {"orders": "out/orders.csv"}')
-    caller = sys._getframe(1).f_globals.get("__file__")
+    scope = sys._getframe(1).f_globals
+    caller = scope.get("__file__")
     code_paths = [code] if isinstance(code, str | os.PathLike) else list(code or ())
     # `runtime.project` cannot see an edit to a notebook's cell.
-    code_is_seen = bool(code_paths or os.path.isfile(caller or "") or command_text())
+    is_command = scope is vars(sys.modules["__main__"]) and command_text() is not None
+    code_is_seen = bool(code_paths) or os.path.isfile(caller or "") or is_command
     secret_refs = [
         SecretRef(one, "env") for one in ([secrets] if isinstance(secrets, str) else secrets or ())
     ]
