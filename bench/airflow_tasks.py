@@ -9,6 +9,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from harness import REPOSITORY, Measure, heading, row, scratch, side_by_side
@@ -73,7 +74,7 @@ def parsing(file: Path, *, enabled: bool) -> Callable[[], Measure]:
     return lambda: Measure(in_fork(parse))
 
 
-def seconds_in_hooks(file: Path) -> float:
+def seconds_in_hooks(file: Path, *, with_xcom: bool) -> float:
     """Time our hooks in the first task of a process: that is how a worker meets them, with nothing cached."""
     from airflow.dag_processing.dagbag import DagBag
 
@@ -96,6 +97,17 @@ def seconds_in_hooks(file: Path) -> float:
         hooks.begin(context, {})
 
     instrumenting._begin = timed(begin)
+    if not with_xcom:
+        from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+        push = RuntimeTaskInstance.xcom_push
+
+        def untimed_push(*arguments: object, **keywords: object) -> None:
+            start = time.perf_counter()
+            push(*arguments, **keywords)
+            spent.append(start - time.perf_counter())
+
+        RuntimeTaskInstance.xcom_push = untimed_push
     (dag,) = DagBag(file).dags.values()
     assert dag.test().state == "success" and list(Path("store/manifests").iterdir())
     return sum(spent)
@@ -124,9 +136,21 @@ def main() -> None:
         added = (on.seconds / off.seconds - 1) * 100
         row(f"Added to parsing a DAG of {TASKS} tasks", added, "%", detail, at_most=10)
         (dags / "wide.py").unlink()
-        runs = [in_fork(lambda: seconds_in_hooks(dags / "single.py")) for _ in range(1 + ROUNDS // 2)]
-        detail = "a new process, two one-byte files, a local store; includes Airflow's XCom push"
-        row("Added to each task", statistics.median(runs) * 1000, " ms", detail, at_most=50)
+        whole, ours = (
+            statistics.median(
+                in_fork(partial(seconds_in_hooks, dags / "single.py", with_xcom=one))
+                for _ in range(1 + ROUNDS // 2)
+            )
+            for one in (True, False)
+        )
+        detail = "a new process, two one-byte files, a local store"
+        row("Added to each task", whole * 1000, " ms", detail, at_most=50)
+        row(
+            "The same, less the time Airflow takes to store our XCom",
+            ours * 1000,
+            " ms",
+            "under `dag.test()`",
+        )
 
 
 if __name__ == "__main__":

@@ -20,17 +20,26 @@ _CREDENTIAL = (
 
 def printable(text: str) -> str:
     """Escape whatever could move a terminal's cursor or reorder its text."""
+    if text.isprintable():
+        return text
     return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def is_unicode(text: str) -> bool:
     """Tell whether UTF-8 can carry this text, which it cannot if a lone surrogate is in it."""
-    return text.isascii() or re.search("[\ud800-\udfff]", text) is None
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 def holds_credential(text: str) -> bool:
     """Tell whether a string holds a URL with userinfo or a query, a `password=` pair, or a PEM header."""
-    return re.search(_CREDENTIAL, text, re.IGNORECASE) is not None
+    has_mark = any(
+        mark in text for mark in (":", "=", "--")
+    )  # most have none, and the pattern is slow to compile
+    return has_mark and re.search(_CREDENTIAL, text, re.IGNORECASE) is not None
 
 
 def without_credentials(name: str) -> str:
@@ -46,7 +55,7 @@ def without_credentials(name: str) -> str:
         elif "://" in address:  # a chain of URLs, or a sentence with several
             address = re.sub(r"://[^/\s]*@", "://", rest).partition("?")[0]
         name = scheme + separator + address
-    return re.sub(rf"(?i)({_PAIR_NAME}\s*=)[^;&]*", r"\1", name)
+    return re.sub(rf"(?i)({_PAIR_NAME}\s*=)[^;&]*", r"\1", name) if "=" in name else name
 
 
 def counted(number: int, singular: str, plural: str | None = None) -> str:

@@ -1,5 +1,6 @@
 """A step's code: the files that it names, and the project's modules as they were loaded."""
 
+import operator
 import os
 import sys
 from collections.abc import Iterable
@@ -95,7 +96,8 @@ class _Project:
             for name, module in self._own.items()
             if loaded.get(name) is before.get(name) and module.attributes.get("__spec__") is module.spec
         }
-        changed = [name for name, module in loaded.items() if before.get(name) is not module]
+        same = len(loaded) == len(before) and all(map(operator.is_, loaded.values(), before.values()))
+        changed = [] if same else [name for name, module in loaded.items() if before.get(name) is not module]
         for name in [*changed, *(self._own.keys() - own.keys())]:
             if module := self._examine(name, loaded.get(name)):
                 own[name] = module

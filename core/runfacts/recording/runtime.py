@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from functools import lru_cache
+from pathlib import Path
 
 from runfacts.model.canonical import Listing, listing_digest
 from runfacts.model.manifest import Runtime
@@ -40,13 +41,17 @@ def _packages(search_path: tuple[str, ...]) -> dict[str, str]:
     packages: dict[str, str] = {}
     for folder in search_path:
         names = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
-        for found in filter(None, map(_INSTALLED.fullmatch, sorted(names))):
-            packages.setdefault(re.sub(r"[_.]+", "-", found[1]).lower(), printable(found[2]))
+        for found in filter(
+            None, (_INSTALLED.fullmatch(name) for name in sorted(names) if name.endswith("-info"))
+        ):
+            packages.setdefault(found[1].replace("_", "-").replace(".", "-").lower(), printable(found[2]))
     return packages
 
 
 @lru_cache(maxsize=16)
 def _revision(folder: str) -> str | None:
+    if not any(os.path.exists(one / ".git") for one in (Path(folder), *Path(folder).parents)):
+        return None  # spares a process
     try:
         done = subprocess.run(
             ["git", "-C", folder, "rev-parse", "--verify", "HEAD"],

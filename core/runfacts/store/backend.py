@@ -13,6 +13,9 @@ from runfacts.store.files import TEMPORARY_PREFIX, read_bounded, write_atomicall
 STEP_PATIENCE_SECONDS = 10.0
 COMMAND_PATIENCE_SECONDS = 120.0
 
+# Syncing is much of a step's cost. If a power cut loses one of these, a run is at worst unconfirmed.
+_EXPENDABLE = (".start.json", ".end-succeeded.json")
+
 
 class Backend(Protocol):
     """Write-once files under keys that are separated by "/". Every method raises StoreError."""
@@ -76,7 +79,7 @@ class LocalBackend:
             # A file of another size was cut off or damaged, and is mended by writing it again.
             if not (os.path.isfile(path) and os.path.getsize(path) == len(data)):
                 os.makedirs(os.path.dirname(path), exist_ok=True)
-                write_atomically(path, data)
+                write_atomically(path, data, sync=not key.endswith(_EXPENDABLE))
 
     def mark(self, keys: Sequence[str]) -> None:
         with self._failing_to("written"):
