@@ -39,4 +39,5 @@ def test_the_core_installs_and_runs_alone(describe, source):
     write("x", "1")
     run("env/bin/runfacts", "record", "--run", describe({"x": "x"}), "--out", "m.json")
     assert json.loads(run("env/bin/runfacts", "verify", "m.json"))["status"] == "pass"
+    run("env/bin/runfacts", "report", "m.json", "--out", "page.html")  # needs the packaged style and script
     assert os.path.realpath("env") in run("env/bin/python", "-c", "import runfacts; print(runfacts.__file__)")
