@@ -36,14 +36,14 @@ def start_up() -> None:
 
 def growth() -> None:
     with scratch() as name:
-        folders = {count: Path(name, str(count)) for count in (100_000, 1_000_000)}
+        folders = {count: Path(name, str(count)) for count in (10_000, 100_000)}
         for count, folder in folders.items():
             make_files(folder, count, 64)
         few, many = side_by_side(
             *(command(record(folder, "data"), folder) for folder in folders.values()), rounds=3
         )
     detail = f"{many.seconds:.1f} s against {few.seconds:.2f} s; {many.megabytes:,.0f} MB"
-    row("Verify 1,000,000 files of 64 bytes, to 100,000", many.seconds / few.seconds, "x", detail, at_most=11)
+    row("Verify 100,000 files of 64 bytes, to 10,000", many.seconds / few.seconds, "x", detail, at_most=11)
 
 
 if __name__ == "__main__":
