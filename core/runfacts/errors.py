@@ -32,6 +32,8 @@ def is_interrupt(error: BaseException) -> bool:
     """Tell whether a signal handler raised this to stop the step, so that it must not be swallowed."""
     if isinstance(error, TimeoutError):
         return error.errno is None  # the operating system's own time-outs carry a number
+    if type(error).__name__ == "PanicException":  # a failure in a Rust library, though it is no Exception
+        return False
     if not isinstance(error, Exception) or type(error).__name__ == "SoftTimeLimitExceeded":  # Celery's
         return True
     import signal

@@ -230,6 +230,47 @@ def test_the_thread_count_changes_no_digest(record, monkeypatch):
     assert manifests[0] == manifests[1]
 
 
+@pytest.mark.parametrize("cores", [1, 2, 8])
+@pytest.mark.parametrize("extra", [1, 2**20 - 1, 2**20])
+def test_a_file_that_cores_share_has_the_plain_digests(record, monkeypatch, cores, extra):
+    content = write("large", random.Random(extra).randbytes(2**24 + extra)).read_bytes()
+    monkeypatch.setattr(local, "core_count", lambda: cores)
+    result = record({"x": "large"}, None, "--algorithm=blake3", "--algorithm=sha256")
+    assert only_input(result)["digests"] == {
+        "blake3": blake3(content).hexdigest(),
+        "sha256": hashlib.sha256(content).hexdigest(),
+    }
+
+
+TWO_CORES = """
+import os, runfacts
+from runfacts.evidence import local
+local.core_count = lambda: 2
+
+def step():
+    with runfacts.record("step", inputs={"large": "large"}) as run:
+        print("ran", flush=True)
+    print(run.manifest is not None, flush=True)
+"""
+
+
+def run_on_a_large_file(program, **variables):
+    write("large", bytes(2**24 + 1))
+    command, environment = [sys.executable, "-c", TWO_CORES + program], {**os.environ, **variables}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60, check=True)
+
+
+def test_a_forked_step_hashes_a_large_file_after_its_parent_did(here):
+    done = run_on_a_large_file("step()\nos.wait() if os.fork() else step()")
+    assert done.stdout.split() == ["ran", "True"] * 2
+
+
+def test_a_step_goes_on_when_the_hasher_cannot_start_its_threads(here):
+    done = run_on_a_large_file("step()", RUST_MIN_STACK=str(2**60))  # no stack of this size can be had
+    assert done.stdout.split() == ["ran", "False"]
+    assert "runfacts could not record step: PanicException" in done.stderr
+
+
 @pytest.mark.parametrize("declared", ["d", "d/caf\u00e9"])
 def test_another_unicode_normalisation_is_named_and_does_not_pass(record, declared):
     write("d/caf\u00e9", "1")

@@ -12,6 +12,7 @@ from runfacts.model.canonical import new_hasher
 _BLOCK_BYTES = 1024 * 1024
 _BUFFERS_AHEAD = 4
 _MOST_THREADS = 8
+_MOST_THREADS_PER_FILE = 4  # a block is read three times as fast as it is hashed, so more would only wait
 
 _spare_buffers: list[memoryview] = []
 
@@ -25,14 +26,14 @@ def core_count() -> int:
 
 
 def hash_descriptor(
-    descriptor: int, size: int, algorithms: Sequence[str], budget: Budget, *, read_ahead: bool
+    descriptor: int, size: int, algorithms: Sequence[str], budget: Budget, *, cores: int
 ) -> list[str] | None:
     """Hash a file, or return None if it does not hold `size` bytes.
 
-    With `read_ahead`, a second thread reads the next blocks meanwhile.
+    With several `cores`, they share the hashing of each block, and a thread reads the next ones meanwhile.
     """
-    hashers = [new_hasher(algorithm) for algorithm in algorithms]
-    with closing((_blocks_read_ahead if read_ahead else _blocks)(descriptor)) as blocks:
+    hashers = [new_hasher(algorithm, threads=min(cores, _MOST_THREADS_PER_FILE)) for algorithm in algorithms]
+    with closing((_blocks_read_ahead if cores > 1 else _blocks)(descriptor)) as blocks:
         for block in blocks:
             for hasher in hashers:
                 hasher.update(block)

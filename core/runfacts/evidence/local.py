@@ -4,6 +4,7 @@ Paths go to the operating system as UTF-8 bytes, so that the locale changes noth
 """
 
 import errno
+import math
 import os
 import stat
 import struct
@@ -130,7 +131,7 @@ class LocalFiles:
 
         def hash_large(index: int) -> None:
             name, size, _ = listings[algorithms[0]][index]
-            digests = self._hash_large(name, size, algorithms, budget, alone=len(large) < cores)
+            digests = self._hash_large(name, size, algorithms, budget, math.ceil(cores / len(large)))
             for digest, listing in zip(digests, listings.values(), strict=True):
                 listing[index] = (name, size, digest)
 
@@ -193,13 +194,13 @@ class LocalFiles:
         return stamps, large
 
     def _hash_large(
-        self, name: str, size: int, algorithms: Sequence[str], budget: Budget, alone: bool
+        self, name: str, size: int, algorithms: Sequence[str], budget: Budget, cores: int
     ) -> list[str]:
         try:
             descriptor = os.open(self._real(name), _OPEN_FLAGS)
             try:
                 digests = hash_descriptor(
-                    descriptor, size, algorithms, budget, read_ahead=alone and size > _LARGE_BYTES
+                    descriptor, size, algorithms, budget, cores=cores if size > _LARGE_BYTES else 1
                 )
             finally:
                 os.close(descriptor)

@@ -25,8 +25,9 @@ def hasher_type(algorithm: str) -> Callable[[bytes], Hasher]:
     return hashlib.sha256
 
 
-def new_hasher(algorithm: str, data: bytes = b"") -> Hasher:
-    return hasher_type(algorithm)(data)
+def new_hasher(algorithm: str, data: bytes = b"", *, threads: int = 1) -> Hasher:
+    # A number of threads gives the hasher a pool of its own. The shared pool would hang after a fork.
+    return blake3(data, max_threads=threads) if algorithm == "blake3" else hasher_type(algorithm)(data)
 
 
 def canonical(value: Any) -> bytes:

@@ -27,7 +27,7 @@ class Guard:
             yield
         except (GateError, RecordingError):
             raise
-        except Exception as error:
+        except BaseException as error:
             if is_interrupt(error):
                 raise
             cause = printable(cause_of(error))
