@@ -1,24 +1,27 @@
 """What recording adds to Airflow: to parsing a DAG of 500 tasks, and to running one task.
 
-Each is measured in a fork of one warm process, as Airflow's DAG processor and workers are.
+Parsing is timed in forks of one warm process, as in Airflow's DAG processor. Tasks run under a real scheduler
+and API server.
 """
 
+import json
 import os
 import statistics
 import sys
 import time
 import traceback
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from harness import REPOSITORY, Measure, heading, row, scratch, side_by_side
 
 sys.path.insert(0, str(REPOSITORY))
 
-from tests.services.airflow_stack import airflow_environment, create_database
+from tests.services.airflow_stack import AirflowStack, airflow_environment, create_database
 
 TASKS = 500
+CHAINED_TASKS = 31
+PARTS = ("hooks", "xcom", "marking")
 ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 9
 DAG_FILE = """
 from airflow.providers.standard.operators.bash import BashOperator
@@ -26,7 +29,7 @@ from airflow.sdk import DAG, Asset, task
 
 @task
 def transform(number, mode):
-    with open(f"out/{number}.txt", "w") as stream:
+    with open(f"%(folder)s/out/{number}.txt", "w") as stream:
         stream.write(str(number))
 
 with DAG("%(name)s", schedule=None, params={"region": "eu"}):
@@ -37,7 +40,7 @@ with DAG("%(name)s", schedule=None, params={"region": "eu"}):
             one = transform.override(task_id=f"t{number}", **files)(number, mode="fast")
         else:
             command = "echo {{ ds }} > out/{{ task.task_id[1:] }}.txt"
-            one = BashOperator(task_id=f"t{number}", bash_command=command, cwd=".", **files)
+            one = BashOperator(task_id=f"t{number}", bash_command=command, cwd="%(folder)s", **files)
         if before is not None:
             before >> one
         before = one
@@ -74,84 +77,45 @@ def parsing(file: Path, *, enabled: bool) -> Callable[[], Measure]:
     return lambda: Measure(in_fork(parse))
 
 
-def seconds_in_hooks(file: Path, *, with_xcom: bool) -> float:
-    """Time our hooks in the first task of a process: that is how a worker meets them, with nothing cached."""
-    from airflow.dag_processing.dagbag import DagBag
+def in_parser(folder: Path) -> None:
+    home, dags = folder / "home", folder / "dags"
+    dags.mkdir(parents=True)
+    (dags / "wide.py").write_text(DAG_FILE % {"name": "wide", "tasks": TASKS, "folder": folder})
+    create_database(home)
+    own = {"AIRFLOW__RUNFACTS__ENABLED": "True", "AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
+    os.environ.update(airflow_environment(home, dags, env=own))
+    import airflow.providers.standard.operators.bash  # noqa: F401
 
-    from runfacts_airflow import instrumenting
-
-    spent = []
-
-    def timed(hook: Callable[..., None]) -> Callable[..., None]:
-        def call(*arguments: object) -> None:
-            start = time.perf_counter()
-            hook(*arguments)
-            spent.append(time.perf_counter() - start)
-
-        return call
-
-    def begin(context: dict) -> None:
-        from runfacts_airflow import hooks
-
-        hooks._finish, hooks._end = timed(hooks._finish), timed(hooks._end)
-        hooks.begin(context, {})
-
-    instrumenting._begin = timed(begin)
-    if not with_xcom:
-        from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-
-        push = RuntimeTaskInstance.xcom_push
-
-        def untimed_push(*arguments: object, **keywords: object) -> None:
-            start = time.perf_counter()
-            push(*arguments, **keywords)
-            spent.append(start - time.perf_counter())
-
-        RuntimeTaskInstance.xcom_push = untimed_push
-    (dag,) = DagBag(file).dags.values()
-    assert dag.test().state == "success" and list(Path("store/manifests").iterdir())
-    return sum(spent)
+    off, on = side_by_side(*(parsing(dags / "wide.py", enabled=one) for one in (False, True)), rounds=ROUNDS)
+    detail = f"{off.seconds * 1000:.0f} ms of CPU without, {on.seconds * 1000:.0f} ms with"
+    added = (on.seconds / off.seconds - 1) * 100
+    row(f"Added to parsing a DAG of {TASKS} tasks", added, "%", detail, at_most=10)
 
 
-def main() -> None:
-    with scratch() as folder:
-        home, dags = Path(folder, "home"), Path(folder, "dags")
-        dags.mkdir()
-        Path(folder, "out").mkdir()
-        Path(folder, "out", "0.txt").write_text("0")
-        (dags / "wide.py").write_text(DAG_FILE % {"name": "wide", "tasks": TASKS})
-        (dags / "single.py").write_text(DAG_FILE % {"name": "single", "tasks": 1})
-        create_database(home)
-        own = {"AIRFLOW__RUNFACTS__ENABLED": "True", "AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
-        own["AIRFLOW__RUNFACTS__STORE"] = f"{folder}/store"
-        os.environ.update(airflow_environment(home, dags, env=own))
-        os.chdir(folder)
-        import airflow.providers.standard.operators.bash  # noqa: F401
-
-        heading("Airflow")
-        off, on = side_by_side(
-            *(parsing(dags / "wide.py", enabled=one) for one in (False, True)), rounds=ROUNDS
-        )
-        detail = f"{off.seconds * 1000:.0f} ms of CPU without, {on.seconds * 1000:.0f} ms with"
-        added = (on.seconds / off.seconds - 1) * 100
-        row(f"Added to parsing a DAG of {TASKS} tasks", added, "%", detail, at_most=10)
-        (dags / "wide.py").unlink()
-        whole, ours = (
-            statistics.median(
-                in_fork(partial(seconds_in_hooks, dags / "single.py", with_xcom=one))
-                for _ in range(1 + ROUNDS // 2)
-            )
-            for one in (True, False)
-        )
-        detail = "a new process, two one-byte files, a local store"
-        row("Added to each task", whole * 1000, " ms", detail, at_most=50)
-        row(
-            "The same, less the time Airflow takes to store our XCom",
-            ours * 1000,
-            " ms",
-            "under `dag.test()`",
-        )
+def on_workers(folder: Path) -> None:
+    dags = folder / "dags"
+    dags.mkdir(parents=True)
+    (folder / "out").mkdir()
+    (folder / "out" / "0.txt").write_text("0")
+    (dags / "chain.py").write_text(DAG_FILE % {"name": "chain", "tasks": CHAINED_TASKS, "folder": folder})
+    with open(dags / "chain.py", "a") as stream:
+        stream.write("import airflow_stopwatch\n")
+    own = {"AIRFLOW__RUNFACTS__ENABLED": True, "AIRFLOW__RUNFACTS__ROOT": folder}
+    own |= {"PYTHONPATH": REPOSITORY / "bench", "STOPWATCH_FILE": folder / "times"}
+    with AirflowStack(folder / "home", dags, env=own, triggerer=False) as stack:
+        run_id = stack.trigger("chain", logical_date="2020-01-01T00:00:00Z")
+        assert stack.wait("chain", run_id) == "success"
+    tasks = [json.loads(line) for line in (folder / "times").read_text().splitlines()]
+    assert len(tasks) == len(list(folder.glob("home/.runfacts/manifests/*"))) == CHAINED_TASKS
+    hooks, xcom, marking = (statistics.median(task[part] for task in tasks) * 1000 for part in PARTS)
+    detail = f"the median of {CHAINED_TASKS} tasks, each with two tiny files; a local store"
+    row("Added to each task", hooks, " ms", detail, at_most=50)
+    row("Of that, waiting for Airflow to store our XCom", xcom, " ms", "one call to the API server")
+    row("Added to each task's own parse of its DAG", marking, " ms", f"a DAG of {CHAINED_TASKS} tasks")
 
 
 if __name__ == "__main__":
-    main()
+    heading("Airflow")
+    with scratch() as name:
+        on_workers(Path(name, "workers"))
+        in_parser(Path(name, "parser"))

@@ -1,9 +1,9 @@
 """The one description of a task, which recording, `doctor` and `compile` all use."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from runfacts.model.manifest import Context, ExactNumber, Gap
@@ -27,7 +27,7 @@ from runfacts_airflow.templates import is_template
 from runfacts_airflow.xcoms import NOT_DIGESTED, xcom_input
 
 
-class Description(NamedTuple):
+class Description(Struct, frozen=True):
     step: Step
     arguments: list[Argument]  # before the parameter policy, so they can hold secrets
     translator: Translator  # for the outlets that appear while the task runs

@@ -1,6 +1,6 @@
 """The plugin that links each task's page to its manifest, on Airflow 3.
 
-Every task's process loads plugins, so the web application is imported only when it is first asked.
+Every component loads plugins, so the web application is imported only when it is first asked.
 """
 
 from collections.abc import Mapping
@@ -45,9 +45,17 @@ def _is_wanted() -> bool:
     return is_set("enabled")
 
 
+def _preload_hooks() -> None:
+    """Load them once, in the process that tasks are forked from. If that fails, each task reports it."""
+    with suppress(Exception):
+        import_module("runfacts_airflow.hooks").internals.scheduling_arguments()
+        import_module("runfacts.recording.preload").preload()
+
+
 class RunfactsPlugin(AirflowPlugin):
     name = "runfacts"
 
     if _is_wanted():
+        _preload_hooks()
         global_operator_extra_links = [ManifestLink()]
         fastapi_apps = [{"name": "runfacts", "app": application, "url_prefix": PREFIX}]

@@ -13,21 +13,12 @@ from typing import Any
 from airflow.policies import hookimpl
 
 from runfacts.errors import cause_of, is_interrupt
-from runfacts_airflow.options import is_set, settings_for
-
-_CORE_MODULES = (
-    "model.plan",
-    "model.reasons",
-    "recording.current",
-    "recording.literals",
-    "recording.recorder",
-)
+from runfacts_airflow.options import is_set, section_texts, settings_for
 
 with suppress(Exception):
-    if is_set("enabled"):
+    if is_set("enabled") or section_texts().keys() - {"enabled"}:
         # Once, rather than in each parser and task that is forked from this process.
-        for module in _CORE_MODULES:
-            import_module(f"runfacts.{module}")
+        import_module("runfacts.recording.preload").preload()
 
 
 @hookimpl(trylast=True)

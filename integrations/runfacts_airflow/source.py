@@ -2,12 +2,14 @@
 
 import ast
 import inspect
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
+from msgspec import Struct
+
+from runfacts.recording.sources import Nodes, per_file
 from runfacts_airflow.loaded import functions_of, is_framework
 from runfacts_airflow.templates import DYNAMIC
 
@@ -17,7 +19,7 @@ _OF_THIS_RUN = frozenset(
 )
 
 
-class LookUps(NamedTuple):
+class LookUps(Struct, frozen=True):
     connections: set[str]
     variables: set[str]
     pulls_xcom: bool
@@ -26,7 +28,7 @@ class LookUps(NamedTuple):
     of_this_run: set[str]  # parts of the context that differ on a rerun, and that no parameter records
 
 
-class _Source(NamedTuple):
+class _Source(Struct, frozen=True):
     numbers: frozenset[float]
     functions: dict[int, list[ast.AST]]  # by the line that their code objects start on
 
@@ -96,20 +98,11 @@ def _text(node: ast.AST | None) -> str:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else DYNAMIC
 
 
-def _source(file: str) -> _Source:
-    return _parsed(file, os.stat(file).st_ctime_ns) if os.path.isfile(file) else _Source(frozenset(), {})
-
-
-@lru_cache(maxsize=64)
-def _parsed(file: str, changed_ns: int) -> _Source:
+@per_file
+def _source(nodes: Nodes) -> _Source:
     numbers: set[float] = set()
     functions: dict[int, list[ast.AST]] = {}
-    try:
-        with open(file, "rb") as stream:
-            tree = ast.parse(stream.read())
-    except (PermissionError, SyntaxError, ValueError):
-        return _Source(frozenset(), {})
-    for node in ast.walk(tree):
+    for node in nodes:
         if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
             numbers.add(node.value)
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):

@@ -33,7 +33,7 @@ _SECRET_WORDS = frozenset(
 )
 _BEFORE_KEY = frozenset(("api", "access", "private", "signing"))
 # A run of capitals ends before its last letter in DBPassword, and after it in DBpassword.
-_WORDS = (r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", r"[A-Z]{2,}|[A-Z]?[a-z]+")
+_WORDS = (re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+"), re.compile(r"[A-Z]{2,}|[A-Z]?[a-z]+"))
 
 Origin = Literal[
     "literal",  # written in the project, or given for this run
@@ -128,7 +128,7 @@ class _Empty(enum.Enum):
 def sounds_secret(name: str) -> bool:
     """Apply the word test. Words split at punctuation, digits and changes of case."""
     for pattern in _WORDS:
-        words = [word.lower() for word in re.findall(pattern, name)]
+        words = [word.lower() for word in pattern.findall(name)]
         for word, following in zip_longest(words, words[1:], fillvalue=""):
             is_key = word in _BEFORE_KEY and following in ("key", "keys")
             if is_key or {word, word + following} & _SECRET_WORDS or word.endswith("password"):  # PGPASSWORD

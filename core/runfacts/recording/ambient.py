@@ -5,9 +5,11 @@ No value is recorded. A name goes into `unseen`, where a needless one only withh
 
 import ast
 import os
-from functools import lru_cache
+from collections.abc import Iterable
 from pathlib import PurePath
 from types import CodeType, FunctionType
+
+from runfacts.recording.sources import Nodes, per_file
 
 ENVIRONMENT_VARIABLES = "environment variables"
 
@@ -33,33 +35,24 @@ def names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
-def _set_from_environment(file: str) -> frozenset[str]:
+@per_file
+def _set_from_environment(nodes: Nodes) -> frozenset[str]:
     """Return a module's constants, functions and classes that rest on the environment, at any remove."""
-    return _resting_names(file, os.stat(file).st_ctime_ns) if os.path.isfile(file) else frozenset()
-
-
-@lru_cache(maxsize=256)
-def _resting_names(file: str, changed_ns: int) -> frozenset[str]:
-    try:
-        with open(file, "rb") as stream:
-            source = stream.read()
-        statements = ast.parse(source).body if any(word.encode() in source for word in _ENVIRONMENT) else []
-    except (PermissionError, SyntaxError, ValueError):
-        return frozenset()
-    pending = [(_bound_by(one), _used_by(one)) for one in statements]
+    statements = [] if _ENVIRONMENT.isdisjoint(_used_in(nodes)) else ast.iter_child_nodes(nodes[0])
+    pending = [(_bound_by(one), _used_in(ast.walk(one))) for one in statements]
     found = set(_ENVIRONMENT)
     while new := {name for bound, used in pending if used & found for name in bound - found}:
         found |= new
     return frozenset(found)
 
 
-def _bound_by(statement: ast.stmt) -> set[str]:
+def _bound_by(statement: ast.AST) -> set[str]:
     if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return {statement.name}
     names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
     return {node.id for node in names if isinstance(node.ctx, ast.Store)}
 
 
-def _used_by(statement: ast.stmt) -> set[str]:
-    nodes = (node for node in ast.walk(statement) if isinstance(node, ast.Name | ast.Attribute))
-    return {node.id if isinstance(node, ast.Name) else node.attr for node in nodes}
+def _used_in(nodes: Iterable[ast.AST]) -> set[str]:
+    names = (node for node in nodes if isinstance(node, ast.Name | ast.Attribute))
+    return {node.id if isinstance(node, ast.Name) else node.attr for node in names}

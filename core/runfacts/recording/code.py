@@ -1,6 +1,5 @@
 """A step's code: the files that it names, and the project's modules as they were loaded."""
 
-import operator
 import os
 import sys
 from collections.abc import Iterable
@@ -21,6 +20,8 @@ from runfacts.store.files import read_bounded
 _SITE_FOLDERS = ("site-packages", "dist-packages")
 _LIBRARIES = tuple(os.path.join(one, "lib", "python") for one in (sys.prefix, sys.base_prefix))
 _OUR_PACKAGES = ("runfacts", "runfacts_dagster", "runfacts_airflow", "runfacts_meltano")
+
+_inside_libraries: set[str] = set()
 
 
 def code_root_of(file: str) -> str:
@@ -72,6 +73,22 @@ def project_listing(code_root: str, code: Iterable[Entry] = ()) -> Listing:
     ).listing()
 
 
+def modules_outside_libraries() -> set[str]:
+    """Name the loaded modules, but for those inside a package that lies wholly among the libraries.
+
+    Only their names are read: in a forked task, to look at a module is to copy its pages of memory.
+    """
+    names, is_library = sys.modules.keys() - _inside_libraries, cache(_is_library)
+    _inside_libraries.update([name for name in names if "." in name and is_library(name.partition(".")[0])])
+    return names - _inside_libraries
+
+
+def _is_library(package: str) -> bool:
+    folders = _attributes(sys.modules.get(package)).get("__path__")
+    # A namespace package's path is no list, and can gain a folder of the project at any time.
+    return type(folders) is list and all(str(folder).startswith(_LIBRARIES) for folder in folders)
+
+
 class _Module(NamedTuple):
     attributes: dict[str, object]
     spec: object  # a reload replaces it
@@ -89,15 +106,15 @@ class _Project:
         self._own: dict[str, _Module] = {}
 
     def listing(self) -> Listing:
-        loaded: dict[str, object] = dict(sys.modules)
+        names = modules_outside_libraries() if self._libraries else set(sys.modules)
+        loaded: dict[str, object] = {name: sys.modules.get(name) for name in names}
         before = self._loaded
         own = {
             name: module
             for name, module in self._own.items()
             if loaded.get(name) is before.get(name) and module.attributes.get("__spec__") is module.spec
         }
-        same = len(loaded) == len(before) and all(map(operator.is_, loaded.values(), before.values()))
-        changed = [] if same else [name for name, module in loaded.items() if before.get(name) is not module]
+        changed = [name for name, module in loaded.items() if before.get(name) is not module]
         for name in [*changed, *(self._own.keys() - own.keys())]:
             if module := self._examine(name, loaded.get(name)):
                 own[name] = module
@@ -106,10 +123,7 @@ class _Project:
         return sorted({*command, *(module.row for module in own.values())})
 
     def _examine(self, name: str, module: object) -> _Module | None:
-        try:
-            attributes = object.__getattribute__(module, "__dict__")  # does not wake a lazy module
-        except AttributeError:
-            return None
+        attributes = _attributes(module)
         file = attributes.get("__file__")
         if not isinstance(file, str) or file.startswith(self._libraries):
             return None
@@ -120,6 +134,14 @@ class _Project:
 
 
 _project = cache(_Project)
+
+
+def _attributes(module: object) -> dict[str, object]:
+    try:
+        attributes: dict[str, object] = object.__getattribute__(module, "__dict__")  # wakes no lazy module
+    except AttributeError:
+        return {}
+    return attributes
 
 
 def _project_path(name: str, file: str, prefix: str) -> str | None:

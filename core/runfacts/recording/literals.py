@@ -4,17 +4,15 @@
 """
 
 import ast
-import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
 
 from runfacts.model.policy import MAX_DEPTH, Argument, flatten
+from runfacts.recording.sources import Nodes, per_file
 
 
 def written_strings(files: Iterable[str]) -> frozenset[str]:
     """Return every string constant in these Python files."""
-    existing = (file for file in files if os.path.isfile(file))
-    return frozenset().union(*(_constants(file, os.stat(file).st_ctime_ns) for file in existing))
+    return frozenset().union(*map(_strings, files))
 
 
 def as_written(name: str, value: object, written: frozenset[str]) -> Iterator[Argument]:
@@ -37,18 +35,8 @@ def _has_written_keys(value: object, written: frozenset[str], depth: int = 0) ->
     return all(_has_written_keys(item, written, depth + 1) for item in items)
 
 
-@lru_cache(maxsize=256)
-def _constants(file: str, changed_ns: int) -> frozenset[str]:
-    try:
-        with open(file, "rb") as stream:
-            tree = ast.parse(stream.read())
-    except (PermissionError, SyntaxError, ValueError):
-        return frozenset()
-    nodes = list(ast.walk(tree))
-    keywords = {
-        node.arg for node in nodes if isinstance(node, ast.keyword) and node.arg
-    }  # as in dict(key=...)
-    return frozenset(
-        keywords
-        | {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    )
+@per_file
+def _strings(nodes: Nodes) -> frozenset[str]:
+    constants = (node.value for node in nodes if isinstance(node, ast.Constant))
+    keywords = (node.arg for node in nodes if isinstance(node, ast.keyword))  # as in dict(key=...)
+    return frozenset(text for text in (*constants, *keywords) if isinstance(text, str))

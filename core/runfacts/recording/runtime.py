@@ -24,7 +24,7 @@ def observe_runtime(step: Step) -> tuple[Runtime, dict[str, Listing]]:
     project = listing_digest(modules, "blake3") if modules else None
     runtime = Runtime(
         python=platform.python_version(),
-        packages=_packages(tuple(map(str, sys.path))),
+        packages=installed_packages(),
         revision=_revision(step.code_root) if step.code_root else None,
         project=project,
         unseen=tuple(sorted({*step.arguments.unseen, *map(without_credentials, step.unseen)})),
@@ -32,20 +32,23 @@ def observe_runtime(step: Step) -> tuple[Runtime, dict[str, Listing]]:
     return runtime, {project: modules} if project else {}
 
 
-@lru_cache(maxsize=4)
-def _packages(search_path: tuple[str, ...]) -> dict[str, str]:
-    """List everything installed: what is imported depends on which steps this process ran before.
-
-    The folders' names are enough, and importlib.metadata takes a hundred times as long.
-    """
+def installed_packages() -> dict[str, str]:
+    """List everything installed: what is imported depends on which steps this process ran before."""
     packages: dict[str, str] = {}
-    for folder in search_path:
-        names = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
-        for found in filter(
-            None, (_INSTALLED.fullmatch(name) for name in sorted(names) if name.endswith("-info"))
-        ):
-            packages.setdefault(found[1].replace("_", "-").replace(".", "-").lower(), printable(found[2]))
+    for folder in map(str, reversed(sys.path)):  # the first folder wins, as in an import
+        if os.path.isdir(folder) and os.access(folder, os.R_OK):
+            packages |= _packages_in(folder, os.stat(folder).st_ctime_ns)
     return packages
+
+
+@lru_cache(maxsize=64)
+def _packages_in(folder: str, changed_ns: int) -> dict[str, str]:
+    """The folders' names are enough, and importlib.metadata takes a hundred times as long."""
+    names = sorted((name for name in os.listdir(folder) if name.endswith("-info")), reverse=True)
+    return {
+        found[1].replace("_", "-").replace(".", "-").lower(): printable(found[2])
+        for found in filter(None, map(_INSTALLED.fullmatch, names))
+    }
 
 
 @lru_cache(maxsize=16)
