@@ -50,6 +50,29 @@ def test_8_processes_writing_2000_manifests_lose_none(lake):
     assert sorted(attempts) == sorted((one, "succeeded") for one in written)
 
 
+THREADS = """
+import sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+import s3fs
+from runfacts.store.objects import ObjectBackend
+start = threading.Thread.start
+def slowly(thread):
+    time.sleep(0.2 * (thread.name == "runfacts-s3"))
+    start(thread)
+threading.Thread.start = slowly
+backend = ObjectBackend(sys.argv[1], 60)
+with ThreadPoolExecutor(8) as pool:
+    list(pool.map(lambda name: backend.write(name, b""), "abcdefghijklmnop"))
+print(sum(thread.name == "runfacts-s3" for thread in threading.enumerate()))
+"""
+
+
+def test_threads_that_make_the_first_requests_of_a_process_share_one_loop(lake):
+    command = [sys.executable, "-c", THREADS, lake.url]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100, check=False)
+    assert (done.stdout, done.stderr, len(lake.names())) == ("1\n", "", 16)
+
+
 def test_a_steps_requests_do_not_grow_with_the_store(lake, relay, monkeypatch):
     monkeypatch.setattr("runfacts.store.objects._FIRST_PAGE", 4)  # so that this history spans many pages
     monkeypatch.setattr("runfacts.store.objects._PAGE", 4)

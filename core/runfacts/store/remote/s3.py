@@ -55,6 +55,8 @@ _BY_CLASS: dict[str, Failure] = {
     "ImportError": "no-backend",
 }
 
+_turns: dict[int, threading.Lock] = {}  # by process, since a fork can copy one that is held
+
 
 class S3Bucket:
     def __init__(self, url: str, client: Any = None) -> None:
@@ -96,8 +98,11 @@ class S3Bucket:
         fields["Bucket"] = self._name
         if self._borrowed is not None:
             return in_background(lambda: read(_call(self._borrowed, method, fields, most)), _name_failure)
+        process = os.getpid()
         try:
-            files = _file_system(os.getpid(), self._configuration)
+            # Threads that begin together must get one loop: a client's connections work on no other.
+            with _turns.setdefault(process, threading.Lock()):
+                files, loop = _file_system(process, self._configuration), _loop(process)
         except ImportError:
             return _failed("no-backend")
 
@@ -108,7 +113,7 @@ class S3Bucket:
                 failure = error.failure if isinstance(error, RemoteError) else _name_failure(error)
             raise RemoteError(failure)
 
-        return asyncio.run_coroutine_threadsafe(request(), _loop(os.getpid()))
+        return asyncio.run_coroutine_threadsafe(request(), loop)
 
 
 def _call(client: Any, method: str, fields: Answer, most: int) -> Answer:
