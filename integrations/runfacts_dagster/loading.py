@@ -27,7 +27,9 @@ def load_target(target: str, overrides: Mapping[str, object]) -> Loaded:
     """Import `FILE` or `MODULE`, either perhaps with `:ATTRIBUTE`, and resolve its definitions."""
     name, _, attribute = (target, "", "") if os.path.exists(target) else target.partition(":")
     is_file = os.path.isfile(name)
-    if not is_file and (name.endswith(".py") or not all(part.isidentifier() for part in name.split("."))):
+    if not is_file and name.endswith(".py"):
+        raise SettingsError(f"there is no file {os.path.abspath(name)}")
+    if not is_file and not all(part.isidentifier() for part in name.split(".")):
         raise SettingsError(f"{name} is neither a Python file nor the name of a module")
     try:
         if is_file:

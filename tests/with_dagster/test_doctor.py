@@ -138,7 +138,7 @@ def test_a_complete_project_exits_0(pipeline):
         ("bad.py", "", "has no Definitions"),
         ("bad.py:defs", "", "there is no attribute defs"),
         ("bad.py:defs", "defs = 1", "is not a Definitions"),
-        ("absent/file.py", "", "is neither a Python file nor the name of a module"),
+        ("absent/file.py", "", "there is no file /"),
         ("absent.py", "", "absent.py"),
         (".", "", "is neither a Python file nor the name of a module"),
     ],
