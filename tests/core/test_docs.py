@@ -3,6 +3,7 @@
 import re
 import shlex
 from importlib import import_module
+from importlib.metadata import metadata
 
 import pytest
 
@@ -10,53 +11,67 @@ from runfacts.cli.arguments import Parser
 from runfacts.cli.main import COMMANDS
 from runfacts.model.reasons import MEANINGS
 from runfacts.settings import NAMES, load_settings
+from tests.manual import DOCS, README, Command, blocks, commands, follow, type_in
 from tests.support import REPOSITORY, cli, write
 
-DOCS = REPOSITORY / "docs"
-PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [README, *sorted(DOCS.glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def commands(page):
-    lines = "\n".join(blocks(page, "(?:sh|console)")).replace("\\\n", " ").splitlines()
-    typed = (line.removeprefix("$ ") for line in lines if re.match(r"(\$ )?runfacts [a-z]+ ", line + " "))
-    return [shlex.split(re.split(r" [|>&]", line)[0], comments=True)[1:] for line in typed]
-
-
 @pytest.fixture
-def project(here):
-    for path in ("data/orders.csv", "sql/normalise.sql", "out/orders.txt"):
-        write(path, "id\n1\n")
+def example(here):
+    """The folder that the command line's page leaves, in which other pages go on."""
+    write("run.json", blocks("format.md", "json")[0])
+    follow("cli.md")
 
 
 def test_the_format_pages_test_vector_verifies(here):
     write("out/hello.txt", "hello\n")
-    assert cli("verify", write("m.json", blocks(DOCS / "format.md", "json")[1])).code == 0
+    assert cli("verify", write("m.json", blocks("format.md", "json")[1])).code == 0
 
 
-def test_the_command_line_pages_session_runs(project):
-    write("run.json", blocks(DOCS / "format.md", "json")[0])
-    results = [cli(*command) for command in commands(DOCS / "cli.md")]
-    assert [result.code for result in results] == [0] * 5
-    assert results[-1].rules == ["runs-reproduced"]
-
-
-def test_the_python_pages_examples_run(project, capsys):
-    exec("\n".join(blocks(DOCS / "python.md", "python")), {})
+def test_the_python_pages_examples_run(example, capsys):
+    exec("\n".join(blocks("python.md", "python")), {})
     assert cli("verify", capsys.readouterr().out.strip()).code == 0
+
+
+def test_the_tables_pages_session_runs(example):
+    follow("tables.md")
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        ("echo PASS a", "PASS b"),
+        ("echo FAIL a", "FAIL a"),  # the exit code is not the verdict's
+        ("seq 3", "1\n3"),
+        ("seq 3", "...\n2"),
+        ("echo plan.a.json", "plan....json"),
+        ("false", None),
+    ],
+)
+def test_a_page_that_shows_something_else_is_caught(line, shown):
+    with pytest.raises(AssertionError, match=line):
+        type_in([Command(line, shown)])
 
 
 @each_page
 def test_every_command_shown_is_accepted(page):
-    for name, *arguments in commands(page):
+    for line in (one.line for one in commands(page) if one.line.startswith("runfacts ")):
+        _, name, *arguments = shlex.split(re.split(r" [|>&]", line)[0], comments=True)
         assert name in COMMANDS
         parser = Parser(name, "")
         import_module(f"runfacts.cli.{name}").configure(parser)
         parser.parse_intermixed_args(arguments)
+
+
+@each_page
+def test_every_make_target_and_extra_exists(page):
+    text = page.read_text()
+    targets = re.findall(r"^([\w-]+):", (REPOSITORY / "Makefile").read_text(), re.MULTILINE)
+    assert set(re.findall(r"(?:^|`)make ([\w-]+)", text, re.MULTILINE)) <= set(targets)
+    extras = re.findall(r'extra `(\w+)`|(?:"\.|runfacts)\[(\w+)\]', text)
+    assert {"".join(one) for one in extras} <= set(metadata("runfacts").get_all("Provides-Extra"))
 
 
 @each_page
