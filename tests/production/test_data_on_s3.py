@@ -1,5 +1,6 @@
 """What only a real S3 server shows: pages, markers, ETags, refusals and broken connections."""
 
+import gzip
 import os
 import random
 import signal
@@ -114,6 +115,17 @@ def test_a_missing_bucket_is_not_found(lake):
     assert record("s3://no-such-bucket", "a")["unresolved"] == "not-found"
 
 
+def test_a_root_with_a_doubled_slash_gives_a_reason(lake):
+    lake.put({"tree/a": b"1"})
+    assert record(lake.url.replace("lake/", "lake//"), "tree")["unresolved"] == "name-not-a-path"
+
+
+def test_an_object_with_a_content_encoding_is_hashed_as_it_is_stored(lake):
+    stored = gzip.compress(b"a,b\n" * 1000)
+    lake.server.client.put_object(Bucket=BUCKET, Key=lake.prefix + "a", Body=stored, ContentEncoding="gzip")
+    assert record(lake.url, "a")["digests"] == {"blake3": blake3(stored).hexdigest()}
+
+
 def test_a_step_stops_waiting_for_data_at_its_time_limit(lake, relay):
     relay.before = lambda *_: "hang"
     with runfacts.record("step", inputs={"a": f"{lake.url}/a"}, root=lake.url, max_hash_seconds=0.3) as run:
@@ -160,6 +172,8 @@ def test_an_io_managers_own_client_reads_what_the_environment_cannot(lake, point
     name, path = roots.locate(f"{lake.url}/tree", Root("io.s3", lake.url, client=lake.server.client))
     hashed = roots.source(name).select(path, None, (), Budget()).hash(["blake3"], Budget())
     assert hashed.listings == {"blake3": [("a", 1, blake3(b"1").hexdigest())]}
+    other, _ = roots.locate(f"{lake.url}/tree", Root("io.other", lake.url, client=object()))
+    assert roots.source(other) is not roots.source(name)
 
 
 def test_wrong_keys_give_a_reason_and_are_shown_nowhere(lake, here, monkeypatch):

@@ -2,12 +2,18 @@
 
 import io
 import random
+import threading
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
+import runfacts
 from runfacts.evidence import objects
+from runfacts.evidence.budget import UnresolvedError
+from runfacts.evidence.roots import Roots
+from runfacts.settings import Settings
 from tests.production.places import record, verify
 from tests.support import write
 
@@ -112,6 +118,49 @@ def test_a_table_read_in_ranges_has_the_digest_of_a_local_copy(place, here, monk
     local = record(copy_of(files, here / "copy"), path, table=True)
     assert local["table"]["rows"] >= 5000
     assert record(place.url, path, table=True) == local
+
+
+@pytest.mark.parametrize(
+    ("location", "expected"),
+    [
+        ("S3://lake/prod/a/", ("lake", "a")),
+        ("s3a://lake/prod//", ("lake", ".")),
+        ("s3://id:key@lake/prod/a b+%41#é", ("lake", "a b+%41#é")),
+        ("s3://lake/prod/year=202?/month=0?/*", ("lake", "year=202?/month=0?/*")),
+        ("abfs://raw@account.invalid/in/a", ("raw", "a")),
+        ("abfs://curated@account.invalid/in/a", "no-root"),
+        ("s3://lake/production/a", "no-root"),
+        ("s3://lake/prod/a//b", "name-not-a-path"),
+        ("s3://lake/prod//a", "name-not-a-path"),
+        ("s3://lake/prod/./a", "name-not-a-path"),
+        ("s3://lake/prod/a/../b", "name-not-a-path"),
+        ("s3://lake/prod/a?versionId=1", "name-not-a-path"),
+        ("s3://lake/prod/a?/b?flag&sig=planted", "name-not-a-path"),
+    ],
+)
+def test_a_url_is_taken_for_the_object_that_it_names_or_for_none(location, expected):
+    roots = Roots(Settings(roots={"lake": "s3://lake/prod", "raw": "abfs://raw@account.invalid/in"}))
+    try:
+        found = roots.locate(location)
+    except UnresolvedError as error:
+        found = error.reason
+    assert found == expected
+
+
+def test_a_scheme_can_be_in_capitals(place):
+    place.put({"a": b"1"})
+    scheme, _, rest = place.url.partition("://")
+    assert record(f"{scheme.upper()}://{rest}/", "a")["bytes"] == 1
+
+
+def test_a_client_that_would_wait_for_ever_does_not_hold_a_step(here, monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr(MemoryFileSystem, "info", lambda *_: released.wait(60))
+    monkeypatch.setattr("runfacts.evidence.prefixes.PATIENCE_SECONDS", 0.1)
+    with runfacts.record("step", outputs={"a": "memory://silent/a"}, root="memory://silent") as run:
+        pass
+    released.set()
+    assert run.manifest.run.outputs[0].unresolved == "unreachable"
 
 
 def test_a_scheme_with_no_backend_gives_a_reason(here):

@@ -163,6 +163,9 @@ def test_a_reader_needs_no_right_to_write_and_a_step_without_it_spools(lake, poi
     ("store", "variable", "cause"),
     [
         ("s3://no-such-bucket/store", None, "its bucket does not exist"),
+        ("s3://No bucket/store", None, "its bucket does not exist"),
+        ("s3://lake/stores//one", None, "has an empty, '.' or '..' part"),
+        ("s3:///store", None, "has an empty, '.' or '..' part"),
         ("s3://planted:planted@lake/store", "AWS_ACCESS_KEY_ID", "access was denied"),
         ("s3://lake/store", "AWS_PROFILE", "no credentials were found"),
     ],
@@ -176,3 +179,11 @@ def test_a_store_that_cannot_be_read_is_an_error_that_names_the_cause(
     assert done.code == 2
     assert cause in done.err
     assert "planted" not in done.out + done.err
+
+
+def test_a_single_sign_on_that_has_lapsed_is_named(lake, here, monkeypatch):
+    profile = "sso_start_url=https://login.invalid\nsso_region=us-east-1\nsso_account_id=1\nsso_role_name=r"
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(write(here / "config", f"[default]\n{profile}")))
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    done = cli_process("log", "--store", lake.url, env={"HOME": str(here)})
+    assert "no credentials were found" in done.err

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import runfacts
 from tests.support import cli, write
 
@@ -57,6 +59,15 @@ def test_every_command_works_on_a_store_below_a_url(place, here):
     for source, target in [(store, f"{place.url}/second"), (f"{place.url}/second", "third")]:
         assert [cli("sync", source, target, "--json").json["manifests"] for _ in range(2)] == [5, 0]
         assert cli("verify", "copy", "--chain", "--store", target).code == 0
+
+
+@pytest.mark.parametrize("store", [Path("s3://id:planted@lake/store"), "s3://"])
+def test_a_url_that_lost_a_slash_is_not_taken_for_a_directory(here, caplog, store):
+    with runfacts.record("step", store=store) as run:
+        pass
+    assert (run.manifest, list(here.iterdir())) == (None, [])
+    assert "write s3://NAME" in caplog.text
+    assert "planted" not in caplog.text
 
 
 def test_a_document_over_the_limit_is_refused(place):

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
 from runfacts.evidence.budget import Budget, UnresolvedError
-from runfacts.evidence.prefixes import list_tree
+from runfacts.evidence.prefixes import describe, list_tree
 from runfacts.evidence.ranges import RangeFile
 from runfacts.evidence.source import Hashed, Stamp
 from runfacts.model.canonical import Listing, new_hasher
@@ -83,7 +83,7 @@ class ObjectSource:
 
     def _single(self, path: str, budget: Budget) -> _Files | None:
         try:
-            one = result(self._bucket.head("" if path == "." else path), budget.spend)
+            one = describe(self._bucket.head("" if path == "." else path), budget)
         except RemoteError as error:
             if error.failure == "not-found":
                 return None
@@ -95,7 +95,7 @@ class ObjectSource:
 
     def _is_prefix(self, path: str, budget: Budget) -> bool:
         try:
-            page = result(self._bucket.page(_prefix(path), 1), budget.spend)
+            page = describe(self._bucket.page(_prefix(path), 1), budget)
         except RemoteError as error:
             if error.failure == "permission-denied":  # reading one object needs no right to list
                 return False

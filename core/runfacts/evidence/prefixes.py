@@ -3,12 +3,21 @@
 import re
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import TypeVar
 
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.model.paths import Filter
 from runfacts.store.remote.bucket import Bucket, Info, Page, result, running_ahead
 
 PAGE_SIZE = 1000
+PATIENCE_SECONDS = 60.0
+
+T = TypeVar("T")
+
+
+def describe(request: Future[T], budget: Budget) -> T:
+    """Await a listing or a stat. Some clients wait for ever, and a look with no hashing has no time limit."""
+    return result(request, budget.spend, PATIENCE_SECONDS)
 
 
 def list_tree(
@@ -45,7 +54,7 @@ class _Walk:
         folders: list[str] = []
         deep = True
         while True:
-            page = result(request, self._budget.spend)
+            page = describe(request, self._budget)
             self._budget.spend()
             self.saw_anything = self.saw_anything or bool(page.objects or page.folders)
             useful = [self._take(one) for one in page.objects]

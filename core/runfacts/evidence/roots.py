@@ -26,6 +26,10 @@ CODE = "code"
 
 # Such as a JDBC URL, a chain of fsspec URLs or a DSN. Kept as a path, it would keep its password.
 _NOT_A_PATH = r"(?i)://|(?:password|passwd|pwd)\s*=|(?:^|/)[\w.-]+:[^\s@]+@"
+# What follows a "?" that starts a query. Any other "?" is a glob's, as in year=202?/month=1.
+_QUERY = r"^[^/]*=|[&?][^/]*=|@"
+# In Azure's URLs, what stands before the "@" is no user: it says which container.
+_CONTAINER = r"(?i)(?:abfss?|az|wasbs?)://([a-z0-9-]+@)"
 
 
 def is_implicit(name: str | None) -> bool:
@@ -41,7 +45,7 @@ class Roots:
         if settings.root is not None:
             self._configured = {None: settings.root, **self._configured}
         self.implicit: dict[str, Root] = {}
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[tuple[str, int], Source] = {}
 
     def base(self, name: str | None) -> str | None:
         return self.implicit[name].base if name in self.implicit else self._configured.get(name)
@@ -50,11 +54,11 @@ class Roots:
         base = self.base(name)
         if base is None:
             raise UnresolvedError("root-unmapped")
-        if base not in self._sources:
-            self._sources[base] = self._open(
-                base, self.implicit[name].client if name in self.implicit else None
-            )
-        return self._sources[base]
+        client = self.implicit[name].client if name in self.implicit else None
+        key = (base, id(client))  # two servers can each have a bucket of one name
+        if key not in self._sources:
+            self._sources[key] = self._open(base, client)
+        return self._sources[key]
 
     def _open(self, base: str, client: object) -> Source:
         if not is_url(base):
@@ -80,13 +84,13 @@ class Roots:
             raise UnresolvedError("no-root")
         configured = [(name, base) for name, base in self._configured.items() if not is_implicit(name)]
         if found := _deepest(location, configured):
-            return found
+            return _exact(location, found)
         for root in filter(None, (fallback, FILE_SYSTEM)):
             # One name cannot stand for two bases in one manifest.
             if (found := _deepest(location, [root[:2]])) and self.implicit.setdefault(
                 root.name, root
             ) == root:
-                return found
+                return _exact(location, found)
         raise UnresolvedError("no-root")
 
     def relative(self, location: str, name: str | None) -> str | None:
@@ -108,19 +112,33 @@ def _local_path(location: str) -> str:
 
 def _deepest(location: str, roots: list[tuple[str | None, str]]) -> tuple[str | None, str] | None:
     if is_url(location):
-        address = _address(location)
+        address = _address(location).rstrip("/")
         matches = [(name, _below(_address(base), address)) for name, base in roots if is_url(base)]
+        found = [(name, path) for name, path in matches if path is not None]
     else:
         matches = _local_matches(location, [(name, base) for name, base in roots if not is_url(base)])
-    found = [(name, normal(path)) for name, path in matches if path is not None and not path_problem(path)]
+        found = [(name, normal(path)) for name, path in matches if path and not path_problem(path)]
     return min(found, key=lambda match: len(match[1]) if match[1] != "." else 0, default=None)
+
+
+def _exact(location: str, found: tuple[str | None, str]) -> tuple[str | None, str]:
+    """Refuse a URL that its path does not stand for: neither a//b nor a/b?versionId=1 is the object a/b."""
+    path = found[1]
+    if is_url(location) and (
+        path != normal(path) or path_problem(path) or re.search(_QUERY, location.partition("?")[2])
+    ):
+        raise UnresolvedError("name-not-a-path")
+    return found
 
 
 def _address(url: str) -> str:
     """Drop credentials, but keep a "?" in an object's key: there it is a glob."""
     scheme, _, rest = without_credentials(url).partition("://")
-    query = url.partition("?")[2]
-    return f"{scheme.lower()}://{rest}" + (f"?{query}" if "?" in url and not {"=", "@"} & set(query) else "")
+    scheme = scheme.lower().replace("s3a", "s3")
+    container = re.match(_CONTAINER, url)
+    _, mark, tail = url.partition("?")
+    glob = "" if re.search(_QUERY, tail) else mark + without_credentials(tail)
+    return f"{scheme}://{container[1] if container else ''}{rest}{glob}"
 
 
 def _local_matches(location: str, roots: list[tuple[str | None, str]]) -> list[tuple[str | None, str | None]]:

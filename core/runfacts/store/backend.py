@@ -44,6 +44,12 @@ def open_backend(
     `warn` is told, once, if the step's records go to the spool.
     """
     if not is_url(location):
+        # Path("s3://lake/store") has lost a slash, and would put the records in a directory, unseen.
+        before, cut, _ = f"{location}/".partition(":/")
+        if cut and not os.path.isdir(f"{before}:"):
+            raise StoreError(
+                f"the store is neither a directory nor a URL: write {os.path.basename(before)}://NAME"
+            )
         return LocalBackend(location)
     import logging
 

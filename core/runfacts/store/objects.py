@@ -1,6 +1,5 @@
 """A store below a URL. Every request ends within a bounded time."""
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ _CAUSES: dict[Failure, str] = {
     "permission-denied": "access was denied",
     "no-credentials": "no credentials were found",
     "no-backend": "no fsspec backend is installed for it (for S3, install the extra s3)",
+    "name-not-a-path": "its URL has an empty, '.' or '..' part",
     "unreachable": "its server does not answer",
 }
 
@@ -69,13 +69,7 @@ class ObjectBackend:
             size, token = _PAGE, page.token
 
     def _await(self, request: Future[T], size: int = 0) -> T:
-        deadline = time.monotonic() + self._patience + size / _SLOWEST_BYTES_PER_SECOND
-
-        def check() -> None:
-            if time.monotonic() > deadline:
-                raise RemoteError("unreachable")
-
-        return result(request, check)
+        return result(request, seconds=self._patience + size / _SLOWEST_BYTES_PER_SECOND)
 
     def _await_all(self, requests: Iterable[Future[None]]) -> None:
         with self._failing_to("written"), running_ahead(requests, self._bucket.concurrency) as in_order:

@@ -5,7 +5,9 @@ TimeoutError is never mistaken for the network's. A failure arrives as a fixed w
 client's own exception, whose text can hold a key.
 """
 
+import math
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
@@ -20,6 +22,7 @@ Failure = Literal[
     "permission-denied",
     "no-credentials",
     "no-backend",
+    "name-not-a-path",  # the URL has an empty, "." or ".." part
     "unreachable",
     "other-size",  # the object is larger than was allowed, or ends before the range starts
     "unreadable",
@@ -72,11 +75,14 @@ class Bucket(Protocol):
     def delete(self, key: str) -> Future[None]: ...
 
 
-def result(request: Future[T], check: Callable[[], None]) -> T:
-    """Wait for an answer. `check` is called now and then, and raises to give up."""
+def result(request: Future[T], check: Callable[[], None] = lambda: None, seconds: float = math.inf) -> T:
+    """Wait this long for an answer. `check` is called now and then, and raises to give up sooner."""
+    deadline = time.monotonic() + seconds
     try:
         while not request.done() and not wait([request], _POLL_SECONDS).done:
             check()
+            if time.monotonic() > deadline:
+                raise RemoteError("unreachable")
     finally:
         request.cancel()
     return request.result()

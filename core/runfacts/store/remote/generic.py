@@ -107,9 +107,10 @@ class GenericBucket:
 def _connect(url: str) -> tuple[Any, str]:
     import fsspec
 
-    if url.partition("://")[0] not in {*fsspec.available_protocols(), *fsspec.registry}:
+    scheme, _, rest = url.partition("://")
+    if scheme.lower() not in {*fsspec.available_protocols(), *fsspec.registry}:
         raise RemoteError("no-backend")
-    files, base = fsspec.url_to_fs(url, skip_instance_cache=True)
+    files, base = fsspec.url_to_fs(f"{scheme.lower()}://{rest}", skip_instance_cache=True)
     return files, base
 
 

@@ -51,7 +51,9 @@ _BY_CLASS: dict[str, Failure] = {
         ("ConnectionError", "HTTPClientError", "IncompleteReadError", "ClientPayloadError", "TimeoutError"),
         "unreachable",
     ),
+    **dict.fromkeys(("SSOError", "TokenRetrievalError"), "no-credentials"),  # the login has expired
     "ClientConnectionError": "unreachable",
+    "ParamValidationError": "no-bucket",  # no bucket can have that name
     "ImportError": "no-backend",
 }
 
@@ -62,6 +64,8 @@ class S3Bucket:
     def __init__(self, url: str, client: Any = None) -> None:
         self._name, _, folder = without_credentials(url).partition("://")[2].partition("/")
         self._base = folder.rstrip("/") + "/" if folder.strip("/") else ""
+        # Amazon keeps such parts of a key, and other servers drop them from some requests.
+        self._is_path = not {"", ".", ".."} & {self._name, *self._base.split("/")[:-1]}
         self._borrowed = client
         self._configuration = hash(frozenset(item for item in os.environ.items() if item[0][:4] == "AWS_"))
         self.concurrency = _CONNECTIONS if client is None else _BORROWED_CONNECTIONS
@@ -95,6 +99,8 @@ class S3Bucket:
         return self._send("delete_object", lambda _: None, Key=self._base + key)
 
     def _send(self, method: str, read: Callable[[Answer], T], most: int = 0, /, **fields: Any) -> Future[T]:
+        if not self._is_path:
+            return _failed("name-not-a-path")
         fields["Bucket"] = self._name
         if self._borrowed is not None:
             return in_background(lambda: read(_call(self._borrowed, method, fields, most)), _name_failure)
