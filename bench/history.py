@@ -50,7 +50,7 @@ class HastyBackend(LocalBackend):
             self.folders.add(folder)
         return path
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes, durable: bool = True) -> None:
         with open(self.place(key), "wb", buffering=0) as file:
             file.write(data)
 

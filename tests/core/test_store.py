@@ -260,3 +260,19 @@ def test_kill_9_at_any_moment_leaves_the_store_readable(here):
     for manifest_id in on_disk:
         assert store.listing(store.intact(manifest_id).run.outputs[0].digests["blake3-tree"])
     assert all(store.attempts.read_start(attempt.id) for attempt in store.attempts.find(""))
+
+
+@pytest.mark.parametrize("outcome", ["succeeded", "failed"])
+def test_all_that_a_verdict_rests_on_is_synced_by_a_step_and_by_a_copy(here, monkeypatch, outcome):
+    synced = {}
+
+    def note(path, data, *, sync):
+        synced.setdefault(re.sub(r"[0-9a-f]{8,}\.?", "", Path(path).name), set()).add(sync)
+        write(path, data)
+
+    monkeypatch.setattr("runfacts.store.backend.write_atomically", note)
+    recording = Recorder(load_settings()).begin(Step(name="a", run_id="r", context=Context(orchestrator="x")))
+    recording.finish()
+    recording.end(outcome)
+    assert cli("sync", ".runfacts", "copy").code == 0
+    assert synced == {"json": {True}, "start.json": {False}, f"end-{outcome}.json": {outcome == "failed"}}

@@ -41,9 +41,9 @@ class Faltering:
             raise StoreError("gone")
         self._left = left - 1
 
-    def write(self, key, data):
+    def write(self, *record):
         self._spend()
-        self._backend.write(key, data)
+        self._backend.write(*record)
 
     def mark(self, keys):
         for key in keys:

@@ -46,6 +46,11 @@ def key_prefix(attempt_id: str) -> str:
     return f"{PREFIX}{attempt_id[:3]}/{attempt_id}"
 
 
+def must_last(key: str) -> bool:
+    """Syncing is much of a step's cost. Without its start or its success, a run is at worst unconfirmed."""
+    return not key.endswith((".start.json", ".end-succeeded.json"))
+
+
 class Attempts:
     def __init__(self, backend: Backend, limits: Limits) -> None:
         self._backend = backend
@@ -53,7 +58,7 @@ class Attempts:
 
     def start(self, attempt_id: str, start: Start) -> None:
         self.aim(attempt_id, start, [watched.entry for watched in start.declared.outputs])
-        self._backend.write(f"{key_prefix(attempt_id)}.start.json", pretty(start))
+        self._write(f"{key_prefix(attempt_id)}.start.json", start)
 
     def aim(self, attempt_id: str, start: Start, outputs: list[Entry]) -> None:
         """Index what an attempt sets out to write, so that `gate` knows who touched it last."""
@@ -62,14 +67,14 @@ class Attempts:
 
     def amend(self, attempt_id: str, number: int, declared: Declarations) -> None:
         """Keep what a step declared after it began, for the process that resumes it."""
-        self._backend.write(f"{key_prefix(attempt_id)}.more-{number:06}.json", pretty(declared))
+        self._write(f"{key_prefix(attempt_id)}.more-{number:06}.json", declared)
 
     def link(self, attempt_id: str, manifest_id: str) -> None:
         self._backend.mark([f"{key_prefix(attempt_id)}.manifest-{manifest_id}"])
 
     def end(self, attempt_id: str, outcome: Outcome, ended_at: str | None) -> None:
         record = End(schema=END_SCHEMA, ended_at=ended_at, outcome=outcome)
-        self._backend.write(f"{key_prefix(attempt_id)}.end-{outcome}.json", pretty(record))
+        self._write(f"{key_prefix(attempt_id)}.end-{outcome}.json", record)
 
     def find(self, id_prefix: str) -> Iterator[Attempt]:
         """Yield the attempts whose ids start like this; with "", all of them."""
@@ -97,6 +102,9 @@ class Attempts:
         return [
             self._read(key, Declarations) for key in self._backend.keys(f"{key_prefix(attempt_id)}.more-")
         ]
+
+    def _write(self, key: str, record: Start | Declarations | End) -> None:
+        self._backend.write(key, pretty(record), must_last(key))
 
     def _read(self, key: str, model: type[T]) -> T | None:
         """Return a record, or None if it is missing or damaged."""

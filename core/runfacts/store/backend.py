@@ -13,9 +13,6 @@ from runfacts.store.files import TEMPORARY_PREFIX, read_bounded, write_atomicall
 STEP_PATIENCE_SECONDS = 10.0
 COMMAND_PATIENCE_SECONDS = 120.0
 
-# Syncing is much of a step's cost. If a power cut loses one of these, a run is at worst unconfirmed.
-_EXPENDABLE = (".start.json", ".end-succeeded.json")
-
 
 class Backend(Protocol):
     """Write-once files under keys that are separated by "/". Every method raises StoreError."""
@@ -23,8 +20,8 @@ class Backend(Protocol):
     def read(self, key: str, limit: int) -> bytes | None:
         """Return a file, or None if there is none. One over `limit` raises DocumentError."""
 
-    def write(self, key: str, data: bytes) -> None:
-        """Write a file atomically and durably. One that is already there may be left as it is."""
+    def write(self, key: str, data: bytes, durable: bool = True) -> None:
+        """Write a file atomically. One that is there may be left as it is. `durable`: through a power cut."""
 
     def mark(self, keys: Sequence[str]) -> None:
         """Create empty files."""
@@ -79,13 +76,13 @@ class LocalBackend:
             except FileNotFoundError:
                 return None
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes, durable: bool = True) -> None:
         path = f"{self._folder}/{key}"
         with self._failing_to("written"):
             # A file of another size was cut off or damaged, and is mended by writing it again.
             if not (os.path.isfile(path) and os.path.getsize(path) == len(data)):
                 os.makedirs(os.path.dirname(path), exist_ok=True)
-                write_atomically(path, data, sync=not key.endswith(_EXPENDABLE))
+                write_atomically(path, data, sync=durable)
 
     def mark(self, keys: Sequence[str]) -> None:
         with self._failing_to("written"):

@@ -125,7 +125,7 @@ class _Copier:
             ours = self._read(key)
             damage += [ours.damage] if ours.damage else []
             if ours.data is not None:
-                backend.write(key, ours.data)
+                backend.write(key, ours.data, attempts.must_last(key))
             elif ".end-" in key:  # the outcome cannot follow, so neither a better one nor the manifest may
                 self._held_back.add(records.linked_manifest(keys) or "")
                 return "absent", damage

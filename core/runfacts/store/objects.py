@@ -46,7 +46,7 @@ class ObjectBackend:
                     return None
                 raise
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes, durable: bool = True) -> None:
         with self._failing_to("written"):
             self._await(self._bucket.put(key, data), len(data))
 

@@ -62,8 +62,8 @@ class SpoolingBackend:
         with self._reaching():
             return self._remote.read(key, limit)
 
-    def write(self, key: str, data: bytes) -> None:
-        self._put(lambda backend: backend.write(key, data), key)
+    def write(self, key: str, data: bytes, durable: bool = True) -> None:
+        self._put(lambda backend: backend.write(key, data, durable), key)
 
     def mark(self, keys: Sequence[str]) -> None:
         if keys:
