@@ -3,6 +3,9 @@
 import itertools
 import os
 import shlex
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -102,6 +105,23 @@ def test_a_store_that_is_down_is_asked_a_bounded_number_of_times(outage, monkeyp
         for number in range(20):
             runfacts.current().input(str(number), "raw")
     assert outage.refused == most
+
+
+def test_look_ups_that_fail_together_count_as_one_failure(monkeypatch):
+    together, now = threading.Barrier(5), [0]
+    monkeypatch.setattr(spool, "time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    def read(key, _):
+        if not now[0]:
+            together.wait()
+            raise StoreError("the store is down")
+        return b"back"
+
+    backend = spool.SpoolingBackend(SimpleNamespace(read=read), None, print)
+    with ThreadPoolExecutor(5) as pool:
+        assert all(one.exception() for one in [pool.submit(backend.read, "key", 9) for _ in range(5)])
+    now[0] = spool.PAUSE_SECONDS
+    assert backend.read("key", 9) == b"back"
 
 
 def test_a_store_that_is_back_by_the_end_gets_the_whole_record(outage, monkeypatch):

@@ -1,7 +1,10 @@
 """The store on a real S3 server: many writers, a large store, a server that hangs and one that stops."""
 
+import itertools
+import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -11,7 +14,7 @@ from runfacts.settings import Settings
 from runfacts.store import index
 from runfacts.store.store import Store
 from tests.services.s3 import ALL_KEYS
-from tests.support import cli, cli_process, everything_in, write
+from tests.support import RUNFACTS, cli, cli_process, everything_in, write
 
 pytestmark = pytest.mark.services
 
@@ -86,6 +89,46 @@ def test_a_steps_requests_do_not_grow_with_the_store(lake, relay, monkeypatch):
         return len(relay.requests)
 
     assert requests_after(3) == requests_after(15) < 80
+
+
+def test_finding_a_files_producer_takes_no_more_requests_as_its_history_grows(lake, relay):
+    def requests_after(runs):
+        for number in range(runs):
+            with runfacts.record("parts", outputs={"parts": "parts"}, store=lake.url) as wrote:
+                write("parts/a", f"{runs} {number}")
+            step(lake.url, "same", "raw", environment="prod")
+        relay.requests.clear()
+        assert step(lake.url, "reader", "parts/a").run.inputs[0].producers == (wrote.manifest.id,)
+        assert step(lake.url, "reader", "same").run.inputs[0].producers == (own.id,)
+        return len(relay.requests)
+
+    write("raw", "raw")
+    own = step(lake.url, "same", "raw")
+    assert requests_after(1) == requests_after(5)
+
+
+def test_the_producers_of_a_directorys_files_are_sought_side_by_side(lake, relay):
+    wrote = [step(lake.url, f"parts/{number}", "raw").id for number in range(4)]
+    write("parts/source", "of no step")
+    together, asked = threading.Barrier(5, timeout=5), itertools.count()
+
+    def hold(_, path):
+        if "%2Fwrote%2F" in path and next(asked) >= 2:  # the first two ask for the directory as a whole
+            together.wait()
+
+    relay.before = hold
+    [entry] = step(lake.url, "reader", "parts").run.inputs
+    assert (sorted(entry.producers), entry.producer_unknown, together.broken) == (sorted(wrote), False, False)
+
+
+def test_an_interrupt_ends_sync_although_the_server_hangs(lake, relay):
+    step(".runfacts", "first", "raw")
+    waiting = threading.Event()
+    relay.before = lambda *_: waiting.set() or "hang"
+    with subprocess.Popen([*RUNFACTS, "sync", ".runfacts", lake.url]) as process:
+        assert waiting.wait(60)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
 
 
 def test_a_server_that_hangs_delays_a_step_once(lake, relay, here, monkeypatch):

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from itertools import islice
 
 from msgspec.structs import replace
 
@@ -13,7 +12,7 @@ from runfacts.model.reading import read_manifest
 from runfacts.model.times import format_time
 from runfacts.settings import Limits
 from runfacts.store import index
-from runfacts.store.store import Store
+from runfacts.store.store import Store, each
 
 
 class UnsignedError(SettingsError):
@@ -28,7 +27,8 @@ def stamp(run: Run, store: Store, ancestors: Iterable[int]) -> Run:
     """Stamp the clock, or just after what must come before, since another worker's clock may be ahead."""
     keys = {index.by_dataset(output.id or "") for output in run.outputs}
     try:
-        earlier = [hit.time for key in keys for hit in islice(key.hits(store.backend), 1)]
+        newest = each(lambda key: next(key.hits(store.backend), None), keys, store)
+        earlier = [hit.time for hit in newest if hit is not None]
     except StoreError:
         earlier = []  # saving will report it, or spool the manifest
     latest = max([*earlier, *ancestors], default=0)

@@ -16,9 +16,9 @@ from typing import Literal
 from msgspec import Struct
 
 from runfacts.store import attempts, index, records
-from runfacts.store.records import Damage, Examined, each, examine, record_keys, subject_of
+from runfacts.store.records import Damage, Examined, examine, record_keys, subject_of
 from runfacts.store.signatures import SIGNATURES
-from runfacts.store.store import LISTINGS, MANIFESTS, Store
+from runfacts.store.store import LISTINGS, MANIFESTS, Store, each
 
 _Result = Literal["copied", "present", "mended", "absent"]
 _Done = tuple[_Result, list[Damage]]

@@ -102,11 +102,12 @@ def by_link(manifest_id: str) -> Key:
     return _few("link", manifest_id)
 
 
-def by_content(entry: Entry) -> list[Key]:
-    """Manifests that wrote this very content as this dataset, or at this location."""
+def by_content(entry: Entry, environment: str | None) -> list[Key]:
+    """Manifests of one environment that wrote this very content as this dataset, or at this location."""
     names: list[tuple[str | None, ...]] = [("id", entry.id, entry.partition)] if entry.id else []
     names += [("at", *entry.location)] if entry.location else []
-    return [_few("wrote", *name, digest) for name in names for digest in entry.identity.values()]
+    scope = () if environment is None else (environment,)
+    return [_few("wrote", *name, digest, *scope) for name in names for digest in entry.identity.values()]
 
 
 # Keys whose hits are attempts.
@@ -156,7 +157,7 @@ def manifest_markers(manifest: Manifest) -> list[str]:
             keys.add(by_input_folder(entry.root, tree_folder(entry.path, entry.kind)))
     for entry in run.outputs:
         dataset = entry.id or ""
-        keys.update(map(by_output, entry.identity.values()), by_content(entry))
+        keys.update(map(by_output, entry.identity.values()), by_content(entry, run.environment))
         keys.update((by_dataset(dataset), by_dataset(dataset, entry.partition)))
         if entry.path is not None:
             folders.update(written_below(entry.root, folder) for folder in ancestors(entry.path))

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, repeat
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from runfacts.model.listings import ListingSource
 from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.paths import ancestors, below, join, tree_folder, tree_takes
 from runfacts.store import index
-from runfacts.store.store import Store
+from runfacts.store.store import Store, each
 
 # How far back a look-up goes where the index cannot be asked for the exact digest.
 MAX_TREE_VERSIONS = 50
@@ -25,21 +25,6 @@ class Provenance(Struct, frozen=True):
     output: Entry | None = None  # the producer's entry, where one entry matches the whole input
     unknown: bool = False  # some step writes this dataset, but no manifest has this content
     changed_outside: Manifest | None = None  # the latest run on this location, which wrote something else
-
-
-class _Writer:
-    """A manifest whose outputs can be looked up by dataset."""
-
-    def __init__(self, manifest: Manifest) -> None:
-        self.manifest = manifest
-        self._outputs: dict[object, list[Entry]] = {}
-        for output in manifest.run.outputs:
-            for key in (("id", output.id, output.partition), output.location):
-                self._outputs.setdefault(key, []).append(output)
-
-    def outputs_like(self, entry: Entry) -> list[Entry]:
-        keys = filter(None, (("id", entry.id, entry.partition), entry.location))
-        return [output for key in keys for output in self._outputs.get(key, ())]
 
 
 class ProducerFinder:
@@ -57,10 +42,9 @@ class ProducerFinder:
         self._environment = environment
         self._attempt_id = attempt_id
         self._reader = reader
-        self._trees: dict[tuple[str | None, str], list[tuple[Manifest, Entry]]] = {}
+        self._tree_writers: dict[tuple[str | None, str], list[str]] = {}
         self._members: dict[str, dict[str, str]] = {}
-        # One run can have written thousands of a step's inputs.
-        self._writers: dict[str, _Writer] = {}
+        self._standing: dict[str, bool] = {}
         self._start = lru_cache(MAX_ATTEMPTS)(store.attempts.read_start)
 
     def find(self, entry: Entry, listings: ListingSource, preferred: str | None = None) -> Provenance:
@@ -69,27 +53,27 @@ class ProducerFinder:
             return Provenance((match[0],), match[1])
         producers, unexplained = self._file_matches(entry, listings)
         # A run that wrote this very tree with another digest does not explain it, whatever files remain.
-        if not all(any(_is_comparable(entry, one) for one in each.run.outputs) for each in producers):
+        if not all(any(_is_comparable(entry, one) for one in wrote.run.outputs) for wrote in producers):
             return Provenance(producers, unknown=unexplained)
         written, latest = self._latest_writer(entry)
         return Provenance(unknown=written or unexplained or bool(producers), changed_outside=latest)
-
-    def _writer(self, manifest_id: str) -> _Writer | None:
-        if manifest_id not in self._writers and (manifest := self._store.intact(manifest_id)):
-            self._writers[manifest_id] = _Writer(manifest)
-        return self._writers.get(manifest_id)
 
     def _qualifies(self, manifest: Manifest) -> bool:
         if self._reader is not None and (
             manifest.id == self._reader.id or index.time_of(manifest.run) > index.time_of(self._reader.run)
         ):
             return False
-        return manifest.run.environment == self._environment and self._store.stands(manifest)
+        if manifest.run.environment != self._environment:
+            return False
+        if manifest.id not in self._standing:
+            self._standing[manifest.id] = self._store.stands(manifest)
+        return self._standing[manifest.id]
 
     def _whole_match(self, entry: Entry, preferred: str | None = None) -> tuple[Manifest, Entry] | None:
-        hits = heapq.merge(*(key.hits(self._store.backend) for key in index.by_content(entry)), reverse=True)
+        keys = index.by_content(entry, self._environment)
+        hits = heapq.merge(*(key.hits(self._store.backend) for key in keys), reverse=True)
         for ids in ([preferred] if preferred else [], (hit.id for hit in hits)):
-            for writer in filter(None, map(self._writer, ids)):
+            for writer in filter(None, map(self._store.writer, ids)):
                 for output in writer.outputs_like(entry):
                     if output.same_content(entry) and self._qualifies(writer.manifest):
                         return writer.manifest, output
@@ -104,7 +88,7 @@ class ProducerFinder:
             index.written_below(entry.root, folder).hits(self._store.backend)
         )
         holders = [folder, *ancestors(folder)] if entry.is_tree else ancestors(entry.path)
-        if not written_inside and not any(self._trees_at(entry.root, holder) for holder in holders):
+        if not written_inside and not any(any(self._trees_at(entry.root, one)) for one in holders):
             return (), False
 
         producers: dict[str, Manifest] = {}
@@ -112,13 +96,17 @@ class ProducerFinder:
         files = _files(entry, listings)
         if files is None or (written_inside and len(files) > self._store.settings.max_producers):
             written_inside, unexplained = False, True
-        for file in files or ():
-            match = self._whole_match(file) if written_inside else None
+        matches = each(self._whole_match, files or (), self._store) if written_inside else repeat(None)
+        unmatched = []
+        for file, match in zip(files or (), matches, strict=False):
             producer, covered = (match[0], True) if match else self._tree_match(file, written_inside, holders)
             if producer is not None:
                 producers[producer.id] = producer
-            elif not unexplained:
-                unexplained = covered or (written_inside and self._latest_writer(file)[0])
+            else:
+                unexplained = unexplained or covered
+                unmatched.append(file)
+        if written_inside and not unexplained:
+            unexplained = any(written for written, _ in each(self._latest_writer, unmatched, self._store))
         return tuple(producers.values()), unexplained
 
     def _tree_match(self, file: Entry, deep: bool, holders: list[str]) -> tuple[Manifest | None, bool]:
@@ -137,17 +125,14 @@ class ProducerFinder:
                 covered = covered or tree_takes(output.path or "", output.kind, output.exclude, name)
         return None, covered
 
-    def _trees_at(self, root: str | None, folder: str) -> list[tuple[Manifest, Entry]]:
-        if (root, folder) not in self._trees:
-            recent = islice(self._store.manifests(index.by_tree_folder(root, folder)), MAX_TREE_VERSIONS)
-            self._trees[root, folder] = [
-                (manifest, output)
-                for manifest in filter(self._qualifies, recent)
-                for output in manifest.run.outputs
-                if output.is_tree
-                and (output.root, tree_folder(output.path or "", output.kind)) == (root, folder)
-            ]
-        return self._trees[root, folder]
+    def _trees_at(self, root: str | None, folder: str) -> Iterator[tuple[Manifest, Entry]]:
+        """Newest first, reading no further than the caller does: mostly the first one has the file."""
+        if (root, folder) not in self._tree_writers:
+            hits = islice(index.by_tree_folder(root, folder).hits(self._store.backend), MAX_TREE_VERSIONS)
+            self._tree_writers[root, folder] = [hit.id for hit in hits]
+        for writer in filter(None, map(self._store.writer, self._tree_writers[root, folder])):
+            if self._qualifies(writer.manifest):
+                yield from ((writer.manifest, output) for output in writer.trees_at(root, folder))
 
     def _members_of(self, digest: str) -> dict[str, str]:
         if digest not in self._members:
@@ -159,10 +144,12 @@ class ProducerFinder:
     def _latest_writer(self, entry: Entry) -> tuple[bool, Manifest | None]:
         """Tell whether any step writes this dataset, and which run's output was changed since, if any."""
         for attempt_id in self._attempts_on(entry):
-            attempt, start = self._store.attempts.get(attempt_id), self._start(attempt_id)
-            if attempt is None or (start is not None and start.run.environment != self._environment):
+            start = self._start(attempt_id)
+            if start is not None and start.run.environment != self._environment:
                 continue
-            writer = self._writer(attempt.manifest_id) if attempt.manifest_id else None
+            if (attempt := self._store.attempts.get(attempt_id)) is None:
+                continue
+            writer = self._store.writer(attempt.manifest_id) if attempt.manifest_id else None
             if attempt.outcome != "succeeded" or writer is None:
                 return True, None
             for output in writer.outputs_like(entry):

@@ -4,9 +4,8 @@ Copying and reindexing share this. A file whose name is not one of ours is no re
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby, islice
+from collections.abc import Collection, Iterable, Iterator
+from itertools import groupby
 from typing import TypeVar
 
 import msgspec
@@ -20,7 +19,7 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Integrity, tree_digests
 from runfacts.model.reading import read_manifest
 from runfacts.model.times import parse_time
-from runfacts.settings import Limits, is_url
+from runfacts.settings import Limits
 from runfacts.signing.envelope import open_envelope
 from runfacts.store import attempts, index
 from runfacts.store.signatures import SIGNATURES
@@ -35,11 +34,8 @@ _NAMES = {
         rf"{attempts.PREFIX}[0-9a-f]{{3}}/([0-9a-f]+)\.(?:manifest-{_HEX}|(?:start|more-\d+|end-[a-z]+)\.json)"
     ),
 }
-_REMOTE_THREADS = 16
-_BATCH = 256
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Damage(Struct, frozen=True, order=True):
@@ -137,17 +133,6 @@ def markers_of(targets: Collection[str], markers: Iterable[str]) -> Iterator[str
     endings = {index.Key("").marker(0, target)[len(index.inverted_time(0)) :] for target in targets}
     lengths = set(map(len, endings))
     return (marker for marker in markers if any(marker[-length:] in endings for length in lengths))
-
-
-def each(work: Callable[[T], R], items: Iterable[T], *stores: Store) -> Iterator[R]:
-    """Work through items in order, several at a time where each one waits for a network."""
-    if not any(is_url(store.name) for store in stores):
-        yield from map(work, items)
-        return
-    remaining = iter(items)
-    with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
-        while batch := list(islice(remaining, _BATCH)):
-            yield from pool.map(work, batch)
 
 
 def is_store(store: Store) -> bool:

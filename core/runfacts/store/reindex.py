@@ -9,9 +9,9 @@ from collections import Counter
 from msgspec import Struct
 
 from runfacts.store import index, records
-from runfacts.store.records import Damage, each, examine, record_keys, subject_of
+from runfacts.store.records import Damage, examine, record_keys, subject_of
 from runfacts.store.signatures import SIGNATURES
-from runfacts.store.store import LISTINGS, MANIFESTS, Store, listing_key, manifest_key
+from runfacts.store.store import LISTINGS, MANIFESTS, Store, each, listing_key, manifest_key
 
 
 class Reindexed(Struct, frozen=True, kw_only=True):

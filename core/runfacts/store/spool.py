@@ -96,6 +96,8 @@ class SpoolingBackend:
     def _put(self, write: Callable[["Backend"], None], record: str | Sequence[str]) -> None:
         try:
             with self._reaching():
+                if self._spool is not None:
+                    self._deliver(self._spool)
                 write(self._remote)
             return
         except StoreError:
@@ -112,16 +114,15 @@ class SpoolingBackend:
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
-        """Raise StoreError while the store is left alone. After that, first deliver what it missed."""
+        """Raise StoreError while the store is left alone. Look-ups can be in here side by side."""
         if self._failures and (len(self._failures) >= MOST_FAILURES or time.monotonic() < self._resume_at):
             raise StoreError(self._failures[-1])
         try:
-            if self._spool is not None:
-                self._deliver(self._spool)
             yield
         except StoreError as error:
-            self._failures.append(str(error))
-            self._resume_at = time.monotonic() + PAUSE_SECONDS
+            if time.monotonic() >= self._resume_at:  # requests that fail together count once
+                self._failures.append(str(error))
+                self._resume_at = time.monotonic() + PAUSE_SECONDS
             raise
 
     def _deliver(self, spool: "Backend") -> None:

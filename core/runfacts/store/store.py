@@ -1,6 +1,8 @@
 """Manifests and listings in a store."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TypeVar
 
 import msgspec
 
@@ -10,13 +12,19 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest, encode
 from runfacts.model.reading import Loaded, read_manifest
 from runfacts.model.text import without_credentials
-from runfacts.settings import Settings
+from runfacts.settings import Settings, is_url
 from runfacts.store import index
 from runfacts.store.attempts import Attempts
 from runfacts.store.backend import LocalBackend, open_backend
+from runfacts.store.writer import Writer
 
 MANIFESTS = "manifests/"
 LISTINGS = "listings/"
+
+_REMOTE_THREADS = 16
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def manifest_key(manifest_id: str) -> str:
@@ -43,7 +51,7 @@ class Store:
         self.backend = open_backend(location or settings.store, settings, recording=recording, warn=warn)
         self.attempts = Attempts(self.backend, settings)
         self._saved_listings: set[str] = set()
-        self._recent: Manifest | None = None  # a step asks for its producer several times in a row
+        self._writers: dict[str, Writer] = {}
 
     def save(self, manifest: Manifest, attempt_id: str) -> None:
         """Write the manifest last: after a kill at any moment, one that exists is whole and can be found."""
@@ -75,16 +83,17 @@ class Store:
 
     def intact(self, manifest_id: str) -> Manifest | None:
         """Fetch a manifest by id, or None if it is missing or damaged."""
-        if self._recent is not None and self._recent.id == manifest_id:
-            return self._recent
         try:
             loaded = self.load(manifest_id)
         except DocumentError:
             return None
-        if loaded is None or loaded.damage is not None:
-            return None
-        self._recent = loaded.manifest
-        return loaded.manifest
+        return loaded.manifest if loaded is not None and loaded.damage is None else None
+
+    def writer(self, manifest_id: str) -> Writer | None:
+        """As `intact`, but read once: one run can have written thousands of a step's inputs."""
+        if manifest_id not in self._writers and (manifest := self.intact(manifest_id)):
+            self._writers[manifest_id] = Writer(manifest)
+        return self._writers.get(manifest_id)
 
     def listing(self, digest: str) -> Listing | None:
         """Fetch a listing, or None if it is missing. Raises DocumentError if it is damaged."""
@@ -116,4 +125,19 @@ class Store:
 
     def manifests(self, key: index.Key) -> Iterator[Manifest]:
         """Yield the intact manifests under an index key, newest first. The caller confirms that they fit."""
-        return filter(None, (self.intact(hit.id) for hit in key.hits(self.backend)))
+        return (writer.manifest for hit in key.hits(self.backend) if (writer := self.writer(hit.id)))
+
+
+def each(work: Callable[[T], R], items: Iterable[T], *stores: Store) -> Iterator[R]:
+    """Work through items in order, several at a time where each one waits for a network.
+
+    An interrupt does not wait for the items in progress.
+    """
+    if not any(is_url(store.name) for store in stores):
+        yield from map(work, items)
+        return
+    from runfacts.store.remote.bucket import in_background, running_ahead
+
+    with running_ahead((in_background(partial(work, item)) for item in items), _REMOTE_THREADS) as in_order:
+        for started in in_order:
+            yield started.result()

@@ -108,8 +108,13 @@ def running_ahead(requests: Iterable[Future[T]], window: int) -> Iterator[Iterat
             request.cancel()
 
 
-def in_background(work: Callable[[], T], name_failure: Callable[[BaseException], Failure]) -> Future[T]:
-    """Run a blocking call. Not in a thread pool, whose threads keep the process alive while a call hangs."""
+def in_background(
+    work: Callable[[], T], name_failure: Callable[[BaseException], Failure] | None = None
+) -> Future[T]:
+    """Run a blocking call. Not in a thread pool, whose threads keep the process alive while a call hangs.
+
+    `name_failure` turns a client's exception into a RemoteError.
+    """
     request: Future[T] = Future()
     request.set_running_or_notify_cancel()
 
@@ -117,8 +122,10 @@ def in_background(work: Callable[[], T], name_failure: Callable[[BaseException],
         try:
             request.set_result(work())
         except BaseException as error:
-            failure = error.failure if isinstance(error, RemoteError) else name_failure(error)
-            request.set_exception(RemoteError(failure))
+            if name_failure is None or isinstance(error, RemoteError):
+                request.set_exception(error)
+            else:
+                request.set_exception(RemoteError(name_failure(error)))
 
     threading.Thread(target=run, name="runfacts-request", daemon=True).start()
     return request
