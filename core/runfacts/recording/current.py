@@ -6,6 +6,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from runfacts.errors import is_interrupt
 from runfacts.recording.step import Dataset
 from runfacts.settings import Settings, is_url
@@ -44,14 +46,10 @@ class CurrentStep:
         is set and the input was changed outside the pipeline.
         """
         if self._target is not None:
-            options = {
-                "partition": partition,
-                "version": version,
-                "exclude": exclude,
-                "table": table,
-                "root": root,
-            }
-            self._target.add_input(self._dataset(name, path, **options))
+            dataset = self._dataset(
+                name, path, partition=partition, version=version, exclude=exclude, table=table, root=root
+            )
+            self._target.add_input(dataset)
 
     def output(
         self,
@@ -67,14 +65,10 @@ class CurrentStep:
     ) -> None:
         """Declare an output, which is hashed when the step ends. Call this before writing it."""
         if self._target is not None:
-            options = {
-                "partition": partition,
-                "version": version,
-                "exclude": exclude,
-                "table": table,
-                "root": root,
-            }
-            self._target.add_output(self._dataset(name, path, incremental=incremental, **options))
+            dataset = self._dataset(
+                name, path, partition=partition, version=version, exclude=exclude, table=table, root=root
+            )
+            self._target.add_output(replace(dataset, incremental=incremental))
 
     def _dataset(self, name: str, path: Location, **options: Any) -> Dataset:
         """What would not stop the step unrecorded, such as a path of None, must not stop it now."""

@@ -22,8 +22,9 @@ from runfacts.model.report import Findings, Report
 from runfacts.model.text import holds_credential
 from runfacts.model.times import format_time, parse_time
 from runfacts.recording.destination import check_destination, write_destination
-from runfacts.recording.links import changed_outside, link_input
+from runfacts.recording.links import changed_outside, complete_input
 from runfacts.recording.publish import publish, sealed, stamp
+from runfacts.recording.step import Dataset
 from runfacts.settings import Settings
 from runfacts.store import index
 from runfacts.store.attempts import new_attempt_id
@@ -118,17 +119,16 @@ class _Hasher:
         return seen.entry
 
     def _dataset(self, entry: Entry, declared: DeclaredDataset, pointer: str) -> Observation:
-        seen, request, known = self.observer.observe(entry), msgspec.to_builtins(declared.table), None
-        if not seen.entry.digests:  # then its rows are all that a producer can be found by
-            seen = self.observer.with_table(seen, request)
-        if self._finder is not None and pointer.startswith("/inputs"):
-            linked, found = link_input(seen, self._finder)
-            seen, known = replace(seen, entry=linked), found.output.table if found.output else None
-            self.producer_times += [index.time_of(producer.run) for producer in found.producers]
-            if found.changed_outside is not None:
-                message = changed_outside(linked, found.changed_outside)
-                self._findings.add("input-changed-outside", f"T{message[1:]}.", declared.path, pointer)
-        return self.observer.with_table(seen, request, known=known) if seen.entry.digests else seen
+        seen, request = self.observer.observe(entry), msgspec.to_builtins(declared.table)
+        if self._finder is None or not pointer.startswith("/inputs"):
+            return self.observer.with_table(seen, request)
+        dataset = Dataset(id=declared.id, table=request)
+        seen, found = complete_input(seen, dataset, self.observer, self._finder)
+        self.producer_times += [index.time_of(producer.run) for producer in found.producers]
+        if found.changed_outside is not None:
+            message = changed_outside(seen.entry, found.changed_outside)
+            self._findings.add("input-changed-outside", f"T{message[1:]}.", declared.path, pointer)
+        return seen
 
 
 def _facts(description: Description, settings: Settings, findings: Findings) -> Run:

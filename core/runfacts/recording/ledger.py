@@ -11,7 +11,7 @@ from runfacts.model.attempt import Declarations, Watched
 from runfacts.model.canonical import Listing
 from runfacts.model.manifest import Entry, Gap, Manifest, Run
 from runfacts.recording.code import declare_code
-from runfacts.recording.links import link_input
+from runfacts.recording.links import complete_input
 from runfacts.recording.step import Dataset, declare
 from runfacts.recording.touches import fingerprint, marks, output_gap
 from runfacts.store.producers import ProducerFinder
@@ -81,18 +81,9 @@ class Ledger:
                 self.inputs[_key(entry)] = _ambiguous(entry)
             return  # the first digest is the one from before the step read it
         self._left_out[_key(entry)] = frozenset(entry.exclude)
-        seen = self._observe_once(entry)
-        if not seen.entry.digests:  # then its rows are all that a producer can be found by
-            seen = self._observer.with_table(seen, dataset.table, frame=dataset.frame)
+        seen, found = complete_input(self._observe_once(entry), dataset, self._observer, self._finder)
         if dataset.incremental and seen.entry.unresolved in ("not-found", "no-match"):
             return  # a first run has no earlier state
-        linked, found = link_input(
-            seen, self._finder, expected=dataset.expects_producer, preferred=dataset.pointed_to
-        )
-        seen = replace(seen, entry=linked)
-        if seen.entry.digests:
-            known = found.output.table if found.output else None
-            seen = self._observer.with_table(seen, dataset.table, frame=dataset.frame, known=known)
         self.inputs[_key(entry)] = self._watch(seen)
         self.producers.update((manifest.id, manifest) for manifest in found.producers)
         if found.changed_outside is not None:

@@ -6,10 +6,10 @@ from itertools import islice
 from msgspec.structs import replace
 
 from runfacts.errors import StoreError
-from runfacts.evidence.observe import Observation
+from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.manifest import Entry, Manifest, Run
 from runfacts.model.text import without_credentials
-from runfacts.recording.step import Upstream
+from runfacts.recording.step import Dataset, Upstream
 from runfacts.store import index
 from runfacts.store.attempts import step_prefix
 from runfacts.store.producers import ProducerFinder, Provenance
@@ -18,8 +18,22 @@ from runfacts.store.store import Store
 _MOST_TRIED = 100
 
 
-def link_input(
-    seen: Observation, finder: ProducerFinder, *, expected: bool = False, preferred: str | None = None
+def complete_input(
+    seen: Observation, dataset: Dataset, observer: Observer, finder: ProducerFinder
+) -> tuple[Observation, Provenance]:
+    """Add an input's producers and table digest. A producer's digest of the same bytes spares the work."""
+    if not seen.entry.digests:  # then its rows are all that a producer can be found by
+        seen = observer.with_table(seen, dataset.table, frame=dataset.frame)
+    linked, found = _link(seen, finder, dataset.expects_producer, dataset.pointed_to)
+    seen = replace(seen, entry=linked)
+    if linked.digests:
+        known = found.output.table if found.output else None
+        seen = observer.with_table(seen, dataset.table, frame=dataset.frame, known=known)
+    return seen, found
+
+
+def _link(
+    seen: Observation, finder: ProducerFinder, expected: bool, preferred: str | None
 ) -> tuple[Entry, Provenance]:
     """Return an input's entry with its producers, or with the word that they are unknown."""
     entry = seen.entry
