@@ -84,8 +84,8 @@ def peer_environment(name: str, *requirements: str) -> Path:
     return folder / "bin"
 
 
-def scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="runfacts-bench-")
+def scratch(parent: str | None = None) -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="runfacts-bench-", dir=parent)
 
 
 def heading(title: str) -> None:

@@ -40,7 +40,7 @@ def beside_peers(shape: str, count: int, size: int, peers: Path) -> None:
             ),
         }
         ours, *theirs = side_by_side(
-            command(record(folder, "data"), folder), *contenders.values(), rounds=1, warm_up=False
+            command(record(folder, "data"), folder), *contenders.values(), rounds=3, warm_up=False
         )
     for peer, measure in zip(contenders, theirs, strict=True):
         detail = f"{measure.seconds:.1f} s against {ours.seconds:.2f} s; "

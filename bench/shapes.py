@@ -27,7 +27,8 @@ def make_files(folder: Path, count: int, size: int) -> None:
     block = os.urandom(min(size, MIB))
     for number in range(count):
         path = folder / "data" / f"{number // 1000:03}" / f"{number:07}.bin"
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if number % 1000 == 0:
+            path.parent.mkdir(parents=True)
         with path.open("wb") as file:
             for part in range(size // len(block)):
                 file.write(f"{number:08}{part:08}".encode() + block[16:])

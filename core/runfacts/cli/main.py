@@ -1,5 +1,6 @@
 """The `runfacts` command. Each command is a module with `configure` and `run`, imported only when used."""
 
+import atexit
 import gc
 import io
 import os
@@ -8,7 +9,6 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from runfacts import __version__
-from runfacts.cli.arguments import Parser
 from runfacts.errors import RunfactsError, SettingsError, cause_of
 from runfacts.model.text import printable, without_credentials
 
@@ -42,6 +42,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # or Python's last collections would be a tenth of a short command's time
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # the caller closed it
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
@@ -74,6 +75,8 @@ def _dispatch(arguments: list[str]) -> int:
             return 0
         problem = "name a command" if name is None else f"there is no command {without_credentials(name)!r}"
         raise SettingsError(f"{problem}; see runfacts --help")
+
+    from runfacts.cli.arguments import Parser
 
     command = import_module(f"runfacts.cli.{name}")
     parser = Parser(prog=f"runfacts {name}", description=COMMANDS[name])
