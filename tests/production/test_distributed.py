@@ -10,6 +10,7 @@ import psycopg
 import pytest
 
 from tests.production.cluster import Ambush, cluster, compose_services
+from tests.production.page import blocks, in_shell
 from tests.services.airflow_stack import AirflowStack
 from tests.services.processes import LOOPBACK, wait_until
 from tests.services.s3 import ALL_KEYS, BUCKET
@@ -116,6 +117,10 @@ def test_airflow_on_the_celery_executor(stack):
         assert airflow.wait("flights", run) == "success"
         assert sum(bool(worker.manifests_written) for worker in workers) >= 2
         auditor.check_the_run()
+
+        [from_outside] = [block for block in blocks("sh") if "localhost:8333" in block]
+        done = in_shell(from_outside, {"http://localhost:8333": stack.s3.endpoint}, cwd=REPOSITORY)
+        assert done.verdict == (0, "verification-complete")
 
         audit = airflow.trigger("audit")
         assert airflow.wait("audit", audit) == "success"
