@@ -115,6 +115,26 @@ def test_an_output_must_be_written_by_its_step(here, written, expected, declare_
     assert gaps(run.manifest) == expected
 
 
+@pytest.mark.parametrize("incremental", [False, True])
+def test_an_output_that_could_not_be_listed_at_first_is_not_taken_for_empty(here, incremental):
+    write("d/stale", "1")
+    (here / "d/dangling").symlink_to("nowhere")
+    time.sleep(0.03)
+    with runfacts.record("step", outputs={"d": {"path": "d", "incremental": incremental}}) as run:
+        (here / "d/dangling").unlink()
+    assert gaps(run.manifest) == [("output-not-written", "d")]
+    assert [entry.unresolved for entry in run.manifest.run.inputs] == ["not-found"] * incremental
+
+
+@pytest.mark.parametrize("path", ["d", "d/*.csv"])
+def test_an_output_that_was_absent_may_be_moved_into_place(here, path):
+    write("staged/a.csv", "1")
+    time.sleep(0.03)
+    with runfacts.record("step", outputs={"d": {"path": path, "incremental": True}}) as run:
+        (here / "staged").rename("d")
+    assert (gaps(run.manifest), run.manifest.run.inputs) == ([], ())
+
+
 def test_gaps_are_shown_by_verify_and_stop_compare(step):
     write("in", "1")
     first, second = (step("reader", {"in": "in"}) for _ in range(2))

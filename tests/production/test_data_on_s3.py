@@ -13,7 +13,7 @@ from blake3 import blake3
 
 import runfacts
 from runfacts.evidence import objects
-from runfacts.evidence.budget import Budget
+from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.roots import Root, Roots
 from runfacts.settings import Settings
 from tests.production.places import record, verify
@@ -163,6 +163,22 @@ def test_a_step_that_leaves_its_output_alone_has_a_gap(lake):
     with runfacts.record("step", **declared) as rewrite:
         lake.put({"out": b"old"})
     assert not rewrite.manifest.run.gaps
+
+
+@pytest.mark.parametrize(("writes", "expected"), [(False, ["output-not-written"]), (True, [])])
+def test_an_output_that_was_out_of_reach_at_first_must_still_be_written(lake, monkeypatch, writes, expected):
+    def unreachable(*_):
+        raise UnresolvedError("unreachable")
+
+    lake.put({"out": b"old"})
+    time.sleep(1.1)  # S3 tells the time in seconds
+    with monkeypatch.context() as outage:
+        outage.setattr(objects.ObjectSource, "select", unreachable)
+        with runfacts.record("step", outputs={"out": f"{lake.url}/out"}, root=lake.url) as step:
+            outage.undo()
+            if writes:
+                lake.put({"out": b"new"})
+    assert [gap.code for gap in step.manifest.run.gaps] == expected
 
 
 def test_an_io_managers_own_client_reads_what_the_environment_cannot(lake, point_at):

@@ -128,10 +128,14 @@ class Observer:
     def survey(self, declared: Entry) -> tuple[Selection, list[Stamp]] | None:
         """Stat an entry's files without reading them. None means that they cannot be seen."""
         try:
-            files = self._select(self._with_exclusions(declared), Budget())
-            return files, files.stamps()
+            return self.stat(declared)
         except UnresolvedError:
             return None
+
+    def stat(self, declared: Entry) -> tuple[Selection, list[Stamp]]:
+        """As `survey`, but raises UnresolvedError to say why the files cannot be seen."""
+        files = self._select(self._with_exclusions(declared), Budget())
+        return files, files.stamps()
 
     def _select(self, entry: Entry, budget: Budget) -> Selection:
         if entry.unresolved is not None or entry.path is None:

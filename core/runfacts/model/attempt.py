@@ -21,9 +21,9 @@ class Watched(_AttemptRecord, frozen=True, kw_only=True):
 
     entry: Entry
     stamp: str | None = None  # an input's: a hash of the names and stats of its files
-    # An output's: a hash of the name and stat of each file already there. None if it was too late to look.
+    # An output's: a hash of the name and stat of each file already there. None if they were not seen.
     earlier: tuple[str, ...] | None = ()
-    late: bool = False  # declared after the step began, so `earlier` may hold what the step wrote
+    late: bool = False  # not looked at before the step began, so `earlier` alone cannot tell what it wrote
     incremental: bool = False
     table: bool | dict[str, object] | None = None
 

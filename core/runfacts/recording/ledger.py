@@ -4,6 +4,7 @@ import time
 
 from msgspec.structs import replace
 
+from runfacts.evidence.budget import UnresolvedError
 from runfacts.evidence.local import file_clock
 from runfacts.evidence.observe import Observation, Observer
 from runfacts.evidence.source import Selection, Stamp, changed_at
@@ -18,6 +19,7 @@ from runfacts.store.producers import ProducerFinder
 
 _CLOCK_SLACK_NS = 20_000_000
 _LONGEST_SETTLE_NS = 1_100_000_000  # object stores tell time in whole seconds
+_ABSENT = ("not-found", "no-match")  # unless there is a culprit: then only that file of a tree is
 
 _Key = tuple[str | None, str | None]
 # Inputs already hashed for another manifest of the same step, by root, path and exclusions.
@@ -82,7 +84,7 @@ class Ledger:
             return  # the first digest is the one from before the step read it
         self._left_out[_key(entry)] = frozenset(entry.exclude)
         seen, found = complete_input(self._observe_once(entry), dataset, self._observer, self._finder)
-        if dataset.incremental and seen.entry.unresolved in ("not-found", "no-match"):
+        if dataset.incremental and seen.entry.unresolved in _ABSENT and seen.culprit is None:
             return  # a first run has no earlier state
         self.inputs[_key(entry)] = self._watch(seen)
         self.producers.update((manifest.id, manifest) for manifest in found.producers)
@@ -112,19 +114,25 @@ class Ledger:
             if incremental and not earlier.incremental:
                 self._add_earlier_state(replace(dataset, exclude=entry.exclude), late=written)
         else:
-            found = None if written else self._observer.survey(entry)
-            there = tuple(marks(*found)) if found else ()
-            if found:
-                self._settle_after(*found)
+            there = () if written else self._already_there(entry)
             self.outputs[key] = Watched(
                 entry=entry,
                 earlier=None if late and written else there,
-                late=late,
+                late=late or there is None,
                 incremental=dataset.incremental,
                 table=dataset.table,
             )
             if dataset.incremental and entry.location is not None:
                 self._add_earlier_state(dataset, late=written)
+
+    def _already_there(self, output: Entry) -> tuple[str, ...] | None:
+        """Mark the files that an output holds before the step. None: they cannot be seen, so some may be."""
+        try:
+            found = self._observer.stat(output)
+        except UnresolvedError as error:
+            return () if error.reason in _ABSENT and error.culprit is None else None
+        self._settle_after(*found)
+        return tuple(marks(*found))
 
     def _add_earlier_state(self, output: Dataset, *, late: bool) -> None:
         self.add_input(replace(output, version=None, frame=None, expects_producer=False), late=late)
