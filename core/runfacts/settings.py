@@ -90,6 +90,17 @@ def is_url(location: str) -> bool:
     return _URL.match(location) is not None
 
 
+def local_path(location: str) -> str:
+    """Turn a file:// URL into its path, and leave anything else as it is."""
+    if not location.startswith("file://"):
+        return location
+    from urllib.parse import unquote
+
+    path = location.replace("file://localhost/", "file:///", 1).removeprefix("file://")
+    # People write both file:///a%20b and, unescaped, file:///100%25.
+    return path if os.path.lexists(path) else unquote(path)
+
+
 def load_settings(
     *overrides: Mapping[str, object], start: str | None = None, home: str | None = None
 ) -> Settings:
@@ -212,12 +223,12 @@ def _near_miss(name: str) -> str:
 
 
 def _anchor(location: str, folder: str) -> str:
+    location = local_path(location)
     if "\0" in location:
         raise SettingsError("a setting's path holds a NUL character")
     for scheme in _FILE_DATABASES:
         if location.startswith(scheme):
             return scheme + _anchor(location.removeprefix(scheme), folder)
-    location = location.removeprefix("file://")
     if is_url(location):
         return location.rstrip("/")
     return os.path.normpath(os.path.join(folder, os.path.expanduser(location)))

@@ -145,10 +145,21 @@ def test_cleaning_a_url_leaves_no_part_of_its_credentials():
         password = generator.choice(
             [f"x{noise}{MARKER}", f"{MARKER}{noise}", urllib.parse.quote(noise + MARKER, safe="")]
         )
-        for url in (f"x://user:{password}@host:1/path", f"x://host:1/path?sig={password}"):
+        for url in (
+            f"x://user:{password}@host:1/path",
+            f"x://host:1/path?sig={password}",
+            f"abfs://user:{password}@host/path",
+            f"abfs://container@host/path?sig={password}",
+        ):
             assert holds_credential(url), url
             assert MARKER not in without_credentials(url), url
     assert without_credentials("x://u:p@host:1/a@b?q=1") in ("x://host:1/a@b", "x://b")
+
+
+def test_an_azure_container_is_no_credential():
+    assert without_credentials("abfss://raw@host/a?sig=1") == "abfss://raw@host/a"
+    assert without_credentials("abfss://user@secret@host/a") == "abfss://host/a"
+    assert without_credentials("https://token@host/a") == "https://host/a"
 
 
 def test_nested_values_are_flattened_and_exact():

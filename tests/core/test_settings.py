@@ -32,6 +32,12 @@ def test_the_file_is_found_upward_and_its_paths_are_relative_to_it(here, monkeyp
     assert settings.roots == {"lake": f"{here}/lake", "cloud": "s3://bucket/prod"}
 
 
+@pytest.mark.parametrize("url", ["file://{}/a b", "file://{}/a%20b", "file://localhost{}/a%20b/"])
+def test_a_file_url_is_its_path(here, url):
+    settings = load_settings({"store": url.format(here), "roots": {"lake": url.format(here)}})
+    assert settings.store == settings.roots["lake"] == f"{here}/a b"
+
+
 def test_an_environment_overrides_the_file_and_an_argument_overrides_both(here):
     write("runfacts.toml", TOML)
     prod = load_settings({"environment": "prod"})

@@ -9,7 +9,7 @@ from runfacts.evidence.local import LocalSource
 from runfacts.evidence.source import Source
 from runfacts.model.paths import normal, path_problem
 from runfacts.model.text import is_unicode, without_credentials
-from runfacts.settings import Settings, is_url
+from runfacts.settings import Settings, is_url, local_path
 
 
 class Root(NamedTuple):
@@ -28,8 +28,6 @@ CODE = "code"
 _NOT_A_PATH = r"(?i)://|(?:password|passwd|pwd)\s*=|(?:^|/)[\w.-]+:[^\s@]+@"
 # What follows a "?" that starts a query. Any other "?" is a glob's, as in year=202?/month=1.
 _QUERY = r"^[^/]*=|[&?][^/]*=|@"
-# In Azure's URLs, what stands before the "@" is no user: it says which container.
-_CONTAINER = r"(?i)(?:abfss?|az|wasbs?)://([a-z0-9-]+@)"
 
 
 def is_implicit(name: str | None) -> bool:
@@ -74,7 +72,7 @@ class Roots:
         The deepest configured root wins, then `fallback`, then `fs`. A relative path starts at the default
         root, or at the working directory if there is none.
         """
-        location = _local_path(location)
+        location = local_path(location)
         if not is_url(location):
             start = self.settings.root or os.getcwd()
             location = f"{start}/{location}" if not os.path.isabs(location) else location
@@ -98,16 +96,6 @@ class Roots:
         base = self.base(name)
         found = None if base is None else _deepest(location, [(name, base)])
         return found and found[1]
-
-
-def _local_path(location: str) -> str:
-    if not location.startswith("file://"):
-        return location
-    from urllib.parse import unquote
-
-    path = location.replace("file://localhost/", "file:///", 1).removeprefix("file://")
-    # People write both file:///a%20b and, unescaped, file:///100%25.
-    return path if os.path.lexists(path) else unquote(path)
 
 
 def _deepest(location: str, roots: list[tuple[str | None, str]]) -> tuple[str | None, str] | None:
@@ -135,10 +123,9 @@ def _address(url: str) -> str:
     """Drop credentials, but keep a "?" in an object's key: there it is a glob."""
     scheme, _, rest = without_credentials(url).partition("://")
     scheme = scheme.lower().replace("s3a", "s3")
-    container = re.match(_CONTAINER, url)
     _, mark, tail = url.partition("?")
     glob = "" if re.search(_QUERY, tail) else mark + without_credentials(tail)
-    return f"{scheme}://{container[1] if container else ''}{rest}{glob}"
+    return f"{scheme}://{rest}{glob}"
 
 
 def _local_matches(location: str, roots: list[tuple[str | None, str]]) -> list[tuple[str | None, str | None]]:

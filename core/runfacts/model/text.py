@@ -16,6 +16,8 @@ _CREDENTIAL = (
     r"|(?:password|passwd|authorization)\s*:|--(?:password|token)\s"  # a header, YAML or a command line
     r"|-----BEGIN [A-Z0-9 ]+-----"
 )
+# In Azure's URLs, what stands before the "@" is no user: it says which container.
+_AZURE_CONTAINER = r"(?i:abfss?|az|wasbs?)://[a-z0-9-]{3,63}@[^@]*$"
 
 
 def printable(text: str) -> str:
@@ -49,7 +51,8 @@ def without_credentials(name: str) -> str:
     scheme, separator, rest = name.partition("://")
     if separator:
         address = rest.partition("?")[0]
-        if re.match(r"[^/]*@|[^/:\[]*:(?!\d+(?:/[^@]*)?$)", address):
+        is_container = "@" in address and re.match(_AZURE_CONTAINER, scheme + separator + address)
+        if not is_container and re.match(r"[^/]*@|[^/:\[]*:(?!\d+(?:/[^@]*)?$)", address):
             # A password can hold any character, so the userinfo runs to the last "@".
             address = (address if "@" in address else rest).rpartition("@")[2].partition("?")[0]
         elif "://" in address:  # a chain of URLs, or a sentence with several

@@ -12,6 +12,7 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest
 from runfacts.model.reading import Loaded, read_manifest
 from runfacts.model.text import is_unicode, without_credentials
+from runfacts.settings import local_path
 from runfacts.store import index
 from runfacts.store.files import read_document
 from runfacts.store.store import MANIFESTS, Store, manifest_key
@@ -53,7 +54,7 @@ def resolve(ref: str, store: Store) -> Resolved:
             "unreadable", f"names a whole run, where one step is needed; {example} lists them"
         )
     if colon and form == "file" and not (rest.startswith("//") and _by_dataset(ref, store)):
-        return _from_file(rest.removeprefix("//"), store)
+        return _from_file(local_path(ref).removeprefix("file:"), store)
     if colon and form in ("id", "dataset") and is_unicode(ref):
         found = _by_id(rest, store) if form == "id" else _by_dataset(rest, store)
     elif os.path.lexists(ref):
@@ -71,7 +72,8 @@ def resolve(ref: str, store: Store) -> Resolved:
         if stepped and _by_dataset(stepped[1], store):
             raise DocumentError("unreadable", f"{name} goes back further than the store {store.name} does")
         raise DocumentError(
-            "unreadable", f"{name} is no file, and no dataset or id in the store {store.name}"
+            "unreadable",
+            f"{name} is no file, and no dataset or id in the store {store.name}; runfacts log lists what ran",
         )
     return found
 
