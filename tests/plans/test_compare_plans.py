@@ -92,6 +92,13 @@ def test_compare_says_what_a_deploy_changes(shop, file, old, new, message):
     assert any(found.startswith(message) for found in result.messages("plans-differ"))
 
 
+def test_what_differs_outside_the_steps_is_counted_as_checked(shop):
+    steps = compared().json["summary"]["checked"]
+    edit(shop / "orchestrate/jobs.yml", "@daily", "@hourly")
+    summary = compared().json["summary"]
+    assert summary["checked"] == steps + summary["differing"] > steps
+
+
 def test_a_variable_that_every_plugin_has_is_named_once(shop):
     edit(shop / "orchestrate/jobs.yml", "'42'", "'43'")
     assert [

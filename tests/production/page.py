@@ -1,18 +1,18 @@
 """The commands of docs/deployment.md, read from the page."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.support import REPOSITORY, Result
+from tests import manual
+from tests.support import Result
 
-PAGE = (REPOSITORY / "docs/deployment.md").read_text()
+PAGE = (manual.DOCS / "deployment.md").read_text()
 
 
 def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
+    return manual.blocks("deployment.md", language)
 
 
 def moved(text, places):

@@ -148,3 +148,4 @@ def test_a_target_that_cannot_be_loaded_gets_one_clear_line(pipeline, target, so
     done = cli("doctor", "dagster", target)
     assert done.code == 2
     assert expected in done.out + done.err and "hunter2" not in done.out + done.err
+    assert "0 steps" not in done.out

@@ -95,11 +95,12 @@ def judge_plans(findings: Findings, baseline: Plan, candidate: Plan) -> dict[str
         findings.add(
             "plan-sources-differ", f"Source files differ: {listed(files, 20)}.", label, "/sources/files"
         )
-    checked = len({step.id for plan in (baseline, candidate) for step in plan.steps})
+    steps = {step.id for plan in (baseline, candidate) for step in plan.steps}
     if not findings.problems:
         findings.add(
-            "plans-agree", f"Both plans run the same {counted(checked, 'step')} in the same way.", label
+            "plans-agree", f"Both plans run the same {counted(len(steps), 'step')} in the same way.", label
         )
+    checked = len(steps | differing | unresolved)  # a subject may be no step, such as the schedule
     return {"checked": checked, "differing": len(differing), "unresolved": len(unresolved - differing)}
 
 

@@ -45,5 +45,6 @@ def _lines(checkup: Checkup) -> Iterator[Line]:
         for advice in group:
             yield [f"  {advice.subject}: {explain(advice.reason)}"]
             yield ["    ", ("fix: ", "cyan"), advice.fix]
-    incomplete = len({advice.step for advice in checkup.advice})
-    yield [f"{incomplete:,} of {counted(checkup.steps, 'step')} would be recorded incompletely."]
+    if checkup.steps or not checkup.errors:
+        incomplete = len({advice.step for advice in checkup.advice})
+        yield [f"{incomplete:,} of {counted(checkup.steps, 'step')} would be recorded incompletely."]

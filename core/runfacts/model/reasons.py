@@ -48,7 +48,9 @@ MEANINGS: dict[str, Meaning] = {
     "unreachable": Meaning("its server did not answer, or dropped the connection", "Try again."),
     "no-credentials": Meaning("no credentials were found for it", "Provide them as its backend expects."),
     "no-backend": Meaning("no fsspec backend is installed for its URL", "Install one; for S3, the extra s3."),
-    "name-not-a-path": Meaning("an object's key has an empty, '.' or '..' part", _EXCLUDE),
+    "name-not-a-path": Meaning(
+        "an object's key has an empty, '.' or '..' part, or its URL a query", _EXCLUDE
+    ),
     "template-unresolved": Meaning(
         "its path needs a value that the run lacks or that is not recorded",
         "Use only dates, the partition, the map index and recorded parameters.",
