@@ -20,7 +20,7 @@ FOLDER = Path(os.environ["AIRFLOW__CORE__DAGS_FOLDER"])
 
 def bag(target, enabled):
     os.environ["AIRFLOW__RUNFACTS__ENABLED"] = str(enabled)
-    if airflow.__version__.startswith("2."):
+    if airflow.__version__.startswith(("2.", "3.0.", "3.1.")):
         return airflow.models.DagBag(str(target), include_examples=False)
     from airflow.dag_processing.dagbag import DagBag
 

@@ -1,5 +1,6 @@
 """A project's own operators."""
 
+import os
 from datetime import timedelta
 
 from either_airflow import DATA, BaseOperator, TimeDeltaTrigger, note, write
@@ -25,7 +26,9 @@ class DeferringOperator(BaseOperator):
 
     def execute(self, context):
         write("in/deferred.txt", "after\n")
-        self.defer(trigger=TimeDeltaTrigger(timedelta(seconds=0)), method_name="resume")
+        # Airflow can fail a task whose trigger fires before its first process has ended.
+        pause = timedelta(seconds=float(os.environ["POKE_SECONDS"]))
+        self.defer(trigger=TimeDeltaTrigger(pause), method_name="resume")
 
     def resume(self, context, event=None):
         write("out/deferred.txt")
