@@ -1,6 +1,6 @@
 """Hashing objects in S3 beside a plain download of them, and what a step costs with its store there.
 
-The server is SeaweedFS on loopback. The download is the `get` of s3fs, to files in memory where possible.
+The server is SeaweedFS on loopback. Downloads go to memory where possible, and the faster one counts.
 """
 
 import json
@@ -21,12 +21,32 @@ from tests.production.gateway import gateway
 from tests.services.s3 import BUCKET, client_environment, s3
 
 KIB, MIB = 2**10, 2**20
-SHAPES = {"one 1 GiB object": (1, 1024 * MIB), "400 x 1 MiB": (400, MIB), "1,500 x 4 KiB": (1500, 4 * KIB)}
-DOWNLOAD = """
+SHAPES = {
+    "one object of 1 GiB": (1, 1024 * MIB),
+    "400 objects of 1 MiB": (400, MIB),
+    "1,500 objects of 4 KiB": (1500, 4 * KIB),
+}
+DOWNLOADS = {
+    "s3fs": """
 import sys, tempfile, s3fs
-with tempfile.TemporaryDirectory(dir=sys.argv[2]) as folder:
-    s3fs.S3FileSystem().get(sys.argv[1], folder, recursive=True)
-"""
+bucket, prefix, parent = sys.argv[1:]
+with tempfile.TemporaryDirectory(dir=parent) as folder:
+    s3fs.S3FileSystem().get(f"{bucket}/{prefix}/", folder, recursive=True)
+""",
+    # The transfer manager is what `aws s3 cp --recursive` uses.
+    "boto3": """
+import os, sys, tempfile, boto3
+from boto3.s3.transfer import TransferConfig, create_transfer_manager
+bucket, prefix, parent = sys.argv[1:]
+client = boto3.client("s3")
+pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix + "/")
+keys = pages.search("Contents[].Key")
+manager = create_transfer_manager(client, TransferConfig())
+with tempfile.TemporaryDirectory(dir=parent) as folder, manager as pool:
+    for download in [pool.download(bucket, key, os.path.join(folder, os.path.basename(key))) for key in keys]:
+        download.result()
+""",
+}
 
 
 def upload(server, count, size):
@@ -59,13 +79,13 @@ def hashing(server, folder):
             "--root",
             f"lake=s3://{BUCKET}",
         ]
-        ours, plain = side_by_side(
-            command(record, cwd=folder),
-            command([sys.executable, "-c", DOWNLOAD, f"s3://{BUCKET}/{prefix}/", fast]),
-            rounds=3,
-        )
-        detail = f"{ours.seconds:.2f} s and {ours.megabytes:.0f} MB, against {plain.seconds:.2f} s"
-        row(f"record / download, {shape}", ours.seconds / plain.seconds, "x", detail, at_most=1.2)
+        peers = [command([sys.executable, "-c", code, BUCKET, prefix, fast]) for code in DOWNLOADS.values()]
+        ours, *theirs = side_by_side(command(record, cwd=folder), *peers, rounds=3)
+        times = {peer: measure.seconds for peer, measure in zip(DOWNLOADS, theirs, strict=True)}
+        detail = f"{ours.seconds:.2f} s and {ours.megabytes:.0f} MB; "
+        detail += ", ".join(f"{peer} {seconds:.2f} s" for peer, seconds in times.items())
+        ratio = ours.seconds / min(times.values())
+        row(f"Record {shape}, to the faster download", ratio, "x", detail, at_most=1.2)
 
 
 def steps(server, folder):
@@ -81,12 +101,12 @@ def steps(server, folder):
         step(store, "first", "raw")
     there, here = side_by_side(call(lambda: step(remote)), call(lambda: step("local")), rounds=100)
     detail = f"one input, one output; {here.seconds * 1000:.0f} ms with a local store"
-    row("a step with its store in S3", there.seconds * 1000, " ms", detail)
+    row("A step with its store in S3", there.seconds * 1000, " ms", detail)
 
     with gateway(server.port) as relay:
         os.environ.update(client_environment(relay.endpoint))
         step(remote)
-        row("that step's requests", len(relay.requests), "", "after 100 earlier runs")
+        row("That step's requests", len(relay.requests), "", "after 100 earlier runs")
 
 
 if __name__ == "__main__":
