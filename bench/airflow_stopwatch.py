@@ -43,3 +43,4 @@ def begin(context: dict) -> None:
 instrumenting = timed("marking", import_module)("runfacts_airflow.instrumenting")
 instrumenting.apply_policy = timed("marking", instrumenting.apply_policy)
 instrumenting._begin = timed("hooks", begin)
+instrument = timed("marking", instrumenting.instrument)

@@ -32,7 +32,7 @@ def transform(number, mode):
     with open(f"%(folder)s/out/{number}.txt", "w") as stream:
         stream.write(str(number))
 
-with DAG("%(name)s", schedule=None, params={"region": "eu"}):
+with DAG("%(name)s", schedule=None, params={"region": "eu"}) as dag:
     before = None
     for number in range(1, %(tasks)d + 1):
         files = {"inlets": [Asset(f"out/{number - 1}.txt")], "outlets": [Asset(f"out/{number}.txt")]}
@@ -92,30 +92,43 @@ def in_parser(folder: Path) -> None:
     row(f"Added to parsing a DAG of {TASKS} tasks", added, "%", detail, at_most=10)
 
 
-def on_workers(folder: Path) -> None:
+def median_times(folder: Path, options: dict[str, object], last_line: str = "") -> list[float]:
+    """Run a chain of tasks on real workers. Return the milliseconds that each of PARTS took in a task."""
     dags = folder / "dags"
     dags.mkdir(parents=True)
     (folder / "out").mkdir()
     (folder / "out" / "0.txt").write_text("0")
     (dags / "chain.py").write_text(DAG_FILE % {"name": "chain", "tasks": CHAINED_TASKS, "folder": folder})
     with open(dags / "chain.py", "a") as stream:
-        stream.write("import airflow_stopwatch\n")
-    own = {"AIRFLOW__RUNFACTS__ENABLED": True, "AIRFLOW__RUNFACTS__ROOT": folder}
-    own |= {"PYTHONPATH": REPOSITORY / "bench", "STOPWATCH_FILE": folder / "times"}
+        stream.write(f"import airflow_stopwatch\n{last_line}\n")
+    own = options | {"PYTHONPATH": REPOSITORY / "bench", "STOPWATCH_FILE": folder / "times"}
     with AirflowStack(folder / "home", dags, env=own, triggerer=False) as stack:
         run_id = stack.trigger("chain", logical_date="2020-01-01T00:00:00Z")
         assert stack.wait("chain", run_id) == "success"
     tasks = [json.loads(line) for line in (folder / "times").read_text().splitlines()]
     assert len(tasks) == len(list(folder.glob("home/.runfacts/manifests/*"))) == CHAINED_TASKS
-    hooks, xcom, marking = (statistics.median(task[part] for task in tasks) * 1000 for part in PARTS)
+    return [statistics.median(task[part] for task in tasks) * 1000 for part in PARTS]
+
+
+def on_workers(folder: Path) -> None:
+    options = {"AIRFLOW__RUNFACTS__ENABLED": True, "AIRFLOW__RUNFACTS__ROOT": folder}
+    hooks, xcom, marking = median_times(folder, options)
     detail = f"the median of {CHAINED_TASKS} tasks, each with two tiny files; a local store"
     row("Added to each task", hooks, " ms", detail, at_most=50)
     row("Of that, waiting for Airflow to store our XCom", xcom, " ms", "one call to the API server")
     row("Added to each task's own parse of its DAG", marking, " ms", f"a DAG of {CHAINED_TASKS} tasks")
 
 
+def on_workers_without_options(folder: Path) -> None:
+    """Nothing tells Airflow that runfacts is in use before it reads the DAG file, so nothing is preloaded."""
+    hooks, _, marking = median_times(folder, {}, f"airflow_stopwatch.instrument(dag, root={str(folder)!r})")
+    detail = f"with no `[runfacts]` option and no `runfacts.toml`; {marking:.0f} ms more in its own parse"
+    row("Added to each task by `instrument(dag)` alone", hooks, " ms", detail, at_most=50)
+
+
 if __name__ == "__main__":
     heading("Airflow")
     with scratch() as name:
         on_workers(Path(name, "workers"))
+        on_workers_without_options(Path(name, "unconfigured"))
         in_parser(Path(name, "parser"))

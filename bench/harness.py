@@ -97,7 +97,7 @@ def row(measure: str, value: float, unit: str, detail: str = "", *, at_most: flo
     target = (
         "" if at_most is None else f"at most {at_most:g}{unit}" + (", **missed**" if value > at_most else "")
     )
-    shown = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    shown = f"{value:,.0f}" if abs(value) >= 100 or isinstance(value, int) else f"{value:#.3g}"
     print(f"| {measure} | {shown}{unit} | {target} | {detail} |", flush=True)
 
 
