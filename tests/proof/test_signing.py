@@ -246,3 +246,14 @@ def test_without_cryptography_only_keys_are_refused():
     )
     assert done.stdout.endswith("[0, 0, 2]\n")
     assert "pip install 'runfacts[sign]'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "words", [["verify", "total", "--trust"], ["sign", "total", "--key"], ["keygen", "--out"]]
+)
+@pytest.mark.parametrize("url", ["s3://id:hunter2@lake/k.pub", "s3://id:hunter2@lake/"])
+def test_a_url_is_refused_as_a_key_without_its_credentials(words, url):
+    pipeline()
+    result = cli(*words, url)
+    assert (result.code, "s3://lake" in result.err) == (2, True)
+    assert "hunter2" not in result.out + result.err

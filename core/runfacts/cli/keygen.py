@@ -7,6 +7,7 @@ import sys
 from runfacts.cli.arguments import Once
 from runfacts.cli.output import print_json
 from runfacts.errors import SettingsError
+from runfacts.model.text import without_credentials
 from runfacts.render.terminal import write_lines
 
 
@@ -23,7 +24,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     name = os.path.expanduser(arguments.out).removesuffix(".key").removesuffix(".pub")
     if not os.path.basename(name):
-        raise SettingsError(f"--out {arguments.out} names no file; add a name, as in keys/pipeline")
+        raise SettingsError(
+            f"--out {without_credentials(arguments.out)} names no file; add a name, as in keys/pipeline"
+        )
     private, public = f"{name}.key", f"{name}.pub"
     key = generate_pair(private, public)
     if arguments.json:

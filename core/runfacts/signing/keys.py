@@ -7,6 +7,8 @@ import os
 from runfacts.errors import SettingsError, cause_of
 from runfacts.model.canonical import canonical
 from runfacts.model.documents import DocumentError
+from runfacts.model.text import without_credentials
+from runfacts.settings import is_url
 from runfacts.store.files import read_bounded
 
 try:
@@ -80,6 +82,7 @@ def load_public_key(path: str) -> PublicKey:
 
 def generate_pair(private_path: str, public_path: str) -> PublicKey:
     """Write a new pair, or nothing at all if either name is taken."""
+    _require_local(private_path)
     key, pem = Ed25519PrivateKey.generate(), serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     public = key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
@@ -101,7 +104,13 @@ def generate_pair(private_path: str, public_path: str) -> PublicKey:
     return PublicKey(key.public_key())
 
 
+def _require_local(path: str) -> None:
+    if is_url(path):
+        raise SettingsError(f"a key is a local file, and {without_credentials(path)} is a URL")
+
+
 def _read(path: str) -> bytes:
+    _require_local(path)
     try:
         data = read_bounded(path, MAX_KEY_BYTES)
     except DocumentError:
