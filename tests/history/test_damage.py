@@ -21,6 +21,27 @@ def make_unreadable(manifest_id):
     stored(manifest_id).symlink_to(stored(manifest_id).name)
 
 
+def lose(manifest_id):
+    stored(manifest_id).unlink()
+
+
+def copied():
+    assert cli("sync", ".runfacts", "copy").code != 0
+    assert cli("sync", ".runfacts", "copy").code != 0
+    shutil.rmtree(".runfacts")
+    shutil.move("copy", ".runfacts")
+
+
+def reindexed():
+    shutil.rmtree(".runfacts/index")
+    assert cli("reindex").code != 0
+
+
+def copied_without_index():
+    shutil.rmtree(".runfacts/index")
+    copied()
+
+
 each_damage = pytest.mark.parametrize("damage", [tamper, cut_off, make_unreadable])
 
 
@@ -45,6 +66,48 @@ def test_a_lost_manifest_does_not_let_the_run_before_pass_for_the_latest():
     stored(latest).unlink()
     assert cli("verify", "report", "--chain").verdict == (2, "manifest-unreadable")
     assert cli("verify", "report~1").json["manifests"] == {"manifest": earlier}
+
+
+@pytest.mark.parametrize("upkeep", [copied, reindexed, copied_without_index])
+@pytest.mark.parametrize("harm", [lose, cut_off, make_unreadable])
+def test_no_upkeep_lets_the_run_before_pass_for_an_unusable_latest(harm, upkeep):
+    earlier, latest = line_of_three("mon")[2], line_of_three("tue")[2]
+    intact = stored(latest).read_bytes()
+    harm(latest)
+    upkeep()
+    assert cli("verify", "report").code == 2
+    assert cli("verify", "report~1").json["manifests"] == {"manifest": earlier}
+
+    stored(latest).unlink(missing_ok=True)
+    stored(latest).write_bytes(intact)
+    for _ in ("as it was put back", "after a reindex"):
+        named = [cli("verify", ref).json["manifests"]["manifest"] for ref in ("report", "report~1")]
+        assert named == [latest, earlier]
+        assert cli("reindex").code == 0
+
+
+def test_a_lost_manifest_is_not_passed_over_as_the_baseline():
+    line_of_three("mon")
+    previous = line_of_three("tue")[2]
+    line_of_three("wed")
+    lose(previous)
+    result = cli("why", "report")
+    assert (result.code, f"{previous[:12]}, is missing" in result.err) == (2, True)
+
+
+def test_a_lost_manifest_is_not_taken_for_no_reader_or_writer():
+    clean, second, _ = line_of_three()
+    lose(second)
+    assert [cli("impact", ref).code for ref in ("clean", "out/clean", "raw.csv")] == [2, 2, 2]
+    lose(clean)
+    which = cli("which", "out/clean", "--json")
+    assert (which.code, which.json["unsearched"]) == (2, [clean])
+
+
+def test_a_step_that_was_killed_before_its_manifest_is_no_reader_or_writer():
+    line_of_three(outcome=None)
+    lose(cli("verify", "clean").json["manifests"]["manifest"])
+    assert (cli("impact", "raw.csv").code, cli("which", "out/clean").code) == (0, 1)
 
 
 def test_a_step_that_was_killed_before_its_manifest_leaves_the_run_before_as_the_latest():
@@ -78,7 +141,7 @@ def test_a_lost_listing_is_not_taken_for_no_reader_or_writer():
     assert (which.code, which.json["unsearched"]) == (2, [copy])
     [link] = cli("impact", "raw/a", "--json").json["links"]
     assert (link["kind"], link["reader"]) == ("unproven", copy)
-    for command in (["reindex"], ["bundle", "parts", "--out", "evidence"]):
+    for command in (["reindex"], ["sync", ".runfacts", "copy"], ["bundle", "parts", "--out", "evidence"]):
         result = cli(*command)
         assert (result.code, "is missing, although a manifest names it" in result.out) == (2, True)
 

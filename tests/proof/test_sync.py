@@ -158,6 +158,50 @@ def test_a_damaged_manifest_is_reported_and_the_run_before_does_not_pass_for_it(
     assert files_of("copy") == files_of(".runfacts")
 
 
+@pytest.mark.parametrize("harm", [lambda data: data[:5], lambda data: bytes(len(data))])
+@pytest.mark.parametrize("record", ["*.start.json", "*.end-succeeded.json", "*.end-failed.json"])
+def test_a_damaged_record_of_an_attempt_is_reported_until_an_intact_one_replaces_it(record, harm):
+    pipeline()
+    failed_after_manifest()
+    file = min(Path(".runfacts/attempts").rglob(record))
+    intact = file.read_bytes()
+    file.write_bytes(harm(intact))
+    assert [cli("sync", ".runfacts", "copy").code for _ in range(2)] == [1, 1]
+
+    file.write_bytes(intact)
+    result = cli("sync", ".runfacts", "copy", "--json")
+    assert (result.code, result.json["mended"]) == (0, 1)
+    assert files_of("copy") == files_of(".runfacts")
+
+
+def test_what_the_source_has_lost_is_not_missed_where_the_destination_has_it():
+    manifest = pipeline()[0]
+    cli("sync", ".runfacts", "copy")
+    before = files_of("copy")
+    shutil.rmtree(".runfacts/listings")
+    file_of(manifest).unlink()
+    assert cli("sync", ".runfacts", "copy").code == 0
+    assert files_of("copy") == before
+
+
+def test_a_step_that_ends_during_a_sync_is_not_lost_and_comes_with_the_next():
+    pipeline()
+    source = store_at(".runfacts")
+    keys = source.backend.keys
+
+    def keys_after_a_step(prefix):
+        if prefix == "attempts/":
+            source.backend.keys = keys
+            step("meanwhile", ["total"], "later")
+        return keys(prefix)
+
+    source.backend.keys = keys_after_a_step
+    assert sync(source, store_at("copy")).damaged == []
+    assert cli("reindex", "--store", "copy").code == 0
+    assert cli("sync", ".runfacts", "copy", "--json").json["manifests"] == 1
+    assert files_of("copy") == files_of(".runfacts")
+
+
 def test_damage_never_replaces_an_intact_copy():
     manifest = pipeline()[0]
     cli("sync", ".runfacts", "copy")

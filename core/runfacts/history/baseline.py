@@ -35,8 +35,8 @@ def _earlier(manifest: Manifest, dataset: str, partition: str | None, lineage: L
         if hit >= own and manifest.run.recorded_at is not None:
             continue
         node = lineage.node(hit.id)
-        if node.state == "damaged":  # the run before it must not pass for the previous one
-            message = f"the previous manifest of {dataset}, {hit.id[:12]}, is damaged: {node.problem}"
+        if lineage.is_unusable(node):  # the run before it must not pass for the previous one
+            message = f"the previous manifest of {dataset}, {hit.id[:12]}, is {node.state}: {node.problem}"
             raise DocumentError("invalid", f"{message}; name another with --baseline")
         other = node.manifest
         if (

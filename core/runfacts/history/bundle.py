@@ -15,7 +15,7 @@ from runfacts.store import index
 from runfacts.store.attempts import key_prefix, slot_prefix
 from runfacts.store.copy import Copied, Selection, copy
 from runfacts.store.lineage import Node
-from runfacts.store.records import Damage, attempt_groups, linked_manifest, lost_listing, record_keys
+from runfacts.store.records import Damage, attempt_groups, linked_manifest, record_keys
 from runfacts.store.refs import Resolved
 from runfacts.store.runs import WholeRun
 from runfacts.store.signatures import signature_prefix
@@ -46,11 +46,6 @@ def bundle(ancestry: Ancestry, destination: Store) -> Bundled:
         given=_records_of(subject.loaded) if isinstance(subject, Resolved) and subject.is_file else {},
     )
     copied = copy(selection, source, destination)
-    for key in map(listing_key, digests):
-        if next(destination.backend.keys(key), None) is None and all(
-            one.key != key for one in copied.damaged
-        ):
-            lacking.append(lost_listing(key))
     ref = f"run:{subject.name}" if isinstance(subject, WholeRun) else f"id:{subject.manifest.id[:12]}"
     return Bundled(ref, replace(copied, damaged=sorted([*copied.damaged, *lacking])))
 

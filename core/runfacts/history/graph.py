@@ -186,7 +186,7 @@ class _Links:
             *self._late_readers.get(node.id, ()),
         }
         for reader in (self.lineage.node(hit.id) for hit in sorted(hits)):
-            if reader.state == "damaged":
+            if self.lineage.is_unusable(reader):
                 yield Link(kind="unproven", reader=reader.id, producer=node.id)
             for link in self.above(reader, node.id):
                 if named is None or link.kind != "proven" or self._carries(link, reader, named):

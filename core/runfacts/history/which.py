@@ -51,9 +51,7 @@ class Which(Record, frozen=True, kw_only=True):
     writers: tuple[Match, ...]  # newest first
     readers: tuple[Match, ...]  # only where no run wrote them
     more: bool
-    unsearched: tuple[
-        str, ...
-    ] = ()  # manifests that may have written them, but are damaged or lack a listing
+    unsearched: tuple[str, ...] = ()  # possible writers that are damaged or lost, or lack a listing
 
     @property
     def exit_code(self) -> int:
@@ -139,7 +137,7 @@ def uses(content: Entry, side: Side, lineage: Lineage, unsearched: list[str]) ->
     for hit, _ in groupby(heapq.merge(*streams, reverse=True)):
         node = lineage.node(hit.id)
         manifest = node.manifest
-        if node.state == "damaged":
+        if lineage.is_unusable(node):
             unsearched.append(node.id)
         if manifest is None or environment not in (None, manifest.run.environment):
             continue

@@ -21,7 +21,7 @@ class Backend(Protocol):
         """Return a file, or None if there is none. One over `limit` raises DocumentError."""
 
     def write(self, key: str, data: bytes, durable: bool = True) -> None:
-        """Write a file atomically. One that is there may be left as it is. `durable`: through a power cut."""
+        """Write a file atomically. One of that size may be left as it is. `durable`: through a power cut."""
 
     def mark(self, keys: Sequence[str]) -> None:
         """Create empty files."""

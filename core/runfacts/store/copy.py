@@ -6,7 +6,8 @@ A copy can be stopped at any moment and run again, because of the order in which
 - of one attempt's records, an end that is no success first.
 
 A damaged record is reported, and copied only where the destination has none, so that it does not go unnoticed
-there. An intact record replaces a damaged one. Nothing else at the destination is ever changed.
+there. For the same reason, a manifest that neither store has keeps its markers.
+An intact record replaces a damaged one. Nothing else at the destination is ever changed.
 """
 
 from collections import Counter
@@ -18,7 +19,7 @@ from msgspec import Struct
 from runfacts.store import attempts, index, records
 from runfacts.store.records import Damage, Examined, examine, record_keys, subject_of
 from runfacts.store.signatures import SIGNATURES
-from runfacts.store.store import LISTINGS, MANIFESTS, Store, each
+from runfacts.store.store import LISTINGS, MANIFESTS, Store, each, listing_key, manifest_key
 
 _Result = Literal["copied", "present", "mended", "absent"]
 _Done = tuple[_Result, list[Damage]]
@@ -34,6 +35,7 @@ class Selection(Struct, frozen=True, kw_only=True):
     signatures: Iterable[str]
     attempts: list[list[str]]
     given: dict[str, bytes] = {}  # records that the source does not hold, such as a manifest in a file
+    lost: list[Damage] = []  # manifests that neither store has
 
 
 class Copied(Struct, frozen=True, kw_only=True):
@@ -51,11 +53,21 @@ class Copied(Struct, frozen=True, kw_only=True):
 def sync(source: Store, destination: Store) -> Copied:
     """Copy all of a store. Steps may go on writing to either."""
     # Manifests are listed first, so that whatever was written before one of them is in the later listings.
+    manifests = list(record_keys(source, MANIFESTS))
+    listed, whole_attempts, lost = set(manifests), [], []
+    for keys in records.attempt_groups(source):
+        promised = records.promised_manifest(keys)
+        if promised and (key := manifest_key(promised)) not in listed and not destination.holds(key):
+            if source.holds(key):  # it ended just now; without its manifest, it would look lost in the copy
+                continue
+            lost.append(records.lost_manifest(key))
+        whole_attempts.append(keys)
     selection = Selection(
-        manifests=list(record_keys(source, MANIFESTS)),
+        manifests=manifests,
         listings=record_keys(source, LISTINGS),
         signatures=record_keys(source, SIGNATURES),
-        attempts=list(records.attempt_groups(source)),
+        attempts=whole_attempts,
+        lost=lost,
     )
     return copy(selection, source, destination)
 
@@ -64,24 +76,26 @@ def copy(selection: Selection, source: Store, destination: Store) -> Copied:
     """Raises StoreError if either store does not answer. What was copied until then is sound."""
     copier = _Copier(source, destination, selection.given)
     counts: Counter[str] = Counter()
-    damaged: list[Damage] = []
+    damaged = list(selection.lost)
 
     def tally(kind: str, results: Iterable[_Done]) -> None:
         for result, damage in results:
             counts[kind if result == "copied" else result] += 1
             damaged.extend(damage)
 
-    tally("listings", each(copier.record, selection.listings, source, destination))
+    tally("listings", each(copier.listing, selection.listings, source, destination))
     tally("signatures", each(copier.record, selection.signatures, source, destination))
     # Outputs that a step declared while it ran, and then left no manifest of, are known to the index alone.
     bare = [subject_of(keys[0]) for keys in selection.attempts if records.linked_manifest(keys) is None]
     copier.carry_markers(bare, _ATTEMPT_MARKERS)
     tally("attempts", each(copier.attempt, selection.attempts, source, destination))
     tally("manifests", each(copier.manifest, selection.manifests, source, destination))
-    # What a damaged manifest says cannot be relied on to index it.
+    # A damaged or lost manifest cannot be indexed by what it says.
     copier.carry_markers(
         [subject_of(one.key) for one in damaged if one.key.startswith(MANIFESTS)], index.PREFIX
     )
+    reported = {one.key for one in damaged}
+    damaged += (records.lost_listing(key) for key in copier.unmet_listings() if key not in reported)
     kinds = (name for name in Copied.__struct_fields__ if name != "damaged")
     return Copied(**{kind: counts[kind] for kind in kinds}, damaged=sorted(damaged))
 
@@ -92,44 +106,55 @@ class _Copier:
         self._destination = destination
         self._given = given
         self._held_back: set[str] = set()  # manifests whose attempt did not arrive whole
+        self._named_listings: set[str] = set()
+        self._met_listings: set[str] = set()
 
     def record(self, key: str) -> _Done:
         there = examine(self._destination, key)
-        if there.data is not None and there.damage is None:
+        if _is_intact(there):
+            self._named_listings.update(there.listings)
             return "present", []
         ours = self._read(key)
-        damage = [ours.damage] if ours.damage else []
-        if ours.data is None or (ours.damage and there.damage):
-            return "absent", damage
-        self._destination.backend.mark(ours.markers)
-        if there.data is not None:
-            self._destination.backend.remove([key])
-        self._destination.backend.write(key, ours.data)
-        return "mended" if there.damage else "copied", damage
+        self._named_listings.update(ours.listings)
+        return self._put(key, ours, there)
+
+    def listing(self, key: str) -> _Done:
+        result, damage = self.record(key)
+        if result != "absent":
+            self._met_listings.add(key)
+        return result, damage
 
     def manifest(self, key: str) -> _Done:
         return ("absent", []) if subject_of(key) in self._held_back else self.record(key)
 
     def attempt(self, keys: list[str]) -> _Done:
         backend = self._destination.backend
-        there = set(backend.keys(attempts.key_prefix(subject_of(keys[0])) + "."))
-        new = sorted(set(keys) - there, key=_worst_end_first)
-        if not new:
+        listed = set(backend.keys(attempts.key_prefix(subject_of(keys[0])) + "."))
+        there = {key: examine(self._destination, key) for key in listed.intersection(keys) if _has_text(key)}
+        wanted = (set(keys) - listed) | {key for key, file in there.items() if not _is_intact(file)}
+        if not wanted:
             return "present", []
         backend.mark(records.attempt_markers(keys, self._source, self._destination))
+        results: list[_Result] = []
         damage = []
-        for key in new:
-            if ".manifest-" in key:
+        for key in sorted(wanted, key=_worst_end_first):
+            if not _has_text(key):
                 backend.mark([key])
+                results.append("copied")
                 continue
-            ours = self._read(key)
-            damage += [ours.damage] if ours.damage else []
-            if ours.data is not None:
-                backend.write(key, ours.data, attempts.must_last(key))
-            elif ".end-" in key:  # the outcome cannot follow, so neither a better one nor the manifest may
+            result, found = self._put(key, self._read(key), there.get(key, Examined(None)))
+            results.append(result)
+            damage += found
+            if result == "absent" and ".end-" in key and key not in listed:
+                # The outcome cannot follow, so neither a better one nor the manifest may.
                 self._held_back.add(records.linked_manifest(keys) or "")
                 return "absent", damage
-        return "copied", damage
+        return "copied" if "copied" in results else "mended" if "mended" in results else "absent", damage
+
+    def unmet_listings(self) -> list[str]:
+        """Return the keys of the listings that the manifests name, and that the destination lacks."""
+        keys = set(map(listing_key, self._named_listings)) - self._met_listings
+        return [key for key in keys if not self._destination.holds(key)]
 
     def carry_markers(self, targets: list[str], prefix: str) -> None:
         if targets:
@@ -137,13 +162,33 @@ class _Copier:
                 list(records.markers_of(targets, self._source.backend.keys(prefix)))
             )
 
+    def _put(self, key: str, ours: Examined, there: Examined) -> _Done:
+        backend, damage = self._destination.backend, [ours.damage] if ours.damage else []
+        if ours.data is None or (ours.damage and there.damage):
+            return "absent", damage
+        backend.mark(ours.markers)
+        # Only where a write would not replace it: while a failure's record is gone, its run is unconfirmed.
+        if there.data is not None and len(there.data) == len(ours.data):
+            backend.remove([key])
+        backend.write(key, ours.data, attempts.must_last(key))
+        return "mended" if there.damage else "copied", damage
+
     def _read(self, key: str) -> Examined:
         if key in self._given:
             return records.judge(key, self._given[key], self._source.settings)
         return examine(self._source, key)
 
 
+def _is_intact(file: Examined) -> bool:
+    return file.data is not None and file.damage is None
+
+
+def _has_text(key: str) -> bool:
+    """Of an attempt's records, the link to its manifest is only a name."""
+    return ".manifest-" not in key
+
+
 def _worst_end_first(key: str) -> tuple[int, str]:
     if ".end-" in key:
         return (3 if ".end-succeeded." in key else 0), key
-    return (2 if ".manifest-" in key else 1), key
+    return (1 if _has_text(key) else 2), key

@@ -39,10 +39,14 @@ class Key(NamedTuple):
         return self.prefix + "/".join(name[start:end] for start, end in zip(edges, edges[1:], strict=False))  # noqa: RUF007
 
     def hits(self, backend: Backend) -> Iterator[Hit]:
+        """Yield each target once: a manifest can have a stand-in beside its own marker."""
+        seen = set()
         for key in backend.keys(self.prefix):
             name = key[len(self.prefix) :].replace("/", "").translate(_INVERT)
-            if len(name) > _TIME_DIGITS and not name.strip("0123456789abcdef"):
-                yield Hit(int(name[:_TIME_DIGITS], 16) - _TIME_OFFSET, name[_TIME_DIGITS:])
+            target = name[_TIME_DIGITS:]
+            if target and target not in seen and not name.strip("0123456789abcdef"):
+                seen.add(target)
+                yield Hit(int(name[:_TIME_DIGITS], 16) - _TIME_OFFSET, target)
 
 
 def inverted_time(microseconds: int) -> str:
@@ -167,6 +171,12 @@ def manifest_markers(manifest: Manifest) -> list[str]:
         *(key.marker(time_of(run), manifest.id) for key in keys),
         *(key.marker(0, "0") for key in folders),
     ]
+
+
+def stand_in_markers(manifest_id: str, time: int, outputs: list[Entry]) -> list[str]:
+    """Keep a manifest that cannot be read in its datasets' histories, by what its attempt declared."""
+    keys = {by_dataset(one.id or "", partition) for one in outputs for partition in (None, one.partition)}
+    return [key.marker(time, manifest_id) for key in keys]
 
 
 def listing_markers(digest: str, listing: Listing) -> list[str]:

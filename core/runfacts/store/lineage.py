@@ -91,6 +91,10 @@ class Lineage:
                 self._nodes[manifest_id] = self._linked(manifest_id, loaded) if loaded else Node(manifest_id)
         return self._nodes[manifest_id]
 
+    def is_unusable(self, node: Node) -> bool:
+        """Tell whether a manifest that the index points to should be able to answer, and cannot."""
+        return node.state == "damaged" or (node.state == "missing" and self.store.is_lost(node.id))
+
     def walk(self, *starts: Node) -> Iterator[Node]:
         """Yield the starts, then each of their ancestors once, nearest first."""
         seen = {start.id for start in starts}

@@ -5,6 +5,7 @@ Copying and reindexing share this. A file whose name is not one of ours is no re
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import TypeVar
 
@@ -57,6 +58,10 @@ def lost_listing(key: str) -> Damage:
     return Damage(key, "is missing, although a manifest names it", unknown=True)
 
 
+def lost_manifest(key: str) -> Damage:
+    return Damage(key, "is missing, although the attempt that wrote it succeeded", unknown=True)
+
+
 def exit_code(damaged: list[Damage]) -> int:
     """As in a report, what is unknown outranks what is known to be wrong."""
     return max((2 if one.unknown else 1 for one in damaged), default=0)
@@ -79,6 +84,11 @@ def attempt_groups(store: Store, prefix: str = attempts.PREFIX) -> Iterator[list
 
 def linked_manifest(keys: Iterable[str]) -> str | None:
     return next((key.rpartition("-")[2] for key in keys if ".manifest-" in key), None)
+
+
+def promised_manifest(keys: list[str]) -> str | None:
+    """Return the id of an attempt's manifest if it succeeded. Any other may never have been written."""
+    return linked_manifest(keys) if any(".end-succeeded." in key for key in keys) else None
 
 
 def examine(store: Store, key: str) -> Examined:
@@ -116,7 +126,6 @@ def attempt_markers(keys: list[str], *stores: Store) -> list[str]:
         start = next(filter(None, (store.attempts.read_start(attempt_id) for store in stores)), None)
         amended = any(".more-" in key for key in keys)
         amendments = stores[0].attempts.read_amendments(attempt_id) if amended else []
-        manifest = stores[0].intact(manifest_id) if manifest_id else None
     except StoreError:
         return []  # examining the file reports it
     if start is None:
@@ -124,8 +133,15 @@ def attempt_markers(keys: list[str], *stores: Store) -> list[str]:
     outputs = [
         one.entry for declared in filter(None, (start.declared, *amendments)) for one in declared.outputs
     ]
+    manifest = None
+    with suppress(StoreError):  # one that cannot be read needs a stand-in as well
+        manifest = next(filter(None, (store.intact(manifest_id) for store in stores if manifest_id)), None)
     outputs += manifest.run.outputs if manifest else ()
-    return index.attempt_markers(attempt_id, parse_time(start.started_at) or 0, start.run.run_id, outputs)
+    time = parse_time(start.started_at) or 0
+    markers = index.attempt_markers(attempt_id, time, start.run.run_id, outputs)
+    if manifest is None and (promised := promised_manifest(keys)):
+        markers += index.stand_in_markers(promised, time, outputs)
+    return markers
 
 
 def markers_of(targets: Collection[str], markers: Iterable[str]) -> Iterator[str]:

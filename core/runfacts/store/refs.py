@@ -19,7 +19,6 @@ from runfacts.store.store import MANIFESTS, Store, manifest_key
 
 RUN_PREFIX = "run:"
 
-_OVERLAPPING_ATTEMPTS = 50  # how many that began before a manifest are asked whether they wrote it
 _ID_PREFIX = re.compile(r"[0-9a-fA-F]{8,64}")
 _STEPS_BACK = re.compile(r"(.+)~([0-9]{1,9})", re.DOTALL)
 
@@ -99,8 +98,8 @@ def _history(store: Store, dataset: str, partition: str | None) -> Iterator[Load
         except DocumentError as error:
             yield _naming(hit.id, error)
             continue
-        if loaded is None:  # its writer was killed first, is still at work, or it was lost
-            if _succeeded(store, dataset, hit):
+        if loaded is None:
+            if store.is_lost(hit.id):
                 yield _naming(hit.id, DocumentError("unreadable", "is missing, although its step succeeded"))
             continue
         run = loaded.manifest.run
@@ -109,14 +108,6 @@ def _history(store: Store, dataset: str, partition: str | None) -> Iterator[Load
             wrote and environment in (None, run.environment) and store.stands(loaded.manifest)
         ):
             yield loaded
-
-
-def _succeeded(store: Store, dataset: str, manifest: index.Hit) -> bool:
-    began = (
-        hit for hit in index.attempts_by_dataset(dataset).hits(store.backend) if hit.time <= manifest.time
-    )
-    attempts = filter(None, (store.attempts.get(hit.id) for hit in islice(began, _OVERLAPPING_ATTEMPTS)))
-    return next((one.outcome for one in attempts if one.manifest_id == manifest.id), None) == "succeeded"
 
 
 def _naming(manifest_id: str, error: DocumentError) -> DocumentError:

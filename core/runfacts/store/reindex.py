@@ -36,7 +36,8 @@ def reindex(store: Store) -> Reindexed:
     claimed = dict.fromkeys(store.backend.keys(index.PREFIX), False)
     added: set[str] = set()
     counts: Counter[str] = Counter()
-    damaged = _missing_manifests(attempts, set(manifests))
+    promised = {manifest_key(one) for one in map(records.promised_manifest, attempts) if one}
+    damaged = list(map(records.lost_manifest, promised.difference(manifests)))
 
     def rebuild(keys: list[str]) -> tuple[list[str], list[Damage]]:
         files = [examine(store, key) for key in keys]
@@ -73,12 +74,3 @@ def reindex(store: Store) -> Reindexed:
         removed=len(wrong),
         damaged=sorted(damaged),
     )
-
-
-def _missing_manifests(attempts: list[list[str]], manifests: set[str]) -> list[Damage]:
-    succeeded = (keys for keys in attempts if any(".end-succeeded." in key for key in keys))
-    expected = {manifest_key(one) for one in map(records.linked_manifest, succeeded) if one}
-    return [
-        Damage(key, "is missing, although the attempt that wrote it succeeded", unknown=True)
-        for key in expected - manifests
-    ]

@@ -1,7 +1,7 @@
 """Manifests and listings in a store."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 import msgspec
@@ -64,7 +64,7 @@ class Store:
         for digest in listings.keys() - self._saved_listings:
             # A local write mends a file that was cut off, and skips a whole one.
             is_local = isinstance(self.backend, LocalBackend)
-            if is_local or next(self.backend.keys(listing_key(digest)), None) is None:
+            if is_local or not self.holds(listing_key(digest)):
                 self.backend.mark(index.listing_markers(digest, listings[digest]))
                 self.backend.write(listing_key(digest), msgspec.json.encode(listings[digest]))
             self._saved_listings.add(digest)
@@ -88,6 +88,20 @@ class Store:
         except DocumentError:
             return None
         return loaded.manifest if loaded is not None and loaded.damage is None else None
+
+    def holds(self, key: str) -> bool:
+        return next(self.backend.keys(key), None) is not None
+
+    def is_lost(self, manifest_id: str) -> bool:
+        """Tell a missing manifest that was there from one whose writer was killed first, or is at work.
+
+        Nothing indexes attempts by manifest, so the first call lists them all.
+        """
+        return manifest_id in self._promised and not self.holds(manifest_key(manifest_id))
+
+    @cached_property
+    def _promised(self) -> set[str | None]:
+        return {one.manifest_id for one in self.attempts.find("") if one.outcome == "succeeded"}
 
     def writer(self, manifest_id: str) -> Writer | None:
         """As `intact`, but read once: one run can have written thousands of a step's inputs."""
