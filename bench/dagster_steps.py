@@ -1,17 +1,18 @@
-"""What recording adds to each step of a Dagster run, with an empty store and with a full one.
+"""What recording adds to each step of a Dagster run, with a new store and with a full one.
 
 Usage: dagster_steps.py [ASSETS [MANIFESTS]]
 """
 
 import multiprocessing
 import os
+import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import dagster as dg
-from harness import call, heading, row, scratch, side_by_side
+from harness import Measure, call, heading, row, scratch, side_by_side
 from msgspec.structs import replace
 
 from runfacts.model.manifest import seal
@@ -22,6 +23,24 @@ from runfacts.store.store import Store
 from runfacts_dagster import with_manifests
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
+# Dagster's own start takes seconds and varies by more than is measured here, so it runs once untimed.
+FIRST_STEP = """
+import sys, time
+import dagster as dg
+
+def run(recorded):
+    start = time.perf_counter()
+    files = dg.FilesystemIOManager(base_dir="data")
+    defs = dg.Definitions([dg.asset(name="one")(lambda: 1)], resources={"io_manager": files})
+    if recorded:
+        import runfacts_dagster
+        defs = runfacts_dagster.with_manifests(defs, store="store", strict=True)
+    defs.resolve_implicit_global_asset_job_def().execute_in_process(run_config=%r)
+    return time.perf_counter() - start
+
+run(False)
+print(run(sys.argv[1] == "True"))
+"""
 
 
 class Step(dg.Config):
@@ -72,6 +91,21 @@ def add_runs(folder: Path, names: list[str], numbers: range) -> None:
         store.save(manifest, new_attempt_id(manifest.run, earlier))
 
 
+def first_step(rounds: int = 31) -> None:
+    """Dagster's default executor starts a new Python for each step, which imports runfacts anew."""
+
+    def run(folder: str, recorded: bool) -> Measure:
+        words = [sys.executable, "-c", FIRST_STEP % QUIET, str(recorded)]
+        return Measure(float(subprocess.check_output(words, cwd=folder)))
+
+    with scratch() as name:
+        runs = (partial(run, name, recorded) for recorded in (False, True))
+        plain, recorded = side_by_side(*runs, rounds=rounds, warm_up=False)
+        assert len(list(Path(name).glob("store/manifests/*"))) == rounds
+    added = (recorded.seconds - plain.seconds) * 1000
+    row("Added to the first step of a process", added, " ms", "with importing runfacts and `with_manifests`")
+
+
 def main(length: int = 200, earlier: int = 100_000) -> None:
     with scratch() as name:
         folder, assets = Path(name), chain(length)
@@ -79,7 +113,7 @@ def main(length: int = 200, earlier: int = 100_000) -> None:
         empty, full = (runner(assets, folder / one, folder / f"{one}-store") for one in ("empty", "full"))
         full()  # also warms up
         fill(folder / "full-store", earlier)
-        base, few, many = side_by_side(call(plain), call(empty), call(full), rounds=2, warm_up=False)
+        base, few, many = side_by_side(call(plain), call(empty), call(full), rounds=7, warm_up=False)
 
     heading("Dagster")
     alone = base.seconds / length * 1000
@@ -94,12 +128,13 @@ def main(length: int = 200, earlier: int = 100_000) -> None:
         at_most=25,
     )
     row(
-        "Run with the full store, against the empty one",
+        "Run with the full store, against a new one",
         many.seconds / few.seconds,
         "x",
         "wall time",
         at_most=1.1,
     )
+    first_step()
 
 
 if __name__ == "__main__":

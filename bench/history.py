@@ -175,7 +175,8 @@ def deep_chain(folder: Path) -> None:
         (folder / f"d{dataset}.csv").write_bytes(text_of(dataset, 1))
     for words in (["verify", "--chain"], ["why"], ["trace"]):
         took = command([RUNFACTS, *words, f"d{DEPTH}", "--json"], folder)()
-        row(f"`{' '.join(words)}` on a chain {DEPTH:,} deep", took.seconds, " s", f"{took.megabytes:.0f} MB")
+        detail = f"{took.megabytes:.0f} MB; one run"
+        row(f"`{' '.join(words)}` on a chain {DEPTH:,} deep", took.seconds, " s", detail)
 
 
 def main() -> None:
