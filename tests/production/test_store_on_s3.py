@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 
 import pytest
 
@@ -51,6 +52,23 @@ def test_8_processes_writing_2000_manifests_lose_none(lake):
     assert sorted(indexed) == sorted(written)
     attempts = [(attempt.manifest_id, attempt.outcome) for attempt in store.attempts.find("")]
     assert sorted(attempts) == sorted((one, "succeeded") for one in written)
+
+
+@pytest.mark.parametrize("via_sync", [False, True])
+def test_no_two_runs_write_one_object(lake, relay, via_sync):
+    """A server takes the writes to one key in turn, and can keep a writer waiting beyond its patience."""
+    store = "local" if via_sync else lake.url
+    write("raw/a", "raw")
+    runs_that_wrote = Counter()
+    for name in ("out/day/a", "out/day/b", "out/day/a"):
+        relay.requests.clear()
+        step(store, name, "raw")
+        runs_that_wrote.update({path for method, path in relay.requests if method == "PUT"})
+    if via_sync:
+        assert cli("sync", store, lake.url).code == 0
+        runs_that_wrote.update(path for method, path in relay.requests if method == "PUT")
+    assert len(runs_that_wrote) == len(lake.names())
+    assert [path for path, count in runs_that_wrote.items() if count > 1] == []
 
 
 THREADS = """

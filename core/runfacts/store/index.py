@@ -2,7 +2,8 @@
 
 It is a hint that can be rebuilt, and no part of the format. Each hit is confirmed against its record.
 Times and ids are written inverted, so that an ascending listing, the only kind that object stores offer,
-starts with the newest.
+starts with the newest. A marker names its record even where one hit would do: an object store takes the
+writes to one key in turn, so steps that shared a marker would wait for each other.
 """
 
 from collections.abc import Iterator
@@ -88,6 +89,11 @@ def by_tree_folder(root: str | None, folder: str) -> Key:
     return _many("tree", root, folder)
 
 
+def written_below(root: str | None, folder: str) -> Key:
+    """Manifests that wrote anything below this folder."""
+    return _many("below", root, folder)
+
+
 def by_input_folder(root: str | None, folder: str) -> Key:
     """Manifests that read a directory or glob whose listing is relative to this folder."""
     return _many("read-tree", root, folder)
@@ -142,11 +148,6 @@ def by_member(digest: str) -> Key:
     return _few("member", digest)
 
 
-def written_below(root: str | None, folder: str) -> Key:
-    """It has a hit if some step wrote anything below this folder."""
-    return _few("below", root, folder)
-
-
 def time_of(run: Run) -> int:
     return parse_time(run.recorded_at) or 0
 
@@ -154,7 +155,6 @@ def time_of(run: Run) -> int:
 def manifest_markers(manifest: Manifest) -> list[str]:
     run = manifest.run
     keys = {BY_TIME, by_id(manifest.id), by_run(run.run_id), *map(by_link, run.parents)}
-    folders: set[Key] = set()
     for entry in run.inputs:
         keys.update(map(by_input, entry.identity.values()), map(by_link, entry.producers))
         if entry.path is not None and entry.is_tree:
@@ -164,13 +164,10 @@ def manifest_markers(manifest: Manifest) -> list[str]:
         keys.update(map(by_output, entry.identity.values()), by_content(entry, run.environment))
         keys.update((by_dataset(dataset), by_dataset(dataset, entry.partition)))
         if entry.path is not None:
-            folders.update(written_below(entry.root, folder) for folder in ancestors(entry.path))
+            keys.update(written_below(entry.root, folder) for folder in ancestors(entry.path))
             if entry.is_tree:
                 keys.add(by_tree_folder(entry.root, tree_folder(entry.path, entry.kind)))
-    return [
-        *(key.marker(time_of(run), manifest.id) for key in keys),
-        *(key.marker(0, "0") for key in folders),
-    ]
+    return [key.marker(time_of(run), manifest.id) for key in keys]
 
 
 def stand_in_markers(manifest_id: str, time: int, outputs: list[Entry]) -> list[str]:
