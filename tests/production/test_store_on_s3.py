@@ -71,6 +71,28 @@ def test_no_two_runs_write_one_object(lake, relay, via_sync):
     assert [path for path, count in runs_that_wrote.items() if count > 1] == []
 
 
+def test_steps_that_meet_a_new_directory_together_share_only_listings(lake, relay, monkeypatch):
+    for name in "abc":
+        write(f"raw/{name}", name)
+    runs_that_wrote = Counter()
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "holds", lambda store, key: False)  # both look before either has written
+        for name in ("first", "second"):
+            relay.requests.clear()
+            step(lake.url, name, "raw")
+            runs_that_wrote.update({path for method, path in relay.requests if method == "PUT"})
+    shared = [path for path, count in runs_that_wrote.items() if count > 1]
+    assert len(shared) == len(lake.names("listings/")) > 0
+    assert all("/listings/" in path for path in shared)
+
+    write("copy", "a")
+    found = cli("which", "copy", "--store", lake.url)
+    assert found.out.count("raw/a") == 2, found.out
+    before = lake.names()
+    assert cli("reindex", "--store", lake.url).code == 0
+    assert lake.names() == before
+
+
 THREADS = """
 import sys, threading, time
 from concurrent.futures import ThreadPoolExecutor

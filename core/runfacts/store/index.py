@@ -176,10 +176,19 @@ def stand_in_markers(manifest_id: str, time: int, outputs: list[Entry]) -> list[
     return [key.marker(time, manifest_id) for key in keys]
 
 
-def listing_markers(digest: str, listing: Listing) -> list[str]:
+def listing_markers(digest: str, listing: Listing, time: int = 0) -> list[str]:
+    """A listing has no time of its own: `time` only keeps apart the markers of steps that save it at once."""
     if len(listing) > MAX_INDEXED_MEMBERS:
         return []
-    return list({by_member(member).marker(0, digest) for _, _, member in listing})
+    return list({by_member(member).marker(time, digest) for _, _, member in listing})
+
+
+def as_rebuilt(marker: str) -> str:
+    """The name that a marker gets when it is made from its record alone."""
+    if not marker.startswith(f"{PREFIX}member/"):
+        return marker
+    key, _, name = marker.partition("-")
+    return f"{key}-{inverted_time(0)}{name[_TIME_DIGITS:]}"
 
 
 def attempt_markers(attempt_id: str, time: int, run_id: str, outputs: list[Entry]) -> list[str]:

@@ -33,7 +33,7 @@ def reindex(store: Store) -> Reindexed:
     manifests = list(record_keys(store, MANIFESTS))
     listings = list(record_keys(store, LISTINGS))
     named: set[str] = set()
-    claimed = dict.fromkeys(store.backend.keys(index.PREFIX), False)
+    claimed = dict.fromkeys(map(index.as_rebuilt, store.backend.keys(index.PREFIX)), False)
     added: set[str] = set()
     counts: Counter[str] = Counter()
     promised = {manifest_key(one) for one in map(records.promised_manifest, attempts) if one}

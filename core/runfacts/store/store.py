@@ -1,5 +1,6 @@
 """Manifests and listings in a store."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from typing import TypeVar
@@ -65,7 +66,8 @@ class Store:
             # A local write mends a file that was cut off, and skips a whole one.
             is_local = isinstance(self.backend, LocalBackend)
             if is_local or not self.holds(listing_key(digest)):
-                self.backend.mark(index.listing_markers(digest, listings[digest]))
+                stamp = 0 if is_local else time.time_ns() // 1000
+                self.backend.mark(index.listing_markers(digest, listings[digest], stamp))
                 self.backend.write(listing_key(digest), msgspec.json.encode(listings[digest]))
             self._saved_listings.add(digest)
 
