@@ -10,14 +10,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from runfacts.errors import SettingsError, cause_of
+from runfacts.urls import anchor, local_path
 
 FILE_NAME = "runfacts.toml"
 STORE_NAME = ".runfacts"
 ROOT_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 LARGEST_LIMIT = 2**53 - 1
 
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-_FILE_DATABASES = ("duckdb:///", "sqlite:///")
 _PATHS = ("store", "root", "spool", "signing_key")
 _LISTS = ("skip", "code", "algorithm", "allow", "secret")
 _MAPPINGS = ("roots", "locators", "env")
@@ -84,21 +83,6 @@ NAMES = frozenset(Settings.__struct_fields__) - {"file", "environments", "store_
 
 def flag_of(setting: str) -> str:
     return "--" + setting.replace("_", "-")
-
-
-def is_url(location: str) -> bool:
-    return _URL.match(location) is not None
-
-
-def local_path(location: str) -> str:
-    """Turn a file:// URL into its path, and leave anything else as it is."""
-    if not location.startswith("file://"):
-        return location
-    from urllib.parse import unquote
-
-    path = location.replace("file://localhost/", "file:///", 1).removeprefix("file://")
-    # People write both file:///a%20b and, unescaped, file:///100%25.
-    return path if os.path.lexists(path) else unquote(path)
 
 
 def load_settings(
@@ -223,15 +207,9 @@ def _near_miss(name: str) -> str:
 
 
 def _anchor(location: str, folder: str) -> str:
-    location = local_path(location)
-    if "\0" in location:
+    if "\0" in local_path(location):
         raise SettingsError("a setting's path holds a NUL character")
-    for scheme in _FILE_DATABASES:
-        if location.startswith(scheme):
-            return scheme + _anchor(location.removeprefix(scheme), folder)
-    if is_url(location):
-        return location.rstrip("/")
-    return os.path.normpath(os.path.join(folder, os.path.expanduser(location)))
+    return anchor(location, folder)
 
 
 def _merge(layers: list[dict[str, Any]]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from runfacts.errors import SettingsError
 from runfacts.model.plan import DECLARED_AT_RUN_TIME
 from runfacts.recording.step import Dataset
-from runfacts.settings import is_url
+from runfacts.urls import is_url
 from runfacts_airflow import internals
 from runfacts_airflow.internals import AssetFacts, Event
 from runfacts_airflow.loaded import Nested

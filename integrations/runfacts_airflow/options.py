@@ -12,7 +12,8 @@ from configparser import RawConfigParser
 from airflow.configuration import AIRFLOW_HOME, conf
 
 from runfacts.errors import SettingsError
-from runfacts.settings import Settings, is_url, load_settings
+from runfacts.settings import Settings, load_settings
+from runfacts.urls import anchor
 
 SECTION = "runfacts"
 
@@ -90,6 +91,4 @@ def _anchored(name: str, value: object) -> object:
         return {key: _anchored(name, item) for key, item in value.items()}
     if isinstance(value, list):
         return [_anchored(name, item) for item in value]
-    if isinstance(value, str) and not is_url(value):
-        return os.path.join(AIRFLOW_HOME, os.path.expanduser(value))
-    return value
+    return anchor(value, AIRFLOW_HOME) if isinstance(value, str) else value

@@ -14,7 +14,8 @@ from runfacts.model.policy import Argument, sounds_secret
 from runfacts.model.table import Condition
 from runfacts.recording.locators import find_locator
 from runfacts.recording.step import Dataset
-from runfacts.settings import Settings, is_url
+from runfacts.settings import Settings
+from runfacts.urls import is_url
 from runfacts_dagster import internals
 from runfacts_dagster.config import JobConfig
 from runfacts_dagster.declared import fill

@@ -89,3 +89,10 @@ def test_named_roots_come_from_the_file_or_from_flags(record):
     assert cli("verify", "m.json", "--root", "lake=dt=2").verdict == (1, "input-digest-mismatch")
     os.remove("runfacts.toml")
     assert cli("verify", "m.json", "--root", "dt=2").verdict == (2, "root-unmapped")
+
+
+@pytest.mark.parametrize("scheme", ["duckdb", "sqlite", "sqlite+pysqlite", "SQLite"])
+def test_a_relative_database_file_lies_beside_the_settings_file(here, monkeypatch, scheme):
+    write("project/runfacts.toml", f'roots = {{ near = "{scheme}:///a.db", far = "{scheme}:////b.db" }}')
+    monkeypatch.chdir(write("project/deep/x", "").parent)
+    assert load_settings().roots == {"near": f"{scheme}:///{here}/project/a.db", "far": f"{scheme}:////b.db"}

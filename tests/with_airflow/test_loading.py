@@ -16,6 +16,7 @@ OPTIONS = [
     {},
     {"GATE": "false", "MAX_HASH_SECONDS": "1.5", "TABLES": '{"columnHints": true}', "ENVIRONMENT": "1"},
     {"ALLOW": '["a,b"]', "ROOTS": '{"lake": "s3://c"}', "TABLES": "True"},
+    {"ROOTS": "duck=duckdb:///wh.duckdb, lite=sqlite+pysqlite:///app.db"},
     {"STRICT": "perhaps"},
     {"ROOTS": "s3://no-name"},
     {"STOR": "x"},
@@ -107,7 +108,7 @@ def test_arguments_are_named_apart_from_params(seen):
 
 
 def test_every_setting_is_an_option_of_the_section(seen):
-    plain, beaten, as_json, *refused = seen["options"]
+    plain, beaten, as_json, _, *refused = seen["options"]
     assert (plain["gate"], plain["skip"], plain["spool"]) == (True, ["a.*", "b.*"], None)
     assert plain["roots"] == {"lake": "s3://b/p", "near": f"{seen['home']}/data"}
     assert plain["store"] == f"{seen['home']}/.runfacts"
@@ -123,6 +124,13 @@ def test_every_setting_is_an_option_of_the_section(seen):
         "[runfacts] roots must be NAME=VALUE pairs separated by commas, or a JSON object",
         "there is no setting 'stor'; did you mean 'store'?",
     ]
+
+
+def test_a_relative_database_file_starts_at_airflow_home(seen):
+    assert seen["options"][3]["roots"] == {
+        "duck": f"duckdb:///{seen['home']}/wh.duckdb",
+        "lite": f"sqlite+pysqlite:///{seen['home']}/app.db",
+    }
 
 
 def test_instrument_refuses_what_it_cannot_take(seen):

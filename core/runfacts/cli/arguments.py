@@ -15,10 +15,10 @@ from runfacts.settings import (
     Limits,
     Settings,
     flag_of,
-    is_url,
     load_settings,
     with_default_root,
 )
+from runfacts.urls import is_url
 
 REF_HELP = "a manifest's file, a dataset (NAME[@PARTITION][~N]), or 8 or more digits of an id"
 

@@ -9,7 +9,8 @@ from runfacts.evidence.local import LocalSource
 from runfacts.evidence.source import Source
 from runfacts.model.paths import normal, path_problem
 from runfacts.model.text import is_unicode, without_credentials
-from runfacts.settings import Settings, is_url, local_path
+from runfacts.settings import Settings
+from runfacts.urls import is_url, local_path
 
 
 class Root(NamedTuple):

@@ -14,11 +14,11 @@ from runfacts.history.which import contents_of, require_records, uses
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry, Manifest, Record
 from runfacts.model.text import without_credentials
-from runfacts.settings import is_url
 from runfacts.store import index
 from runfacts.store.lineage import Lineage, Node
 from runfacts.store.refs import Resolved
 from runfacts.store.store import Store
+from runfacts.urls import is_url
 
 LinkKind = Literal[
     "proven",  # the digests agree

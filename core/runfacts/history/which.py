@@ -19,10 +19,11 @@ from runfacts.model.manifest import Entry, Manifest, Record
 from runfacts.model.paths import ancestors
 from runfacts.model.reasons import explain
 from runfacts.model.text import without_credentials
-from runfacts.settings import Algorithm, Settings, is_url
+from runfacts.settings import Algorithm, Settings
 from runfacts.store import index
 from runfacts.store.lineage import Lineage
 from runfacts.store.store import Store
+from runfacts.urls import is_url
 
 Side = Literal["input", "output"]
 

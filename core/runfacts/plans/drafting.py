@@ -20,7 +20,8 @@ from runfacts.plans.isolated import Load
 from runfacts.plans.sources import is_dotenv
 from runfacts.recording.code import declare_code
 from runfacts.recording.step import Dataset, Step, declare, outline
-from runfacts.settings import Settings, is_url
+from runfacts.settings import Settings
+from runfacts.urls import is_url
 
 DOTENV_OPENED = "dotenv-opened"
 

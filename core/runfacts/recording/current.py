@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from runfacts.errors import is_interrupt
 from runfacts.recording.step import Dataset
-from runfacts.settings import Settings, is_url
+from runfacts.settings import Settings
+from runfacts.urls import is_url
 
 Location = str | os.PathLike[str]
 

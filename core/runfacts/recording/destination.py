@@ -9,8 +9,8 @@ from runfacts.evidence.observe import Observation
 from runfacts.evidence.roots import Roots
 from runfacts.model.paths import tree_folder, tree_takes
 from runfacts.model.text import without_credentials
-from runfacts.settings import is_url
 from runfacts.store.files import write_atomically
+from runfacts.urls import is_url
 
 
 def check_destination(out: str, description: str, observations: Iterable[Observation], roots: Roots) -> None:

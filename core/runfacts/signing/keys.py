@@ -8,8 +8,8 @@ from runfacts.errors import SettingsError, cause_of
 from runfacts.model.canonical import canonical
 from runfacts.model.documents import DocumentError
 from runfacts.model.text import without_credentials
-from runfacts.settings import is_url
 from runfacts.store.files import read_bounded
+from runfacts.urls import is_url
 
 try:
     from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm

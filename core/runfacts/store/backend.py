@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from runfacts.errors import StoreError, cause_of, is_interrupt
-from runfacts.settings import Settings, is_url
+from runfacts.settings import Settings
 from runfacts.store.files import TEMPORARY_PREFIX, read_bounded, write_atomically
+from runfacts.urls import is_url
 
 # How long one request to a remote store may take.
 STEP_PATIENCE_SECONDS = 10.0

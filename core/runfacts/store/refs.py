@@ -12,10 +12,10 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest
 from runfacts.model.reading import Loaded, read_manifest
 from runfacts.model.text import is_unicode, without_credentials
-from runfacts.settings import local_path
 from runfacts.store import index
 from runfacts.store.files import read_document
 from runfacts.store.store import MANIFESTS, Store, manifest_key
+from runfacts.urls import local_path
 
 RUN_PREFIX = "run:"
 

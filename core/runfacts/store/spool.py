@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING
 from runfacts.errors import StoreError
 from runfacts.model.canonical import short_hash
 from runfacts.model.text import printable, without_credentials
-from runfacts.settings import LARGEST_LIMIT, Settings, is_url
+from runfacts.settings import LARGEST_LIMIT, Settings
+from runfacts.urls import is_url
 
 if TYPE_CHECKING:
     from runfacts.store.backend import Backend

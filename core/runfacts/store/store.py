@@ -13,11 +13,12 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest, encode
 from runfacts.model.reading import Loaded, read_manifest
 from runfacts.model.text import without_credentials
-from runfacts.settings import Settings, is_url
+from runfacts.settings import Settings
 from runfacts.store import index
 from runfacts.store.attempts import Attempts
 from runfacts.store.backend import LocalBackend, open_backend
 from runfacts.store.writer import Writer
+from runfacts.urls import is_url
 
 MANIFESTS = "manifests/"
 LISTINGS = "listings/"

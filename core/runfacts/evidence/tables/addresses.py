@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
 from runfacts.evidence.tables.problems import TableError
+from runfacts.urls import scheme_of
 
 _ENGINES = {"duckdb": "duckdb", "sqlite": "sqlite", "postgres": "postgresql", "postgresql": "postgresql"}
 _POSTGRESQL_PORT = 5432
@@ -14,8 +15,7 @@ _NAME = r'"(?:[^"\0]|"")+"|[^".\0][^.\0]*'
 
 def engine_of(url: str) -> str | None:
     """Name the kind of database. SQLAlchemy's `+driver` is accepted and ignored."""
-    scheme, separator, _ = url.partition("://")
-    return _ENGINES.get(scheme.lower().partition("+")[0]) if separator else None
+    return _ENGINES.get(scheme_of(url) or "")
 
 
 def is_database(url: str) -> bool:
