@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
 from runfacts.evidence.budget import Budget, UnresolvedError
-from runfacts.evidence.prefixes import describe, list_tree
+from runfacts.evidence.prefixes import PAGE_SIZE, describe, list_tree
 from runfacts.evidence.ranges import RangeFile
 from runfacts.evidence.source import Hashed, Stamp
 from runfacts.model.canonical import Listing, new_hasher
@@ -44,7 +44,7 @@ class ObjectSource:
         try:
             return self._select(normal(path), kind, exclude, budget)
         except RemoteError as error:
-            if error.failure == "unreachable":
+            if error.failure in ("unreachable", "throttled"):
                 self._silences, self._resume_at = silences + 1, time.monotonic() + _PAUSE_SECONDS
             raise UnresolvedError("not-found" if error.failure in _GONE else error.failure) from None
 
@@ -96,6 +96,9 @@ class ObjectSource:
     def _is_prefix(self, path: str, budget: Budget) -> bool:
         try:
             page = describe(self._bucket.page(_prefix(path), 1), budget)
+            while page.token is not None and not (page.objects or page.folders):
+                budget.spend()
+                page = describe(self._bucket.page(_prefix(path), PAGE_SIZE, page.token), budget)
         except RemoteError as error:
             if error.failure == "permission-denied":  # reading one object needs no right to list
                 return False
@@ -112,6 +115,8 @@ class _Span(NamedTuple):
     culprit: str | None
 
     def request(self, bucket: Bucket) -> Future[Part]:
+        if self.of.transcoded:
+            raise UnresolvedError("content-encoded", self.culprit)
         return bucket.get(self.of.key, self.length, None if self.length == self.of.size else self.start)
 
     def receive(self, request: Future[Part], budget: Budget) -> bytes:

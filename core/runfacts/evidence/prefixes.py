@@ -28,7 +28,7 @@ def list_tree(
     `folder` is "" or ends in "/". Raises RemoteError and UnresolvedError.
     """
     walk = _Walk(bucket, folder, wanted, limit, budget)
-    prefixes = [folder + re.split(r"[*?\[/]", pattern)[0]]
+    prefixes = [folder if bucket.folders_only else folder + re.split(r"[*?\[/]", pattern)[0]]
     while prefixes:
         first_pages = (bucket.page(prefix, PAGE_SIZE) for prefix in prefixes)
         with running_ahead(first_pages, bucket.concurrency) as requests:

@@ -34,6 +34,10 @@ MEANINGS: dict[str, Meaning] = {
     "permission-denied": Meaning("permission to read it was denied"),
     "unreadable": Meaning("it could not be read"),
     "changed-while-read": Meaning("it changed while it was read", "Try again when nothing is writing to it."),
+    "database-log-pending": Meaning(
+        "it is a database, and part of its state lies in a log beside it",
+        "Close its connections or checkpoint it, or declare its tables instead.",
+    ),
     "too-large": Meaning("it is larger than the limit", "Raise --max-file-bytes."),
     "too-many-files": Meaning("it holds more files than the limit", "Raise --max-tree-files."),
     "time-limit": Meaning("hashing ran out of time", "Raise the setting max_hash_seconds."),
@@ -46,6 +50,11 @@ MEANINGS: dict[str, Meaning] = {
     ),
     "ambiguous-location": Meaning("it was declared with several locations", "Give each its own id."),
     "unreachable": Meaning("its server did not answer, or dropped the connection", "Try again."),
+    "throttled": Meaning("its server asked for fewer requests", "Try again, or raise AWS_MAX_ATTEMPTS."),
+    "content-encoded": Meaning(
+        "its backend unpacks it, and so gives other bytes than are stored",
+        "Store it without Content-Encoding: gzip.",
+    ),
     "no-credentials": Meaning("no credentials were found for it", "Provide them as its backend expects."),
     "no-backend": Meaning("no fsspec backend is installed for its URL", "Install one; for S3, the extra s3."),
     "name-not-a-path": Meaning(

@@ -42,8 +42,11 @@ TABLE_REASONS: dict[str, tuple[str, str | None]] = {
     "partition-conflict": ("a partition folder's value is not that of the same column in the file", None),
     "parts-differ": ("the parts do not all have the same columns", None),
     "ragged-row": ("a row has more or fewer cells than the header, or a title stands above the header", None),
-    "reader-crashed": ("the process that read the Arrow file ended: it is damaged, or memory ran out", None),
-    "reader-not-started": ("no Python process could be started to read the Arrow file", None),
+    "reader-crashed": (
+        "the process that read the Arrow or SQLite file ended: it is damaged, or memory ran out",
+        None,
+    ),
+    "reader-not-started": ("no Python process could be started to read the Arrow or SQLite file", None),
     "row-too-long": ("a line is longer than 33 million characters", None),
     "several-tables": (
         "its files are named like tables of their own, not like the parts of one",

@@ -24,6 +24,7 @@ _CAUSES: dict[Failure, str] = {
     "no-backend": "no fsspec backend is installed for it (for S3, install the extra s3)",
     "name-not-a-path": "its URL has an empty, '.' or '..' part",
     "unreachable": "its server does not answer",
+    "throttled": "its server is too busy, and asks for fewer requests",
 }
 
 

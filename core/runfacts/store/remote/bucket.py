@@ -24,6 +24,7 @@ Failure = Literal[
     "no-backend",
     "name-not-a-path",  # the URL has an empty, "." or ".." part
     "unreachable",
+    "throttled",
     "other-size",  # the object is larger than was allowed, or ends before the range starts
     "unreadable",
 ]
@@ -43,6 +44,7 @@ class Info(NamedTuple):
     modified: int  # whole seconds since 1970, which is all that every kind of request reports
     tag: str  # such as an ETag: another tag means that it was written, and the same tag means nothing
     regular: bool = True
+    transcoded: bool = False  # the backend unpacks it, and so gives other bytes than are stored
 
 
 class Part(NamedTuple):
@@ -60,6 +62,7 @@ class Bucket(Protocol):
     """The objects below a URL. Keys are relative to it, and "" is the URL itself. Nothing is cached."""
 
     concurrency: int
+    folders_only: bool  # it lists no prefix but "" and those that end in "/"
 
     def head(self, key: str) -> Future[Info]: ...
 

@@ -1,5 +1,6 @@
 """Any other fsspec backend, through the calls that all of them have."""
 
+import inspect
 import os
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -19,6 +20,7 @@ _TAGS = ("etag", "ETag", "generation")
 
 class GenericBucket:
     concurrency = 8
+    folders_only = False
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -52,7 +54,7 @@ class GenericBucket:
         def list_folder(files: Any, base: str) -> Page:
             path, page = _path(base, folder), Page([], [], None)
             try:
-                listed = files.ls(path, detail=True)
+                listed = files.ls(path, detail=True, **_narrowing(files, prefix[len(folder) :]))
             except (FileNotFoundError, NotADirectoryError):
                 return page
             inside = [details for details in listed if details["name"].strip("/") != path.strip("/")]
@@ -114,6 +116,12 @@ def _connect(url: str) -> tuple[Any, str]:
     return files, base
 
 
+def _narrowing(files: Any, start: str) -> dict[str, str]:
+    """Ask only for the names that start so, where the backend can: gcsfs does."""
+    can_narrow = files.async_impl and "prefix" in inspect.signature(files._ls).parameters
+    return {"prefix": start} if start and can_narrow else {}
+
+
 def _path(base: str, key: str) -> str:
     return f"{base.rstrip('/')}/{key}".rstrip("/") if key else base
 
@@ -124,13 +132,16 @@ def _info(key: str, details: dict[str, Any]) -> Info:
     tag = next((details[name] for name in _TAGS if details.get(name)), written)
     regular = details["type"] == "file" and not details.get("islink")
     modified = int(seconds) if isinstance(seconds, int | float) else 0
-    return Info(key, int(details["size"]), modified, str(tag).strip('"'), regular)
+    transcoded = details.get("contentEncoding") == "gzip"  # in Google Cloud Storage
+    return Info(key, int(details["size"]), modified, str(tag).strip('"'), regular, transcoded)
 
 
 def _name_failure(error: BaseException) -> Failure:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return "not-found"
-    if isinstance(error, PermissionError):
+    # gcsfs has no class for a refusal.
+    is_forbidden = isinstance(error, OSError) and str(error).startswith("Forbidden")
+    if isinstance(error, PermissionError) or is_forbidden or getattr(error, "code", None) == 401:
         return "permission-denied"
     if isinstance(error, ImportError):
         return "no-backend"

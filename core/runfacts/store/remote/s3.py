@@ -6,13 +6,15 @@ download. So s3fs supplies the configured client, and the requests are made here
 
 import asyncio
 import os
+import random
+import re
 import selectors
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from runfacts.model.text import without_credentials
@@ -27,18 +29,24 @@ _CLIENT_DEFAULTS = {
     "max_pool_connections": _CONNECTIONS,
     "connect_timeout": 5,
     "read_timeout": 15,
-    "retries": {"mode": "standard", "total_max_attempts": 3},
     "user_agent": "runfacts",  # botocore would compose its own twice for each request
 }
+_THROTTLED_PAUSES_SECONDS = (1, 2, 4, 8)  # at most, before each further round of botocore's tries
+_FIRST_BYTE = {"Range": "bytes=0-0"}
+_KEY_FILES = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"}
+# An access point's ARN stands for a bucket, and has slashes of its own.
+_BUCKET_AND_FOLDER = r"(?s)(arn:[^/]*:(?:outpost/[^/]+/)?(?:accesspoint|bucket)/[^/]+|[^/]*)/?(.*)"
 _BY_STATUS: dict[int, Failure] = {
     401: "permission-denied",
     403: "permission-denied",
     404: "not-found",
     416: "other-size",
+    429: "throttled",
+    503: "throttled",
 }
 _BY_CODE: dict[str, Failure] = {
     "NoSuchBucket": "no-bucket",
-    "ExpiredToken": "permission-denied",
+    **dict.fromkeys(("ExpiredToken", "InvalidToken", "TokenRefreshRequired"), "permission-denied"),
     "InvalidObjectState": "unreadable",  # archived
 }
 # By name, since the classes of botocore and aiohttp move between releases.
@@ -62,12 +70,13 @@ _turns: dict[int, threading.Lock] = {}  # by process, since a fork can copy one 
 
 class S3Bucket:
     def __init__(self, url: str, client: Any = None) -> None:
-        self._name, _, folder = without_credentials(url).partition("://")[2].partition("/")
+        self._name, folder = re.findall(_BUCKET_AND_FOLDER, without_credentials(url).partition("://")[2])[0]
+        self.folders_only = self._name.endswith("--x-s3")  # a directory bucket
         self._base = folder.rstrip("/") + "/" if folder.strip("/") else ""
         # Amazon keeps such parts of a key, and other servers drop them from some requests.
         self._is_path = not {"", ".", ".."} & {self._name, *self._base.split("/")[:-1]}
         self._borrowed = client
-        self._configuration = hash(frozenset(item for item in os.environ.items() if item[0][:4] == "AWS_"))
+        self._configuration = _configuration()
         self.concurrency = _CONNECTIONS if client is None else _BORROWED_CONNECTIONS
 
     def head(self, key: str) -> Future[Info]:
@@ -104,26 +113,46 @@ class S3Bucket:
         fields["Bucket"] = self._name
         if self._borrowed is not None:
             return in_background(lambda: read(_call(self._borrowed, method, fields, most)), _name_failure)
-        process = os.getpid()
         try:
-            # Threads that begin together must get one loop: a client's connections work on no other.
-            with _turns.setdefault(process, threading.Lock()):
-                files, loop = _file_system(process, self._configuration), _loop(process)
+            files, loop = _client(self._configuration)
         except ImportError:
             return _failed("no-backend")
 
         async def request() -> T:
             try:
-                return read(await _call_async(files, method, fields, most))
+                return read(await self._call_patiently(files, method, fields, most))
             except Exception as error:
                 failure = error.failure if isinstance(error, RemoteError) else _name_failure(error)
             raise RemoteError(failure)
 
         return asyncio.run_coroutine_threadsafe(request(), loop)
 
+    async def _call_patiently(self, files: Any, method: str, fields: Answer, most: int) -> Answer:
+        """Try again after a pause if the server is busy, and with the new keys if they were rotated."""
+        pauses = [] if "AWS_MAX_ATTEMPTS" in os.environ else list(_THROTTLED_PAUSES_SECONDS)
+        while True:
+            try:
+                return await _call_async(files, method, fields, most)
+            except Exception as error:
+                failure = _name_failure(error)
+                if failure == "throttled" and pauses:
+                    await asyncio.sleep(pauses.pop(0) * random.SystemRandom().uniform(0.5, 1))
+                    continue
+                if failure not in ("permission-denied", "no-credentials"):
+                    raise
+                self._configuration = _configuration()
+                refused, files = files, _client(self._configuration)[0]
+                if files is refused:
+                    raise
+
 
 def _call(client: Any, method: str, fields: Answer, most: int) -> Answer:
-    answer: Answer = getattr(client, method)(**fields)
+    try:
+        answer: Answer = getattr(client, method)(**fields)
+    except Exception as error:
+        if _hides_its_code(error, method):
+            client.get_object(**fields, **_FIRST_BYTE)["Body"].close()
+        raise
     if "Body" in answer:
         with closing(answer["Body"]) as body:
             _check_size(answer, most)
@@ -134,7 +163,13 @@ def _call(client: Any, method: str, fields: Answer, most: int) -> Answer:
 async def _call_async(files: Any, method: str, fields: Answer, most: int) -> Answer:
     await files.set_session()
     files.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
-    answer: Answer = await files._call_s3(method, **fields)  # fsspec's mark for a coroutine is the underscore
+    call = partial(files._call_s3, **fields, **files.req_kw)  # the underscore marks fsspec's coroutines
+    try:
+        answer: Answer = await call(method)
+    except Exception as error:
+        if _hides_its_code(error, method):
+            (await call("get_object", **_FIRST_BYTE))["Body"].close()
+        raise
     if "Body" in answer:
         with closing(answer["Body"]) as body:
             _check_size(answer, most)
@@ -157,6 +192,23 @@ def _check_size(answer: Answer, most: int) -> None:
         raise RemoteError("other-size")
 
 
+def _configuration() -> int:
+    """Return a number that changes with the AWS_ variables and with the files that hold keys."""
+    state: list[object] = [item for item in os.environ.items() if item[0].startswith("AWS_")]
+    for variable, default in _KEY_FILES.items():
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            info = os.stat(os.path.expanduser(os.environ.get(variable, default)))
+            state.append((variable, info.st_ino, info.st_ctime_ns, info.st_size))
+    return hash(frozenset(state))
+
+
+def _client(configuration: int) -> tuple[Any, asyncio.AbstractEventLoop]:
+    process = os.getpid()
+    # Threads that begin together must get one loop: a client's connections work on no other.
+    with _turns.setdefault(process, threading.Lock()):
+        return _file_system(process, configuration), _loop(process)
+
+
 @cache
 def _loop(process: int) -> asyncio.AbstractEventLoop:
     """One for each process, since a forked child has no copy of the thread."""
@@ -169,11 +221,12 @@ def _loop(process: int) -> asyncio.AbstractEventLoop:
 
 @cache
 def _file_system(process: int, configuration: int) -> Any:
-    """One for each process and state of the AWS_ variables. It is never the one that the step itself uses."""
+    """One for each process and configuration. It is never the one that the step itself uses."""
     from fsspec.config import conf
     from s3fs import S3FileSystem
 
-    options = {**_CLIENT_DEFAULTS, **conf.get("s3", {}).get("config_kwargs", {})}
+    retries = {"mode": os.environ.get("AWS_RETRY_MODE", "standard")}  # botocore finds the number of tries
+    options = {**_CLIENT_DEFAULTS, "retries": retries, **conf.get("s3", {}).get("config_kwargs", {})}
     files = S3FileSystem(asynchronous=True, skip_instance_cache=True, config_kwargs=options)
     files.retries = 1  # botocore retries already
     return files
@@ -193,11 +246,23 @@ def _failed(failure: Failure) -> Future[Any]:
     return request
 
 
-def _name_failure(error: BaseException) -> Failure:
-    for one in (error, error.__cause__):  # s3fs wraps the server's refusals
-        if isinstance(answer := getattr(one, "response", None), dict):
+def _refusal(error: BaseException) -> tuple[int, str] | None:
+    """Return the status and the code that the server answered with, if it did."""
+    for wrapped in (error, error.__cause__):  # s3fs wraps the server's refusals
+        if isinstance(answer := getattr(wrapped, "response", None), dict):
             status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-            usual = _BY_STATUS.get(status, "unreachable" if status >= 500 else "unreadable")
-            return _BY_CODE.get(answer.get("Error", {}).get("Code"), usual)
+            return status, answer.get("Error", {}).get("Code", "")
+    return None
+
+
+def _hides_its_code(error: BaseException, method: str) -> bool:
+    """An answer to HEAD has no body, so only a GET can tell an expired token from another bad request."""
+    return method == "head_object" and _refusal(error) == (400, "400")
+
+
+def _name_failure(error: BaseException) -> Failure:
+    if refusal := _refusal(error):
+        status, code = refusal
+        return _BY_CODE.get(code, _BY_STATUS.get(status, "unreachable" if status >= 500 else "unreadable"))
     names = (kind.__name__ for kind in type(error).__mro__)
     return next((_BY_CLASS[name] for name in names if name in _BY_CLASS), "unreadable")
