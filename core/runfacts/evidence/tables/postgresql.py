@@ -91,8 +91,11 @@ def batches(url: str, name: str, where: Slice, budget: Budget) -> Batches:
 def _rows(connection: psycopg.Connection[Any], query: str, parameters: list[str]) -> Batches:
     with _errors():
         connection.read_only = True
-        connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        # The cursor's snapshot must be taken after the first query has waited for the table's lock: to an
+        # earlier one, a table that was truncated and filled meanwhile looks empty.
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
         connection.execute("SET LOCAL lock_timeout = '100ms'; SET LOCAL TimeZone = 'UTC'")
+        connection.execute("SET LOCAL row_security = off")  # an error, where a policy would hide rows
         described = connection.execute(f"{query} LIMIT 0", parameters).description or []
         types = [_arrow_type(connection, column.name, column.type_code) for column in described]
         with connection.cursor("runfacts", binary=True) as cursor:
