@@ -4,6 +4,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing
 
 import duckdb
@@ -35,6 +36,7 @@ class Database:
     def __init__(self, engine, request, folder):
         self.engine, self.path = engine, str(folder / ("a #1?.db" if engine == "sqlite" else "a #1.db"))
         self.url = request.getfixturevalue("server") if engine == "postgresql" else f"{engine}:///{self.path}"
+        self.driver = "sqlite3" if engine == "sqlite" else engine
         if engine == "postgresql":
             self.run("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
 
@@ -135,11 +137,11 @@ def test_names_are_quoted_and_never_run(database):
     assert of_database(url, "events").rows == 3
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["sqlite", POSTGRESQL])
 def test_a_locked_database_is_a_reason_and_we_leave_no_lock(database):
     url = database.run(warehouse.EVENTS)
     assert digest_of(of_database(url, "events"))
-    locks = {"duckdb": "BEGIN", "sqlite": "BEGIN EXCLUSIVE", "postgresql": "BEGIN; LOCK events NOWAIT"}
+    locks = {"sqlite": "BEGIN EXCLUSIVE", "postgresql": "BEGIN; LOCK events NOWAIT"}
     with database.connect() as writer:
         writer.execute(locks[database.engine])
         assert problem_of(of_database(url, "events")) == ("database-locked",)
@@ -149,13 +151,91 @@ def test_a_locked_database_is_a_reason_and_we_leave_no_lock(database):
 
 
 @pytest.mark.parametrize("engine", ["duckdb"])
-def test_a_duckdb_file_locked_by_another_process(database):
+def test_a_duckdb_file_that_another_process_holds_is_read(database):
     url = database.run(warehouse.EVENTS)
     script = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
     command = [sys.executable, "-c", script, database.path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
-        assert problem_of(of_database(url, "events")) == ("database-locked",)
+        assert of_database(url, "events").rows == 3
+
+
+@pytest.mark.parametrize("engine", ["duckdb", "sqlite"])
+def test_an_open_database_gives_its_committed_rows_those_in_its_log_too(database):
+    with database.connect() as own:
+        own.execute("PRAGMA journal_mode = WAL" if database.engine == "sqlite" else "SELECT 1")
+        for statement in ("CREATE TABLE t (n INT)", "BEGIN", "INSERT INTO t VALUES (1)", "COMMIT", "BEGIN"):
+            own.execute(statement)
+        own.execute("INSERT INTO t VALUES (2)")
+        assert of_database(database.url, "t").digest == reference.digest({"n": [1]})
+        own.execute("COMMIT")
+        assert of_database(database.url, "t").digest == reference.digest({"n": [1, 2]})
+
+
+@pytest.mark.parametrize("engine", ["duckdb", "sqlite"])
+def test_a_writer_gets_in_during_the_read_and_the_digest_is_of_one_state(database, monkeypatch):
+    # Several batches, and more than the reader fetches ahead.
+    url = database.run("""
+        CREATE TABLE t AS WITH RECURSIVE r(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM r WHERE n < 499)
+            SELECT a.n * 500 + b.n AS n FROM r a, r b""")
+    before, written = digest_of(of_database(url, "t")), []
+    script = f"import {database.driver}, sys; c = {database.driver}.connect(sys.argv[1]); "
+    script += "c.execute('UPDATE t SET n = -n'); c.commit(); c.close()"
+
+    def write_once(names):
+        if not written:
+            written.append(subprocess.run([sys.executable, "-c", script, database.path], check=True))
+
+    monkeypatch.setattr("runfacts.evidence.tables.engine.check_columns", lambda names, *_: write_once(names))
+    during = digest_of(of_database(url, "t"))
+    after = digest_of(of_database(url, "t"))
+    assert written and before != after
+    assert during in (before, after)
+
+
+@pytest.mark.parametrize("name", ["analytics", "memory", "main"])
+def test_duckdb_names_that_hold_the_files_own(tmp_path, name):
+    with duckdb.connect(tmp_path / f"{name}.v2.duckdb") as own:
+        (catalog,) = own.execute("SELECT current_database()").fetchone()
+        own.execute(f"""CREATE SCHEMA {catalog}.{catalog};
+            CREATE TABLE {catalog}.{catalog}.orders AS SELECT 1 AS n;
+            CREATE VIEW seen AS FROM {catalog}.{catalog}.orders""")
+    for table in (f"{catalog}.orders", "seen", f"{catalog}.{catalog}.orders"):
+        assert of_database(f"duckdb:///{tmp_path}/{name}.v2.duckdb", table).rows == 1
+
+
+@pytest.mark.parametrize("engine", [POSTGRESQL])
+def test_rows_that_a_policy_hides_are_a_reason(database):
+    url = database.run("""CREATE TABLE t AS SELECT 1 AS n; CREATE ROLE reader LOGIN;
+        GRANT USAGE ON SCHEMA public TO reader; GRANT SELECT ON t TO reader""").replace(
+        "postgres@", "reader@"
+    )
+    assert of_database(url, "t").rows == 1
+    database.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY")
+    assert problem_of(of_database(url, "t")) == ("permission-denied",)
+
+
+@pytest.mark.parametrize("engine", [POSTGRESQL])
+def test_a_table_that_is_reloaded_while_we_wait_is_never_empty(database):
+    url = database.run("CREATE TABLE t AS SELECT 1 AS n")
+    with database.connect() as loader:
+        loader.execute("BEGIN; TRUNCATE t; INSERT INTO t VALUES (2), (3)")
+        reading = threading.Event()
+
+        def commit_once_awaited():
+            while not loader.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone()[0]:
+                if reading.is_set():
+                    return
+                time.sleep(0.001)
+            loader.execute("COMMIT")
+
+        committer = threading.Thread(target=commit_once_awaited)
+        committer.start()
+        # On a busy machine the commit can miss a short wait, which is a reason and no digest.
+        rows = next((table.rows for _ in range(20) if (table := of_database(url, "t")).digest), None)
+        reading.set()
+        committer.join()
+    assert rows == 2
 
 
 @pytest.mark.parametrize("engine", ENGINES)

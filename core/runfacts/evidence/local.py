@@ -10,12 +10,14 @@ import stat
 import struct
 import sys
 import time
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
 
 from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.database_files import SIDE_FILES, is_database_file, pending_logs
 from runfacts.evidence.hashing import core_count, hash_descriptor, in_threads
 from runfacts.evidence.source import Hashed, Stamp
 from runfacts.model.canonical import Listing, hasher_type
@@ -23,6 +25,8 @@ from runfacts.model.manifest import Kind
 from runfacts.model.paths import Filter, is_pattern, split_glob
 from runfacts.model.text import is_unicode
 from runfacts.settings import Limits
+from runfacts.store import descriptors
+from runfacts.store.descriptors import HEAD_BYTES, PAGE_BYTES
 
 # Links are resolved and checked beforehand, and a FIFO swapped in meanwhile must not block us.
 _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -63,6 +67,10 @@ def _as_reason(culprit: str | None = None) -> Iterator[None]:
         yield
     except OSError as error:
         raise _unresolved(error, culprit) from None
+
+
+def _inodes_open_besides(descriptor: int) -> set[int]:
+    return {inode for other, (_, inode) in descriptors.open_files().items() if other != descriptor}
 
 
 class LocalSource:
@@ -122,11 +130,12 @@ class LocalFiles:
 
     def open(self, name: str) -> BinaryIO:
         with _as_reason(self._culprit(name)):
-            return os.fdopen(os.open(self._real(name), _OPEN_FLAGS), "rb")
+            return descriptors.open_file(self._real(name), _OPEN_FLAGS)
 
     def hash(self, algorithms: Sequence[str], budget: Budget) -> Hashed:
         listings: dict[str, Listing] = {algorithm: [] for algorithm in algorithms}
-        stamps, large = self._hash_small(listings, budget)
+        stamps, large, databases = self._hash_small(listings, budget)
+        self._check_logs(databases)
         cores = core_count() if large else 1
 
         def hash_large(index: int) -> None:
@@ -136,6 +145,8 @@ class LocalFiles:
                 listing[index] = (name, size, digest)
 
         in_threads(hash_large, large, budget, cores)
+        descriptors.close_unneeded()
+        self._check_logs(databases)
         self._check_unchanged(stamps, budget)
         return Hashed(listings, stamps)
 
@@ -160,20 +171,29 @@ class LocalFiles:
     def _culprit(self, name: str) -> str | None:
         return None if self.kind == "file" else name
 
-    def _hash_small(self, listings: dict[str, Listing], budget: Budget) -> tuple[list[Stamp], list[int]]:
-        """Stamp every file and hash the small ones. Return the stamps, and the indices of the others.
+    def _hash_small(
+        self, listings: dict[str, Listing], budget: Budget
+    ) -> tuple[list[Stamp], list[int], list[str]]:
+        """Stamp every file and hash the small ones. Return stamps, the others' indices, and the databases.
 
-        With many small files this loop is most of the time, so it calls as little as it can.
+        With many small files this loop is most of the time, so it calls as little as it can: a file that is
+        no database, and that the process does not have open, is opened and closed directly.
         """
         hashers = [(hasher_type(algorithm), listing.append) for algorithm, listing in listings.items()]
         stamps: list[Stamp] = []
         large: list[int] = []
+        databases: list[str] = []
         name, limit = None, self._source.limits.max_file_bytes
+        acquire = descriptors.acquire if descriptors.any_kept() else os.open
+        usual_descriptor, held = None, set[int]()
         try:
             with self._opened_folder() as folder:
                 for name, path in zip(self.names, self._paths(), strict=True):
-                    descriptor = os.open(path, _OPEN_FLAGS, dir_fd=folder)
+                    descriptor = acquire(path, _OPEN_FLAGS, dir_fd=folder)
+                    release = descriptors.release
                     try:
+                        if descriptor != usual_descriptor:  # at first, and when a thread has opened a file
+                            usual_descriptor, held = descriptor, _inodes_open_besides(descriptor)
                         info = os.fstat(descriptor)
                         size = info.st_size
                         if size > limit or not stat.S_ISREG(info.st_mode):
@@ -181,8 +201,15 @@ class LocalFiles:
                                 "too-large" if size > limit else "not-a-file", self._culprit(name)
                             )
                         data = os.read(descriptor, size + 1) if size < _SMALL_BYTES else b""
+                        if size % PAGE_BYTES or not descriptors.is_lockable(
+                            head := data or os.pread(descriptor, HEAD_BYTES, 0)
+                        ):
+                            if info.st_ino not in held:
+                                release = os.close
+                        elif descriptors.is_database(head):
+                            databases.append(name)
                     finally:
-                        os.close(descriptor)
+                        release(descriptor)
                     if len(data) != size:
                         large.append(len(stamps))
                     stamps.append(_stamp(info))
@@ -191,19 +218,22 @@ class LocalFiles:
                     budget.spend(len(data))
         except OSError as error:
             raise _unresolved(error, name and self._culprit(name)) from None
-        return stamps, large
+        return stamps, large, databases
+
+    def _check_logs(self, databases: list[str]) -> None:
+        for name in databases:
+            with _as_reason(self._culprit(name)):
+                if pending_logs(self._real(name)):
+                    raise UnresolvedError("database-log-pending", self._culprit(name))
 
     def _hash_large(
         self, name: str, size: int, algorithms: Sequence[str], budget: Budget, cores: int
     ) -> list[str]:
         try:
-            descriptor = os.open(self._real(name), _OPEN_FLAGS)
-            try:
+            with descriptors.opened(self._real(name), _OPEN_FLAGS) as descriptor:
                 digests = hash_descriptor(
                     descriptor, size, algorithms, budget, cores=cores if size > _LARGE_BYTES else 1
                 )
-            finally:
-                os.close(descriptor)
         except OSError as error:
             raise _unresolved(error, self._culprit(name)) from None
         if digests is None:
@@ -262,7 +292,24 @@ class LocalFiles:
         names.sort()  # the order of code points is the order of UTF-8 bytes
         if not is_unicode("".join(names)):
             raise UnresolvedError("name-not-utf8", next(name for name in names if not is_unicode(name)))
-        return names, {name: self._link_target(name, is_link) for name, is_link in sorted(odd)}
+        targets = {name: self._link_target(name, is_link) for name, is_link in sorted(odd)}
+        if passing := {
+            name for name in names if name.endswith(SIDE_FILES) and self._is_side_file(name, names)
+        }:
+            names = [name for name in names if name in targets or name not in passing]
+        return names, targets
+
+    def _is_side_file(self, name: str, names: list[str]) -> bool:
+        """Tell whether this comes and goes with the connections to a database that is among the files.
+
+        Such a file is no data, unless it is a pending log, and then the database has no digest.
+        """
+        database = name.removesuffix(next(filter(name.endswith, SIDE_FILES)))
+        path = self._folder + database.encode()
+        if names[bisect_left(names, database)] != database or os.path.islink(path):
+            return False
+        with _as_reason(database):
+            return is_database_file(path)
 
     def _link_target(self, name: str, is_link: bool) -> bytes:
         real, mode = self._source.resolve(self._folder + name.encode(), name)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TypeVar
 
+from runfacts.store.descriptors import open_file
+
 T = TypeVar("T")
 
 Nodes = list[ast.AST]  # every node of a file, with the module first
@@ -30,7 +32,7 @@ def _nodes(file: str, changed_ns: int | None) -> Nodes:
     if changed_ns is None:
         return empty
     try:
-        with open(file, "rb") as stream:
+        with open_file(file) as stream:
             return list(ast.walk(ast.parse(stream.read())))
     except (PermissionError, SyntaxError, ValueError):
         return empty

@@ -1,5 +1,6 @@
 """What a store needs from the place that holds it, and that place as a local directory."""
 
+import errno
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from runfacts.urls import is_url
 # How long one request to a remote store may take.
 STEP_PATIENCE_SECONDS = 10.0
 COMMAND_PATIENCE_SECONDS = 120.0
+
+_NO_RENAME = "its file system lacks an operation such as renaming; for a mounted bucket, give its s3:// URL"
 
 
 class Backend(Protocol):
@@ -73,7 +76,7 @@ class LocalBackend:
     def read(self, key: str, limit: int) -> bytes | None:
         with self._failing_to("read"):
             try:
-                return read_bounded(f"{self._folder}/{key}", limit)
+                return read_bounded(f"{self._folder}/{key}", limit, ours=True)
             except FileNotFoundError:
                 return None
 
@@ -126,7 +129,8 @@ class LocalBackend:
         except OSError as error:
             if is_interrupt(error):
                 raise
-            raise StoreError(f"the store {self._folder} cannot be {action}: {cause_of(error)}") from None
+            cause = _NO_RENAME if error.errno in (errno.ENOSYS, errno.ENOTSUP) else cause_of(error)
+            raise StoreError(f"the store {self._folder} cannot be {action}: {cause}") from None
 
 
 def _touch(path: str) -> None:

@@ -2,24 +2,30 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import stat
+import sys
 
 from runfacts.errors import cause_of, is_interrupt
 from runfacts.model.documents import DocumentError
 from runfacts.model.text import without_credentials
+from runfacts.store.descriptors import open_file
 
 TEMPORARY_PREFIX = ".tmp-"
 
 
-def read_bounded(path: str, limit: int) -> bytes:
-    """Read a regular file of at most `limit` bytes. Raises OSError, or DocumentError for any other file."""
+def read_bounded(path: str, limit: int, *, ours: bool = False) -> bytes:
+    """Read a regular file of at most `limit` bytes. Raises OSError, or DocumentError for any other file.
+
+    `ours` says that it is a store's own file, on which the process can hold no lock.
+    """
     info = os.stat(path)  # before opening, since opening a FIFO or a device can block or act
     if not stat.S_ISREG(info.st_mode):
         raise DocumentError("unreadable", "is not a regular file")
     if info.st_size > limit:
         raise too_large(limit)
-    with open(path, "rb") as file:
+    with open(path, "rb") if ours else open_file(path) as file:
         return file.read(info.st_size)
 
 
@@ -47,7 +53,7 @@ def write_atomically(path: str, data: bytes, *, sync: bool = True) -> None:
             file.write(data)
             file.flush()
             if sync:
-                os.fsync(file.fileno())
+                _sync(file.fileno())
         os.replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
@@ -57,12 +63,23 @@ def write_atomically(path: str, data: bytes, *, sync: bool = True) -> None:
         _sync_folder(folder)
 
 
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # whose fsync leaves the data in the drive's cache
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:  # a network file system has only fsync
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY):
+                raise
+    os.fsync(descriptor)
+
+
 def _sync_folder(folder: str) -> None:
     # Some network and container file systems cannot sync a directory. The file is in place all the same.
     with contextlib.suppress(PermissionError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         except OSError as error:
             if error.errno not in (errno.EINVAL, errno.ENOTSUP):
                 raise

@@ -10,6 +10,9 @@ import sys
 from multiprocessing.connection import Pipe
 from pathlib import Path
 
+from runfacts.evidence.budget import Budget
+from runfacts.evidence.tables.problems import TableError, blaming
+
 _START = """
 import sys
 sys.path[:] = sys.argv[4:]
@@ -45,8 +48,23 @@ class Child:
                 env={**os.environ, **environment},
             )
 
+    def receive(self, budget: Budget) -> bytes:
+        """Wait for the next reply, for as long as the budget lasts."""
+        budget.spend()
+        while not self.replies.poll(0.1):
+            budget.spend()
+        return self.replies.recv_bytes()
+
     def close(self) -> None:
         self.process.kill()
         self.requests.close()
         self.replies.close()
         self.process.wait()
+
+
+def start_reader(module: str) -> Child:
+    """Start a child without which a table cannot be read."""
+    with blaming("reader-not-started"):
+        if not can_start():
+            raise TableError("reader-not-started")
+        return Child(module)

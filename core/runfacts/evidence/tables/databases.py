@@ -1,32 +1,29 @@
-"""Reads a table or view from DuckDB, SQLite or PostgreSQL: read-only, in one query, and without waiting.
+"""Reads a table or view from DuckDB, SQLite or PostgreSQL: in one query, and keeping no writer out.
 
 Names are always quoted and values always bound, since both can come from a manifest that someone else wrote.
 """
 
+import marshal
 import os
-import sqlite3
+import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
-from urllib.parse import quote as quote_url
 
 import pyarrow as pa
 from msgspec.structs import replace
 
-from runfacts.evidence.budget import Budget
-from runfacts.evidence.tables import engine
-from runfacts.evidence.tables.addresses import engine_of, file_of, quote
+from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.tables import children, engine
+from runfacts.evidence.tables.addresses import engine_of, file_of, join_name, quote, split_name
 from runfacts.evidence.tables.engine import BATCH_ROWS, Batches
 from runfacts.evidence.tables.problems import TableError, blaming
-from runfacts.evidence.tables.queries import fetch_columns, interruptible, load_driver, select
+from runfacts.evidence.tables.queries import interruptible, load_driver, run_interruptibly, select
 from runfacts.model.table import Condition, Slice, Table
 
-# Without these, a name could be taken for a file, a URL or a Python variable, and a view could read any.
-_DUCKDB_CONFIG = {
-    "enable_external_access": False,
-    "autoinstall_known_extensions": False,
-    "python_enable_replacements": False,
-}
+_PAUSES_SECONDS = (0.05, 0.2)  # before each further try at a file that a writer was busy with
+_PASSING_REASONS = ("changed-while-read", "database-locked")
 # Arrow has no form for these: DuckDB would export something that loses or changes their meaning.
 _DUCKDB_UNSUPPORTED = {"time with time zone", "uhugeint", "bit", "bignum", "varint", "variant"}
 _DUCKDB_NESTED = {"list", "array", "struct", "map", "union"}
@@ -44,28 +41,41 @@ def digest(url: str, name: str, blank: Table, budget: Budget) -> Table:
         return engine.digest(postgresql.batches(url, name, blank.where, budget), blank, budget)
     if not os.path.isfile(path := file_of(url)):
         raise TableError("not-found")
-    if kind == "sqlite":
-        return engine.digest(_sqlite(path, name, blank.where, budget), blank, budget)
-    with _duckdb_connection(path) as connection:
-        with _duckdb_errors():
-            noted, exact = _prepare_duckdb(connection, name, blank.where)
-        batches = interruptible(_duckdb(connection, name, exact), budget, connection.interrupt)
+    read = _digest_sqlite if kind == "sqlite" else _digest_duckdb
+    for pause in _PAUSES_SECONDS:
+        try:
+            return read(path, name, blank, budget)
+        except UnresolvedError as error:
+            if error.reason not in _PASSING_REASONS:
+                raise
+        time.sleep(pause)
+    return read(path, name, blank, budget)
+
+
+def _digest_duckdb(path: str, name: str, blank: Table, budget: Budget) -> Table:
+    load_driver("duckdb")
+    load_driver("fsspec")
+    from runfacts.evidence.tables import duckdb_files
+
+    with duckdb_files.connect(path, budget) as connection:
+
+        def prepare() -> tuple[str, Slice, Slice]:
+            with _duckdb_errors():
+                full_name = _with_catalog(connection, name)
+                return full_name, *_prepare_duckdb(connection, full_name, blank.where)
+
+        full_name, noted, exact = run_interruptibly(prepare, budget, connection.interrupt)
+        batches = interruptible(_duckdb(connection, full_name, exact), budget, connection.interrupt)
         return engine.digest(batches, replace(blank, where=noted), budget)
 
 
-@contextmanager
-def _duckdb_connection(path: str) -> Iterator[Any]:
-    duckdb = load_driver("duckdb")
-    with blaming("database-unreadable"):
-        try:
-            connection = duckdb.connect(path, read_only=True, config=_DUCKDB_CONFIG)
-        except (duckdb.IOException, duckdb.ConnectionException, duckdb.BinderException) as error:
-            # Only an IOException can mean anything else; the others say that this process has it open.
-            if isinstance(error, duckdb.IOException) and "Could not set lock" not in str(error):
-                raise
-            raise TableError("database-locked") from None
-    with closing(connection):
-        yield connection
+def _with_catalog(connection: Any, name: str) -> str:
+    """DuckDB finds `schema.table` ambiguous where the schema is named like the file."""
+    parts = split_name(name)
+    query = """SELECT database_name FROM duckdb_schemas()
+        WHERE database_name = current_database() AND lower(schema_name) = lower(?)"""
+    catalog = connection.execute(query, [parts[0]]).fetchone() if len(parts) == 2 else None
+    return join_name([*catalog, *parts]) if catalog else name
 
 
 @contextmanager
@@ -78,9 +88,6 @@ def _duckdb_errors() -> Iterator[None]:
             raise TableError("not-found") from None
         except duckdb.PermissionException:
             raise TableError("view-reads-outside") from None
-        except RuntimeError as error:
-            # DuckDB wraps whatever a signal handler raised during a query.
-            raise (error.__cause__ or error) from None
 
 
 def _prepare_duckdb(connection: Any, name: str, where: Slice) -> tuple[Slice, Slice]:
@@ -131,7 +138,7 @@ def _with_days_carried(relation: Any) -> Any:
 
 
 def _duckdb(connection: Any, name: str, where: Slice) -> Batches:
-    # Closed here already, so that writers are not kept out while the hashes are sorted.
+    # Closed here already, so that its memory is free while the hashes are sorted.
     with closing(connection), _duckdb_errors():
         query, parameters = select(name, where, "?")
         result = _with_days_carried(connection.sql(query, params=parameters))
@@ -141,35 +148,24 @@ def _duckdb(connection: Any, name: str, where: Slice) -> Batches:
             yield from reader
 
 
-def _sqlite(path: str, name: str, where: Slice, budget: Budget) -> Batches:
-    address = f"file:{quote_url(path)}?mode=ro"
+def _digest_sqlite(path: str, name: str, blank: Table, budget: Budget) -> Table:
+    return engine.digest(_sqlite(path, *select(name, blank.where, "?"), budget), blank, budget)
+
+
+def _sqlite(path: str, query: str, parameters: list[str], budget: Budget) -> Batches:
     with (
-        blaming("database-unreadable"),
-        closing(sqlite3.connect(address, uri=True, timeout=0, check_same_thread=False)) as connection,
+        tempfile.TemporaryDirectory(prefix="runfacts-") as scratch,
+        closing(children.start_reader(f"{__package__}.sqlite_reader")) as child,
+        blaming("reader-crashed"),
     ):
-        yield from interruptible(_sqlite_rows(connection, name, where), budget, connection.interrupt)
-
-
-def _sqlite_rows(connection: sqlite3.Connection, name: str, where: Slice) -> Batches:
-    try:
-        with closing(connection.execute(*select(name, where, "?"))) as cursor:
-            names = [column[0] for column in cursor.description]
-            for columns in fetch_columns(cursor):
-                yield pa.RecordBatch.from_arrays(list(map(_sqlite_array, columns)), names)
-    except sqlite3.OperationalError as error:
-        raise TableError(_sqlite_reason(str(error))) from None
-
-
-def _sqlite_reason(message: str) -> str:
-    reasons = {
-        "database is locked": "database-locked",
-        "no such table": "not-found",
-        "no such column: t.": "slice-column-missing",
-        "Could not decode": "wrong-encoding",
-    }
-    return next(
-        (reason for start, reason in reasons.items() if message.startswith(start)), "database-unreadable"
-    )
+        child.requests.send_bytes(marshal.dumps((os.fsencode(path), os.fsencode(scratch), query, parameters)))
+        names = None
+        while isinstance(reply := marshal.loads(child.receive(budget)), list):
+            if names is None:
+                names, reply = reply, [()] * len(reply)
+            yield pa.RecordBatch.from_arrays(list(map(_sqlite_array, reply)), names)
+        if reply is not None:
+            raise TableError(reply)
 
 
 def _sqlite_array(values: Sequence[object]) -> pa.Array:

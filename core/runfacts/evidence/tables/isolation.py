@@ -14,7 +14,7 @@ from msgspec import Struct, msgpack
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.ranges import RangeFile
 from runfacts.evidence.tables import children
-from runfacts.evidence.tables.problems import TableError, blaming
+from runfacts.evidence.tables.problems import blaming
 from runfacts.model.table import Table, TableOptions
 
 _MAX_READ = 1 << 20
@@ -36,19 +36,12 @@ class _Done(Struct, tag=True):
 def digest(
     names: Sequence[str], open_file: Callable[[str], BinaryIO], options: TableOptions, budget: Budget
 ) -> Table:
-    with blaming("reader-not-started"):
-        if not children.can_start():
-            raise TableError("reader-not-started")
-        child = children.Child(__name__)
-    with closing(child), ExitStack() as opened:
+    with closing(children.start_reader(__name__)) as child, ExitStack() as opened:
         name, answer = None, msgpack.encode((names, options))
         while True:
             with blaming("reader-crashed", file=name):
                 child.requests.send_bytes(answer)
-                budget.spend()
-                while not child.replies.poll(0.1):
-                    budget.spend()
-                message = msgpack.decode(child.replies.recv_bytes(), type=_Open | _Read | _Done)
+                message = msgpack.decode(child.receive(budget), type=_Open | _Read | _Done)
             if isinstance(message, _Done):
                 return message.table
             name = message.name if isinstance(message, _Open) else name

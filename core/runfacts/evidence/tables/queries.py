@@ -3,9 +3,9 @@
 import importlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.tables.addresses import quote, split_name
@@ -14,6 +14,8 @@ from runfacts.evidence.tables.problems import TableError
 from runfacts.model.table import Slice
 
 _FIRST_FETCH = 64
+
+T = TypeVar("T")
 
 
 def load_driver(module: str) -> Any:
@@ -53,19 +55,26 @@ def interruptible(batches: Batches, budget: Budget, cancel: Callable[[], object]
     nor the signal of a framework's timeout.
     """
     with closing(batches), ThreadPoolExecutor(1, "runfacts-query") as thread:
-        while True:
-            fetching = thread.submit(next, batches, None)
-            try:
-                while not wait([fetching], 0.1).done:
-                    budget.spend()
-            finally:
-                while not fetching.done():
-                    with suppress(Exception):  # the query may just have ended
-                        cancel()
-                    wait([fetching], 0.1)
-            if (batch := fetching.result()) is None:
-                return
+        while (batch := _await(thread.submit(next, batches, None), budget, cancel)) is not None:
             yield batch
+
+
+def run_interruptibly(work: Callable[[], T], budget: Budget, cancel: Callable[[], object]) -> T:
+    """As `interruptible`, for one call into a driver."""
+    with ThreadPoolExecutor(1, "runfacts-query") as thread:
+        return _await(thread.submit(work), budget, cancel)
+
+
+def _await(call: Future[T], budget: Budget, cancel: Callable[[], object]) -> T:
+    try:
+        while not wait([call], 0.1).done:
+            budget.spend()
+    finally:
+        while not call.done():
+            with suppress(Exception):  # the query may just have ended
+                cancel()
+            wait([call], 0.1)
+    return call.result()
 
 
 def fetch_columns(cursor: Any) -> Iterator[Sequence[Sequence[Any]]]:

@@ -1,0 +1,58 @@
+"""The files that SQLite and DuckDB keep beside a database, and telling that a database stood still."""
+
+import os
+import time
+
+from runfacts.evidence.budget import UnresolvedError
+from runfacts.store import descriptors
+
+DUCKDB_LOGS = (".wal", ".wal.checkpoint", ".wal.recovery")
+SQLITE_LOGS = ("-wal", "-journal")
+SIDE_FILES = (*DUCKDB_LOGS, *SQLITE_LOGS, "-shm")
+
+_TICK_SECONDS = 0.02  # longer than a tick of the clock that a kernel stamps files from
+_HEADERS_BYTES = 3 * 4096  # in which both kinds of database count their changes
+
+
+def pending_logs(database: bytes) -> list[str]:
+    """Return the suffixes of the logs without which a database's own file is not its committed state."""
+    return [suffix for suffix in (*DUCKDB_LOGS, *SQLITE_LOGS) if _is_pending(database, suffix)]
+
+
+def is_database_file(path: bytes) -> bool:
+    """Tell by its first bytes whether a regular file is a SQLite or DuckDB database."""
+    with descriptors.opened(path) as descriptor:
+        return descriptors.is_database(os.pread(descriptor, descriptors.HEAD_BYTES, 0))
+
+
+def _is_pending(database: bytes, suffix: str) -> bool:
+    log = database + suffix.encode()
+    try:
+        if not os.path.isfile(log) or not os.path.getsize(log):
+            return False
+        if suffix != "-journal":
+            return True
+        with descriptors.opened(log) as descriptor:
+            return any(os.pread(descriptor, 1, 0))  # a journal that is kept for reuse starts with zeros
+    except FileNotFoundError:
+        return False
+
+
+class Watch:
+    """Tells whether an open file has been written since now, for a reader that holds no lock on it."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        # A second write within the tick of the last would leave the file's times as they are.
+        if abs(time.time() - os.fstat(descriptor).st_ctime) < _TICK_SECONDS:
+            time.sleep(_TICK_SECONDS)
+        self._state = self._look()
+
+    def check(self) -> None:
+        """Raise UnresolvedError if it has."""
+        if self._look() != self._state:
+            raise UnresolvedError("changed-while-read")
+
+    def _look(self) -> tuple[int, int, bytes]:
+        info = os.fstat(self._descriptor)
+        return info.st_ctime_ns, info.st_size, os.pread(self._descriptor, _HEADERS_BYTES, 0)
