@@ -30,8 +30,6 @@ class GateError(RunfactsError):
 
 def is_interrupt(error: BaseException) -> bool:
     """Tell whether a signal handler raised this to stop the step, so that it must not be swallowed."""
-    if isinstance(error, TimeoutError):
-        return error.errno is None  # the operating system's own time-outs carry a number
     if type(error).__name__ == "PanicException":  # a failure in a Rust library, though it is no Exception
         return False
     if not isinstance(error, Exception) or type(error).__name__ == "SoftTimeLimitExceeded":  # Celery's
@@ -39,11 +37,22 @@ def is_interrupt(error: BaseException) -> bool:
     import signal
 
     numbers = (signal.SIGALRM, signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in numbers}
+    handlers = {_code_of(signal.getsignal(number)) for number in numbers}
     trace = error.__traceback__
     while trace is not None and trace.tb_frame.f_code not in handlers:
         trace = trace.tb_next
     return trace is not None
+
+
+def _code_of(handler: object) -> object:
+    """Return the code that runs first when a function, a partial or a callable object is called."""
+    handler = getattr(handler, "func", handler)
+    return getattr(handler, "__code__", None) or getattr(type(handler).__call__, "__code__", None)
+
+
+def is_success(error: BaseException | None) -> bool:
+    """Tell whether code that ended with this exception, or with none, ended well, as after `sys.exit(0)`."""
+    return error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
 
 
 def cause_of(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """Workers must change no digest, and be safe wherever an orchestrator runs a step."""
 
+import signal
 import subprocess
 import sys
 from random import Random
@@ -82,10 +83,17 @@ def test_an_interrupt_gets_through_and_ends_the_workers(table, parallel):
 
     def interrupt(_):
         if any(worker.batch is not None for worker in started):
-            raise TimeoutError
+            signal.raise_signal(signal.SIGUSR1)
 
-    with pytest.raises(TimeoutError):
-        digest_frame(table, TableOptions(), Budget(progress=interrupt))
+    def time_out(*_):
+        raise TimeoutError
+
+    usual = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        with pytest.raises(TimeoutError):
+            digest_frame(table, TableOptions(), Budget(progress=interrupt))
+    finally:
+        signal.signal(signal.SIGUSR1, usual)
     assert [worker.process.poll() is not None for worker in started] == [True, True]
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from runfacts.audit.judge import judge_integrity
-from runfacts.audit.verifier import LABEL, Check, Verifier, listings_of, outcome_of, without_replaced
+from runfacts.audit.verifier import LABEL, Check, Verifier, listings_of, without_replaced
 from runfacts.errors import SettingsError, StoreError
 from runfacts.evidence.budget import Budget
 from runfacts.model.canonical import Listing
@@ -113,7 +113,7 @@ def compare_refs(baseline: str, candidate: str, settings: Settings, *, exact: bo
             subject = _resolve(ref, settings, findings, label)
             own, damage = listings_of(subject)
             judge_integrity(findings, damage, label)
-            sides.append(Side(label, subject.manifest.run, outcome_of(subject)))
+            sides.append(Side(label, subject.manifest.run, subject.attempt))
             subjects.append(subject)
             listings |= own
     if len(sides) < 2:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Literal
 
 from runfacts.evidence.observe import Observation
-from runfacts.model.attempt import Outcome
+from runfacts.model.attempt import Attempt, gaps_of
 from runfacts.model.listings import ListingSource, changed_files
 from runfacts.model.manifest import Entry, Manifest, Role, Run
 from runfacts.model.paths import join, tree_folder
-from runfacts.model.reasons import explain, meaning
+from runfacts.model.reasons import DOUBTS, explain, meaning
 from runfacts.model.report import Findings
 
 Result = Literal["verified", "mismatched", "unresolved"]
@@ -26,22 +26,27 @@ def judge_integrity(findings: Findings, damage: str | None, label: str) -> None:
         findings.add("manifest-integrity-mismatch", message, label, "/integrity", "Fetch an untouched copy.")
 
 
-def judge_record(findings: Findings, manifest: Manifest, outcome: Outcome | None, label: str) -> None:
+def judge_record(findings: Findings, manifest: Manifest, attempt: Attempt | None, label: str) -> None:
     """Report what the manifest and its attempt say of themselves."""
     run, step = manifest.run, manifest.run.transformation.id
-    if outcome not in (None, "succeeded"):
-        ending = "failed" if outcome == "failed" else "was skipped"
+    if attempt is None:
+        if run.context is not None:
+            message = f"The store has no record of this attempt of {step}, so it is unconfirmed."
+            findings.add("run-unconfirmed", message, label, "/run")
+    elif attempt.outcome is None:
+        message = f"The attempt of {step} has not ended: it is still running, or was killed."
+        findings.add("run-unfinished", message, label, "/run", "Wait for it, or run it again.")
+    elif attempt.outcome != "succeeded":
+        ending = "failed" if attempt.outcome == "failed" else "was skipped"
         message = f"The attempt of {step} {ending} after this manifest was written."
         findings.add("run-failed", message, label, "/run", "Verify a run that succeeded.")
-    elif outcome is None and run.context is not None:
-        message = f"The store has no record of how this attempt of {step} ended, so it is unconfirmed."
-        findings.add("run-unconfirmed", message, label, "/run")
     if not run.has_evidence:
         message = f"The manifest of {step} names no data, so there is nothing to verify."
         findings.add("no-evidence-recorded", message, label, "/run", "Declare the step's inputs and outputs.")
-    for number, gap in enumerate(run.gaps):
+    for number, gap in enumerate(gaps_of(run, attempt)):
         message = f"Gap at {gap.subject}: {explain(gap.code)}."
-        findings.add("gap-recorded", message, label, f"/run/gaps/{number}", meaning(gap.code).remedy)
+        rule = "entry-in-doubt" if gap.code in DOUBTS else "gap-recorded"
+        findings.add(rule, message, label, f"/run/gaps/{number}", meaning(gap.code).remedy)
 
 
 def replaced_locations(run: Run) -> dict[tuple[str | None, str], Entry]:

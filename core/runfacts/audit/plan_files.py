@@ -8,6 +8,7 @@ from runfacts.model.plan import Plan, read_plan
 from runfacts.model.report import Findings, Report
 from runfacts.settings import Settings
 from runfacts.store.files import read_document
+from runfacts.store.sniffing import may_hold
 
 
 def compare_plans(baseline: str, candidate: str, settings: Settings) -> Report | None:
@@ -24,8 +25,10 @@ def compare_plans(baseline: str, candidate: str, settings: Settings) -> Report |
 
 
 def _is_plan(file: str, settings: Settings) -> bool:
+    if not (os.path.isfile(file) and may_hold(file, b'"runfacts.plan')):
+        return False
     try:
-        data = read_document(file, settings.max_document_bytes) if os.path.isfile(file) else b""
+        data = read_document(file, settings.max_document_bytes)
     except DocumentError:
         return False
     return b'"runfacts.plan/' in data and b'"runfacts.manifest/' not in data

@@ -96,13 +96,14 @@ class _StepComparer:
             elif node.loaded is None:
                 yield "manifest-unreadable", f"The {name}'s manifest is damaged: {node.problem}.", None
             else:
-                own, damage = listings_of(Resolved(node.loaded, self._lineage.store))
+                subject = Resolved(node.loaded, self._lineage.store)
+                own, damage = listings_of(subject)
                 if damage is not None:
                     message = f"The {name}'s manifest was changed after it was written: {damage}."
                     yield "manifest-integrity-mismatch", message, "Fetch an untouched copy."
                 else:
                     listings |= own
-                    sides.append(Side(label, node.loaded.manifest.run, step.outcome))
+                    sides.append(Side(label, subject.manifest.run, subject.attempt))
         if not ran:
             yield "step-skipped", "It was skipped.", None
         elif len(ran) == 1:

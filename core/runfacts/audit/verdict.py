@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from runfacts.audit.differences import Differences, Fact
 from runfacts.audit.pairs import Pair
-from runfacts.model.attempt import Outcome
+from runfacts.model.attempt import Attempt, gaps_of
 from runfacts.model.manifest import POINTERS, Entry, Run
 from runfacts.model.paths import split_glob
 from runfacts.model.reasons import explain, meaning
@@ -24,7 +24,7 @@ _PAIR_RULES = {"code": "transformation-differs", "input": "inputs-differ", "outp
 class Side(Struct, frozen=True):
     label: str  # "(baseline)" or "(candidate)"
     run: Run
-    outcome: Outcome | None = None
+    attempt: Attempt | None = None
 
 
 def judge_comparison(
@@ -98,13 +98,15 @@ def _takes_other_files(before: Entry, after: Entry) -> bool:
 
 def _judge_side(findings: Findings, side: Side) -> None:
     name = side.label.strip("()")
-    if side.outcome not in (None, "succeeded"):
-        message = f"The {name}'s attempt did not succeed: it ended as {side.outcome}."
+    if side.attempt is None:
+        if side.run.context is not None:
+            message = f"The store has no record of the {name}'s attempt, so it is unconfirmed."
+            findings.add("run-unconfirmed", message, side.label, "/run")
+    elif (outcome := side.attempt.outcome) != "succeeded":
+        ending = f"did not succeed: it ended as {outcome}" if outcome else "has not ended"
+        message = f"The {name}'s attempt {ending}."
         findings.add("evidence-unresolved", message, side.label, "/run", "Compare runs that succeeded.")
-    elif side.outcome is None and side.run.context is not None:
-        message = f"The store has no record of how the {name}'s attempt ended, so it is unconfirmed."
-        findings.add("run-unconfirmed", message, side.label, "/run")
-    for gap in side.run.gaps:
+    for gap in gaps_of(side.run, side.attempt):
         message = f"The {name} has a gap at {gap.subject}: {explain(gap.code)}."
         findings.add(
             "evidence-unresolved", message, side.label, f"/run/gaps/{gap.code}", meaning(gap.code).remedy

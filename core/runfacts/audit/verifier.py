@@ -12,7 +12,6 @@ from runfacts.audit import judge
 from runfacts.audit.sightings import Sightings
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.observe import Observation
-from runfacts.model.attempt import Outcome
 from runfacts.model.canonical import Listing
 from runfacts.model.documents import DocumentError
 from runfacts.model.listings import ListingSource
@@ -54,11 +53,6 @@ def listings_of(subject: Resolved) -> tuple[dict[str, Listing], str | None]:
     return listings, damage
 
 
-def outcome_of(subject: Resolved) -> Outcome | None:
-    """Only a running step can fail after its manifest, so no store is asked about any other."""
-    return subject.store.outcome(subject.manifest) if subject.manifest.run.context else None
-
-
 class Verifier:
     """Checks records one by one, then the data of them all, so that no location is read twice."""
 
@@ -82,7 +76,7 @@ class Verifier:
         """Check all that needs no data, and return what is left to check."""
         listings, damage = listings_of(subject)
         judge.judge_integrity(findings, damage, LABEL)
-        judge.judge_record(findings, subject.manifest, outcome_of(subject), LABEL)
+        judge.judge_record(findings, subject.manifest, subject.attempt, LABEL)
         for check in checks:
             check(findings, subject, listings.get)
         self._manifests += 1

@@ -60,7 +60,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not isinstance(error, BrokenPipeError):
             print(f"runfacts: {printable(cause_of(error))}", file=sys.stderr)
         return EXIT_INCOMPLETE
+    except Exception as error:  # Python's own exit code, 1, would read as a verdict
+        print(f"runfacts: {_describe_bug(error)}", file=sys.stderr)
+        return EXIT_INCOMPLETE
     return status
+
+
+def _describe_bug(error: Exception) -> str:
+    import traceback
+
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+    return printable(f"an unexpected {type(error).__name__} at {place} is a bug; nothing was decided")
 
 
 def _dispatch(arguments: list[str]) -> int:

@@ -7,19 +7,17 @@ import errno
 import math
 import os
 import stat
-import struct
-import sys
-import time
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
 
 from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.clocks import clock_skew
 from runfacts.evidence.database_files import SIDE_FILES, is_database_file, pending_logs
 from runfacts.evidence.hashing import core_count, hash_descriptor, in_threads
-from runfacts.evidence.source import Hashed, Stamp
+from runfacts.evidence.source import Hashed, Stamp, pack_local_stamp
 from runfacts.model.canonical import Listing, hasher_type
 from runfacts.model.manifest import Kind
 from runfacts.model.paths import Filter, is_pattern, split_glob
@@ -40,19 +38,12 @@ _REASONS = {
     errno.EPERM: "permission-denied",
     errno.ENAMETOOLONG: "name-too-long",
 }
-_CLOCK_REALTIME_COARSE = 5  # Linux stamps files from this clock, which lags the other by up to a tick
-_pack_stamp = struct.Struct("<qqdQ").pack
-
-
-def file_clock() -> int:
-    """Return a time in nanoseconds that no local file written from now on is stamped before."""
-    if sys.platform == "linux":
-        return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
-    return time.time_ns() - 10_000_000
 
 
 def _stamp(info: os.stat_result) -> Stamp:
-    return _pack_stamp(info.st_ctime_ns, info.st_size, info.st_mtime, info.st_ino)
+    return pack_local_stamp(
+        info.st_ctime_ns, info.st_size, info.st_mtime, info.st_ino, info.st_nlink, info.st_mode
+    )
 
 
 def _unresolved(error: OSError, culprit: str | None = None) -> BaseException:
@@ -124,6 +115,10 @@ class LocalFiles:
         if kind == "glob" and not self.names:
             raise UnresolvedError("no-match")
 
+    @property
+    def skew_ns(self) -> int:
+        return clock_skew(self._real(self.names[0]) if self.names else self._folder)
+
     def stamps(self) -> list[Stamp]:
         with _as_reason(), self._opened_folder() as folder:
             return [_stamp(os.lstat(path, dir_fd=folder)) for path in self._paths()]
@@ -190,7 +185,7 @@ class LocalFiles:
             with self._opened_folder() as folder:
                 for name, path in zip(self.names, self._paths(), strict=True):
                     descriptor = acquire(path, _OPEN_FLAGS, dir_fd=folder)
-                    release = descriptors.release
+                    release: Callable[[int], None] = descriptors.release
                     try:
                         if descriptor != usual_descriptor:  # at first, and when a thread has opened a file
                             usual_descriptor, held = descriptor, _inodes_open_besides(descriptor)

@@ -11,6 +11,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
+from blake3 import blake3
+
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.prefixes import PAGE_SIZE, describe, list_tree
 from runfacts.evidence.ranges import RangeFile
@@ -131,6 +133,7 @@ class ObjectFiles:
     """Objects as they were listed. `look` lists them again."""
 
     tick_ns = 1_020_000_000  # whole seconds, from a clock that may tick as a kernel's does
+    skew_ns = 0
 
     def __init__(
         self,
@@ -225,4 +228,4 @@ def _prefix(folder: str) -> str:
 
 
 def _stamp(one: Info) -> Stamp:
-    return struct.pack("<qq", one.modified * 10**9, one.size) + one.tag.encode()
+    return struct.pack("<qq", one.modified * 10**9, one.size) + blake3(one.tag.encode()).digest(8)

@@ -6,7 +6,6 @@ from typing import Literal
 from msgspec import Struct
 
 from runfacts.audit.api import verify_ref
-from runfacts.audit.verifier import outcome_of
 from runfacts.errors import SettingsError
 from runfacts.evidence.budget import Budget
 from runfacts.history.ancestry import Ancestry
@@ -99,8 +98,8 @@ def gather_page(
 
     graph = _Graph(ancestry.walk())
     for box in graph.boxes:
-        if box.node and box.node.loaded and box.node.manifest:
-            box.outcome = outcome_of(Resolved(box.node.loaded, store))
+        if box.node and box.node.manifest and (attempt := store.attempt_of(box.node.manifest)):
+            box.outcome = attempt.outcome
     graph.add_findings(report.findings, subject.manifest.id if isinstance(subject, Resolved) else None)
     graph.mark_unread(report.findings, everything=records_only)
     if explanation is not None:

@@ -3,20 +3,20 @@
 import heapq
 import os
 from collections.abc import Iterator
+from functools import cache
 from itertools import groupby, islice
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runfacts.audit.links import Contents
 from runfacts.errors import StoreError
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.observe import Observer
 from runfacts.history.subjects import Brief, brief, state_of
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry, Manifest, Record
-from runfacts.model.paths import ancestors
+from runfacts.model.paths import ancestors, join, tree_folder
 from runfacts.model.reasons import explain
 from runfacts.model.text import without_credentials
 from runfacts.settings import Algorithm, Settings
@@ -26,8 +26,6 @@ from runfacts.store.store import Store
 from runfacts.urls import is_url
 
 Side = Literal["input", "output"]
-
-RECENT_TREES = 200  # how many runs on a large directory are searched for a file that lies in it
 
 
 class Use(Struct, frozen=True):
@@ -132,9 +130,13 @@ def uses(content: Entry, side: Side, lineage: Lineage, unsearched: list[str]) ->
     if not content.is_tree and content.path is not None:
         # The files of a large tree are not in the index, but its place is.
         folders = (by_folder(content.root, folder) for folder in ancestors(content.path))
-        streams += [islice(key.hits(backend), RECENT_TREES) for key in folders]
+        streams += [key.hits(backend) for key in folders]
 
-    contents = Contents(lineage.listing)
+    @cache  # only the answer is kept: a large directory may have thousands of listings
+    def names_in(tree: str) -> list[str] | None:
+        listing = lineage.store.intact_listing(tree)
+        return None if listing is None else [name for name, _, member in listing if member == digest]
+
     for hit, _ in groupby(heapq.merge(*streams, reverse=True)):
         node = lineage.node(hit.id)
         manifest = node.manifest
@@ -143,13 +145,16 @@ def uses(content: Entry, side: Side, lineage: Lineage, unsearched: list[str]) ->
         if manifest is None or environment not in (None, manifest.run.environment):
             continue
         found, blind = [], False
-        for entry in manifest.run.entries[side]:
+        for entry in manifest.run.written if side == "output" else manifest.run.inputs:
             if digest in entry.identity.values():
                 found.append(Use(manifest, entry, None))
             elif entry.is_tree and entry.digests and not content.is_tree:
-                files = contents.files(entry)
-                blind = blind or files is None
-                if held := [path for path, own in (files or {}).items() if digest in own.values()]:
+                names, folder = (
+                    list(map(names_in, entry.digests.values())),
+                    tree_folder(entry.path or "", entry.kind),
+                )
+                blind = blind or None in names
+                if held := [join(folder, name) for own in names for name in own or ()]:
                     found.append(Use(manifest, entry, content.path if content.path in held else held[0]))
         if blind and not found:
             unsearched.append(node.id)

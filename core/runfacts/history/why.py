@@ -14,6 +14,7 @@ from runfacts.history.baseline import previous_run
 from runfacts.history.causes import Casebook, Explanation, Kind, Section, Status, Visit
 from runfacts.history.inputs import Inputs
 from runfacts.history.subjects import brief, find_intact, state_of
+from runfacts.model.attempt import gaps_of
 from runfacts.model.documents import DocumentError
 from runfacts.model.listings import changed_files
 from runfacts.model.manifest import Entry, Manifest
@@ -218,7 +219,8 @@ class _Inquiry:
                     f"The {pair.role} {pair.entry.name} of {step} {pair.detail}.",
                     pair.remedy,
                 )
-        for gap in sorted({*visit.before.run.gaps, *visit.after.run.gaps}):
+        store, sides = self._lineage.store, (visit.before, visit.after)
+        for gap in sorted({gap for side in sides for gap in gaps_of(side.run, store.attempt_of(side))}):
             yield (
                 gap.subject,
                 f"{step} has a gap at {gap.subject}: {explain_word(gap.code)}.",

@@ -2,19 +2,18 @@
 
 import heapq
 from collections.abc import Iterator
-from itertools import islice
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from runfacts.audit.links import Contents, same_digests
+from runfacts.model.attempt import Attempt
 from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.paths import below, tree_folder, tree_takes
 from runfacts.model.times import parse_time
 from runfacts.store import index
 from runfacts.store.lineage import Lineage, Origin
-from runfacts.store.producers import MAX_ATTEMPTS
 
 _MOST_PLACES = 500  # locations that the store is asked about for one input
 
@@ -31,6 +30,7 @@ class Writer(Struct, frozen=True):
 
 
 SOURCE = Writer("source")
+_NOT_SOUGHT = Writer("unknown", problem=f"the writers of only {_MOST_PLACES} of its files were sought")
 
 
 def covers(output: Entry, root: str | None, file: str) -> bool:
@@ -131,7 +131,7 @@ class Writers:
         """Find the last attempt on a location before the reader. One that went wrong is unknown."""
         if place.location not in self._last:
             too_many = len(self._last) >= _MOST_PLACES
-            self._last[place.location] = self._unknown() if too_many else next(self._writers_at(place), None)
+            self._last[place.location] = _NOT_SOUGHT if too_many else next(self._writers_at(place), None)
         return self._last[place.location]
 
     def _writers_at(self, place: Entry) -> Iterator[Writer]:
@@ -139,7 +139,7 @@ class Writers:
         keys = {index.attempts_by_target(place), index.attempts_by_target(replace(place, path=None))}
         hits = heapq.merge(*(key.hits(store.backend) for key in keys), reverse=True)
         horizon = index.time_of(reader.run)
-        for hit in islice((hit for hit in hits if hit.time < horizon), MAX_ATTEMPTS):
+        for hit in (hit for hit in hits if hit.time < horizon):
             attempt, start = store.attempts.get(hit.id), store.attempts.read_start(hit.id)
             if attempt is None or attempt.manifest_id == reader.id:
                 continue
@@ -151,11 +151,19 @@ class Writers:
                 ending = {"failed": "failed", "skipped": "was skipped", None: "never ended"}
                 how = ending.get(attempt.outcome, "left no manifest that can be read")
                 yield Writer("unknown", problem=f"the last attempt of {step} to write it {how}")
-            elif index.time_of(manifest.run) > self._began():
+            elif self._ended(attempt, manifest) > self._began():
                 yield Writer("unknown", problem=f"{step} was writing it while it was read")
             else:
-                outputs = (one for one in manifest.run.outputs if one.location == place.location)
+                outputs = (one for one in manifest.run.written if one.location == place.location)
                 yield from (Writer("run", manifest, one) for one in outputs if one.location)
+
+    def _ended(self, attempt: Attempt, manifest: Manifest) -> int:
+        """A manifest's own time may have been put forward, to follow one from a clock that was ahead."""
+        end = self._lineage.store.attempts.read_end(attempt)
+        ended = min(
+            filter(None, (parse_time(end.ended_at if end else None), index.time_of(manifest.run))), default=0
+        )
+        return ended if manifest.run.context else 0  # a description is of a run that was over
 
     def _began(self) -> int:
         attempts = self._lineage.store.attempts

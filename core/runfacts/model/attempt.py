@@ -9,6 +9,8 @@ from runfacts.model.manifest import Entry, Gap, Run
 START_SCHEMA: Final = "runfacts.attempt-start/v1"
 END_SCHEMA: Final = "runfacts.attempt-end/v1"
 
+OVERLAP: Final = "attempts-overlapped"
+
 Outcome = Literal["succeeded", "failed", "skipped"]
 
 
@@ -21,6 +23,7 @@ class Watched(_AttemptRecord, frozen=True, kw_only=True):
 
     entry: Entry
     stamp: str | None = None  # an input's: a hash of the names and stats of its files
+    copy: str | None = None  # an input's: a hash of its files' inodes, which another machine's copy lacks
     # An output's: a hash of the name and stat of each file already there. None if they were not seen.
     earlier: tuple[str, ...] | None = ()
     late: bool = False  # not looked at before the step began, so `earlier` alone cannot tell what it wrote
@@ -56,3 +59,11 @@ class Attempt(Struct, frozen=True):
     id: str
     manifest_id: str | None = None
     outcome: Outcome | None = None
+    overlapped: bool = False  # another attempt set out to write one of its outputs while it ran
+
+
+def gaps_of(run: Run, attempt: Attempt | None) -> tuple[Gap, ...]:
+    """Return a run's gaps, with the one that may be found only after its manifest is sealed."""
+    if attempt is None or not attempt.overlapped or any(gap.code == OVERLAP for gap in run.gaps):
+        return run.gaps
+    return (*run.gaps, Gap(OVERLAP, run.transformation.id))

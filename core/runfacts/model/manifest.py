@@ -181,6 +181,12 @@ class Run(Record, frozen=True, kw_only=True):
         return {"code": self.transformation.code, "input": self.inputs, "output": self.outputs}
 
     @property
+    def written(self) -> tuple[Entry, ...]:
+        """The outputs, without those that the step is known not to have written."""
+        unwritten = {gap.subject for gap in self.gaps if gap.code == "output-not-written"}
+        return tuple(output for output in self.outputs if output.name not in unwritten)
+
+    @property
     def has_evidence(self) -> bool:
         """A running step always has a code file, so there only data counts."""
         return bool(self.inputs or self.outputs or (self.transformation.code and self.context is None))

@@ -12,6 +12,7 @@ from runfacts.model.paths import path_problem
 from runfacts.settings import Limits
 
 _EDILEC_SCHEMA = "edilec.etl-manifest/v1"
+MANIFEST_MARKS = (b'"runfacts.manifest', b'"edilec.etl-manifest')  # every manifest's file holds one
 
 
 class Loaded(Struct, frozen=True):

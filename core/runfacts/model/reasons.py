@@ -5,6 +5,7 @@ Readers accept words that are not listed here, and show them as they are.
 
 from typing import NamedTuple
 
+from runfacts.model.attempt import OVERLAP
 from runfacts.model.manifest import Run
 from runfacts.model.table import Table
 from runfacts.model.table_reasons import TABLE_REASONS
@@ -93,9 +94,15 @@ MEANINGS: dict[str, Meaning] = {
     # Gaps.
     "input-hashed-late": Meaning("it was hashed only after the step ran", "Record from before the step."),
     "input-changed-during-step": Meaning("it changed while the step ran", "Rerun when nothing writes to it."),
-    "output-not-written": Meaning("the step did not write it", "Check its declared path."),
+    "output-not-written": Meaning(
+        "the step did not write it", "Check its declared path, and whether the step skipped its work."
+    ),
     "output-has-earlier-files": Meaning(
         "it holds files from before the step", "Clear it first, or mark it runfacts/incremental."
+    ),
+    "attempts-overlapped": Meaning(
+        "another attempt set out to write the same place while this one ran",
+        "Run the step again when nothing else writes there.",
     ),
     "outputs-undeclared": Meaning("the step declares no output", _DECLARE),
     "paths-not-followed": Meaning(
@@ -111,6 +118,12 @@ MEANINGS: dict[str, Meaning] = {
     "never-finished": Meaning("the task ends in the triggerer, where no manifest is written"),
     "value-not-digested": Meaning("a value from another step was not digested", "Set xcom = true."),
 }
+
+
+# With one of these gaps, a digest may not be of what the step read or wrote.
+DOUBTS = frozenset(
+    ("input-hashed-late", "input-changed-during-step", "output-not-written", "step-not-followed", OVERLAP)
+)
 
 
 def meaning(word: str) -> Meaning:

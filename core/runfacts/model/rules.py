@@ -29,6 +29,8 @@ RULES: dict[str, Rule] = {
     "producer-unknown": _UNKNOWN,
     "link-unproven": _UNKNOWN,
     "step-unrecorded": _UNKNOWN,
+    "run-unfinished": _UNKNOWN,
+    "entry-in-doubt": _UNKNOWN,
     "file-unreadable": _UNKNOWN,
     "file-too-large": _UNKNOWN,
     "root-unmapped": _UNKNOWN,

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
 from typing import Any
 
+from runfacts.errors import is_success
 from runfacts.model.manifest import Context, Manifest, SecretRef
 from runfacts.model.policy import Argument, disclose
 from runfacts.recording.code import code_root_of, command_text
@@ -54,7 +55,7 @@ class RecordedRun:
         self._deactivate()
         succeeded = False
         try:
-            if kind is None:
+            if is_success(error):
                 self._recording.finish()
                 succeeded = True
         finally:

@@ -21,7 +21,7 @@ from runfacts.model.reasons import describe_unresolved, explain, meaning
 from runfacts.model.report import Findings, Report
 from runfacts.model.text import holds_credential
 from runfacts.model.times import format_time, parse_time
-from runfacts.recording.destination import check_destination, write_destination
+from runfacts.recording.destination import check_destination, check_replaceable, write_destination
 from runfacts.recording.links import changed_outside, complete_input
 from runfacts.recording.publish import publish, sealed, stamp
 from runfacts.recording.step import Dataset
@@ -70,6 +70,7 @@ def record_description(
     else:
         if out is not None:
             check_destination(out, path, hasher.observations, hasher.observer.roots)
+            check_replaceable(out, edilec=description.schema == EDILEC_SCHEMA)
         if store is not None:
             _store(manifest, store)
             findings.manifests["manifest"] = manifest.id

@@ -7,9 +7,13 @@ from collections.abc import Iterable
 from runfacts.errors import SettingsError, cause_of
 from runfacts.evidence.observe import Observation
 from runfacts.evidence.roots import Roots
+from runfacts.model.documents import DocumentError, parse_json
 from runfacts.model.paths import tree_folder, tree_takes
+from runfacts.model.reading import MANIFEST_MARKS
 from runfacts.model.text import without_credentials
-from runfacts.store.files import write_atomically
+from runfacts.settings import LARGEST_LIMIT
+from runfacts.store.files import read_document, write_atomically
+from runfacts.store.sniffing import may_hold
 from runfacts.urls import is_url
 
 
@@ -38,6 +42,26 @@ def check_destination(out: str, description: str, observations: Iterable[Observa
             raise SettingsError(
                 f"--out {out} would become part of {entry.path}; exclude it, or write elsewhere"
             )
+
+
+def check_replaceable(out: str, *, edilec: bool) -> None:
+    """Raise SettingsError if a file is there that is no manifest."""
+    if os.path.isfile(out) and os.path.getsize(out) and not _is_replaceable(out, edilec):
+        raise SettingsError(f"--out {out} holds something other than a manifest; choose another name")
+
+
+def _is_replaceable(path: str, edilec: bool) -> bool:
+    """Go by the schema alone, so that an edited manifest or a later release's can be replaced too."""
+    if not may_hold(path, *MANIFEST_MARKS):
+        return False
+    data = None
+    try:
+        document = parse_json(data := read_document(path, LARGEST_LIMIT))
+    except DocumentError:
+        # etl-run-manifest replaces any file. Its users keep that for a .json file with no JSON in it.
+        return edilec and path.endswith(".json") and data is not None and not set(data) & set(b"{[")
+    schema = document.get("schema") if isinstance(document, dict) else None
+    return f'"{schema}'.encode(errors="replace").startswith(MANIFEST_MARKS)
 
 
 def _on_disk(base: str, path: str) -> str:

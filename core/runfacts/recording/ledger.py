@@ -1,20 +1,22 @@
 """What one attempt has declared so far, and the entries and gaps that this comes to when it finishes."""
 
 import time
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from runfacts.errors import StoreError
 from runfacts.evidence.budget import UnresolvedError
-from runfacts.evidence.local import file_clock
+from runfacts.evidence.clocks import file_clock
 from runfacts.evidence.observe import Observation, Observer
-from runfacts.evidence.source import Selection, Stamp, changed_at
+from runfacts.evidence.source import Selection, Stamp, changed_at, is_same_write
 from runfacts.model.attempt import Declarations, Watched
 from runfacts.model.canonical import Listing
 from runfacts.model.manifest import Entry, Gap, Manifest, Run
 from runfacts.recording.code import declare_code
 from runfacts.recording.links import complete_input
 from runfacts.recording.step import Dataset, declare
-from runfacts.recording.touches import fingerprint, marks, output_gap
+from runfacts.recording.touches import copy_mark, fingerprint, marks, output_gap, predates
 from runfacts.store.producers import ProducerFinder
 
 _CLOCK_SLACK_NS = 20_000_000
@@ -42,7 +44,8 @@ class Ledger:
         self.outputs: dict[_Key, Watched] = {}
         self.gaps: set[Gap] = set()
         self.listings: dict[str, Listing] = {}
-        self.producers: dict[str, Manifest] = {}
+        self._stamps: dict[str, tuple[list[str], list[Stamp]]] = {}  # by their fingerprint
+        self.latest_writer = 0  # the time of the last run or attempt that wrote an input
         self.changed_outside: list[tuple[Entry, Manifest]] = []
 
     def declarations(self) -> Declarations:
@@ -87,14 +90,19 @@ class Ledger:
         if dataset.incremental and seen.entry.unresolved in _ABSENT and seen.culprit is None:
             return  # a first run has no earlier state
         self.inputs[_key(entry)] = self._watch(seen)
-        self.producers.update((manifest.id, manifest) for manifest in found.producers)
+        self.latest_writer = max(self.latest_writer, found.time)
         if found.changed_outside is not None:
             self.changed_outside.append((seen.entry, found.changed_outside))
-        if late and seen.entry.identity:
+        if late and seen.entry.identity and not predates(seen.files, seen.stamps, self.began_ns):
             self.gaps.add(Gap("input-hashed-late", entry.name))
 
-    def add_output(self, dataset: Dataset, *, late: bool, written: bool, override: bool = False) -> None:
-        """`late`: declared after the step began. `written`: the step is known to have written it by now."""
+    def add_output(
+        self, dataset: Dataset, *, late: bool, written: bool, override: bool = False
+    ) -> Entry | None:
+        """Enter an output, and return it if it is new.
+
+        `late`: declared after the step began. `written`: the step is known to have written it by now.
+        """
         entry = declare(dataset, self._observer.roots)
         key, earlier = _key(entry), self.outputs.get(_key(entry))
         self._new_outputs.add(key)
@@ -124,6 +132,8 @@ class Ledger:
             )
             if dataset.incremental and entry.location is not None:
                 self._add_earlier_state(dataset, late=written)
+            return entry
+        return None
 
     def _already_there(self, output: Entry) -> tuple[str, ...] | None:
         """Mark the files that an output holds before the step. None: they cannot be seen, so some may be."""
@@ -151,9 +161,7 @@ class Ledger:
             seen = self._observer.with_table(seen, watched.table, frame=self._frames.get(key))
             self.listings.update(seen.listings)
             outputs.append(seen.entry)
-            if seen.files is not None and (
-                gap := output_gap(watched, seen.files, seen.stamps, self.began_ns)
-            ):
+            if gap := self._output_gap(watched, seen):
                 gaps.add(gap)
         if not outputs:
             gaps.add(Gap("outputs-undeclared", run.transformation.id))
@@ -161,10 +169,8 @@ class Ledger:
         updated_in_place = {(output.location, output.exclude) for output in outputs}
         for watched in (*self.code.values(), *self.inputs.values()):
             extent = (watched.entry.location, watched.entry.exclude)
-            if watched.stamp is not None and extent not in updated_in_place:
-                found = self._observer.survey(watched.entry)
-                if found is None or fingerprint(*found) != watched.stamp:
-                    gaps.add(Gap("input-changed-during-step", watched.entry.name))
+            if watched.stamp is not None and extent not in updated_in_place and self._has_changed(watched):
+                gaps.add(Gap("input-changed-during-step", watched.entry.name))
 
         # A file that was both loaded and named keeps the digest of what was loaded.
         code = {
@@ -177,6 +183,33 @@ class Ledger:
             inputs=tuple(watched.entry for watched in self.inputs.values()),
             outputs=tuple(outputs),
             gaps=tuple(gaps),
+        )
+
+    def _output_gap(self, watched: Watched, seen: Observation) -> Gap | None:
+        if seen.files is None:
+            return None
+        gap = output_gap(watched, seen.files, seen.stamps, self.began_ns)
+        if gap is None or not (watched.late and seen.files.skew_ns):
+            return gap
+        # A file server's clock may be behind ours. Then only an earlier run's digest shows an old file.
+        with suppress(StoreError):
+            if not self._finder.find(seen.entry, seen.listings.get).producers:
+                return output_gap(watched, seen.files, seen.stamps, self.began_ns - seen.files.skew_ns)
+        return gap
+
+    def _has_changed(self, watched: Watched) -> bool:
+        """Tell whether an input was written. The same bytes prove nothing: they may have been put back."""
+        found = self._observer.survey(watched.entry)
+        if found is None or fingerprint(*found) == watched.stamp:
+            return found is None
+        files, stamps = found
+        if watched.stamp in self._stamps:
+            names, earlier = self._stamps[watched.stamp]
+            explained = names == files.names and all(map(is_same_write, earlier, stamps))
+        else:  # the step resumes, perhaps on another machine's copy
+            explained = copy_mark(stamps) != watched.copy
+        return not (
+            explained and self._observer.observe_again(watched.entry).entry.same_content(watched.entry)
         )
 
     def _observe(self, entry: Entry) -> Observation:
@@ -199,7 +232,9 @@ class Ledger:
             return Watched(entry=seen.entry)
         if not seen.files.tick_ns:  # an object's stamp changes with its content in any case
             self._settle_after(seen.files, seen.stamps)
-        return Watched(entry=seen.entry, stamp=fingerprint(seen.files, seen.stamps))
+        stamp = fingerprint(seen.files, seen.stamps)
+        self._stamps[stamp] = (seen.files.names, seen.stamps)
+        return Watched(entry=seen.entry, stamp=stamp, copy=copy_mark(seen.stamps))
 
     def _settle_after(self, files: Selection, stamps: list[Stamp]) -> None:
         due = max(map(changed_at, stamps), default=0) + files.tick_ns

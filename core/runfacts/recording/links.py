@@ -11,7 +11,7 @@ from runfacts.model.manifest import Entry, Manifest, Run
 from runfacts.model.text import without_credentials
 from runfacts.recording.step import Dataset, Upstream
 from runfacts.store import index
-from runfacts.store.attempts import step_prefix
+from runfacts.store.attempts import step_prefix, time_of
 from runfacts.store.producers import ProducerFinder, Provenance
 from runfacts.store.store import Store
 
@@ -45,7 +45,8 @@ def _link(
         return replace(entry, producer_unknown=expected, producer_unchecked=not expected), Provenance()
     producers = tuple(sorted(manifest.id for manifest in found.producers))
     unknown = found.unknown or (expected and not producers)
-    return replace(entry, producers=producers, producer_unknown=unknown), found
+    unchecked = found.cut_short and not unknown  # either way, a reader looks again
+    return replace(entry, producers=producers, producer_unknown=unknown, producer_unchecked=unchecked), found
 
 
 def changed_outside(entry: Entry, writer: Manifest) -> str:
@@ -72,15 +73,15 @@ def declared_parents(upstream: Iterable[Upstream], run: Run, store: Store) -> se
 
 def _of_step(name: str, run: Run, store: Store) -> Iterator[str]:
     """Yield the manifest of the latest try of each index and partition, unless that try came to nothing."""
-    latest: dict[tuple[str | None, str | None], tuple[str, str | None]] = {}
+    latest: dict[tuple[str | None, str | None], tuple[int, str | None]] = {}
     for attempt in store.attempts.find(step_prefix(run.run_id, name)):
         start = store.attempts.read_start(attempt.id)
         context = start.run.context if start else None
         if start is not None and context is not None and context.environment == run.environment:
             stands = attempt.manifest_id if attempt.outcome in (None, "succeeded") else None
             slot = (context.step, context.partition)
-            if slot not in latest or start.started_at > latest[slot][0]:
-                latest[slot] = (start.started_at, stands)
+            if slot not in latest or time_of(attempt.id) > latest[slot][0]:
+                latest[slot] = (time_of(attempt.id), stands)
     return (manifest_id for _, manifest_id in latest.values() if manifest_id is not None)
 
 

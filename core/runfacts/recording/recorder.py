@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from runfacts.errors import GateError, RecordingError, StoreError
 from runfacts.evidence.budget import Budget
-from runfacts.evidence.local import file_clock
+from runfacts.evidence.clocks import file_clock
 from runfacts.evidence.observe import Observer
 from runfacts.evidence.roots import CODE, FILE_SYSTEM, Root
-from runfacts.model.attempt import START_SCHEMA, Outcome, Start
+from runfacts.model.attempt import OVERLAP, START_SCHEMA, Outcome, Start
 from runfacts.model.manifest import Entry, Gap, Manifest, Run
 from runfacts.model.text import printable
 from runfacts.model.times import format_time, parse_time
@@ -28,11 +28,11 @@ from runfacts.recording.ledger import InputCache, Ledger
 from runfacts.recording.links import changed_outside, declared_parents
 from runfacts.recording.publish import UnsignedError, now, publish, sealed, stamp
 from runfacts.recording.runtime import observe_runtime
-from runfacts.recording.step import Dataset, Step, Upstream, outline
+from runfacts.recording.step import Dataset, Step, Upstream, declare, outline
 from runfacts.settings import Settings
-from runfacts.store import index
-from runfacts.store.attempts import new_attempt_id, slot_prefix
-from runfacts.store.producers import ProducerFinder
+from runfacts.store.attempts import new_attempt_id, slot_prefix, time_of
+from runfacts.store.producers import MOST_RUNS, ProducerFinder
+from runfacts.store.rivals import Rivals, next_attempt_time
 from runfacts.store.store import Store
 
 _CLOCK_LAG_NS = 20_000_000  # how far the clock that stamps files can lag
@@ -41,12 +41,15 @@ _CLOCK_LAG_NS = 20_000_000  # how far the clock that stamps files can lag
 class Recorder:
     """Records one run of one step. Its manifests, if it leaves several, share the time limit and hashes."""
 
-    def __init__(self, settings: Settings, warn: Warn = log_warning) -> None:
+    def __init__(self, settings: Settings, warn: Warn = log_warning, *, began_ns: int | None = None) -> None:
+        """`began_ns` is when the step began, if that was before now."""
         self.settings = settings
         self.warn = warn
         self.observer = Observer(settings, Budget(settings.max_hash_seconds))
         self.observer.roots.implicit[FILE_SYSTEM.name] = FILE_SYSTEM
         self.inputs: InputCache = {}
+        self.attempt_ids: set[str] = set()
+        self.began_ns = began_ns or file_clock()
         self._store: Store | None = None
 
     @property
@@ -58,7 +61,7 @@ class Recorder:
     def begin(self, step: Step, *, late: bool = False, resumable: bool = False) -> "Recording":
         """Hash the inputs and write the start record. Raises GateError if the step must not run.
 
-        `late`: the step has run already. `resumable`: another process may have to finish it.
+        `late`: the step has run already, since `began_ns`. `resumable`: another process may finish it.
         """
         recording = Recording(self, step, resumable=resumable)
         recording.start(late=late)
@@ -83,6 +86,7 @@ class Recording:
 
     # Set together with `_attempt_id`.
     _ledger: Ledger
+    _rivals: Rivals
     _start: Start
 
     def __init__(self, recorder: Recorder, step: Step, *, resumable: bool) -> None:
@@ -129,7 +133,7 @@ class Recording:
                 self._begin(run)
             self._whole = True
             self._write_start()
-            if not resume:
+            if not (resume or late):
                 self._ledger.began_ns = file_clock()
         self._check_gate(may_stop=True)
 
@@ -144,9 +148,14 @@ class Recording:
     def add_output(self, dataset: Dataset, *, written: bool = False, override: bool = False) -> None:
         """Declare an output, or say more of one. `written`: the step has written it already."""
         written = written or self._late
-        self._declare(
-            lambda: self._ledger.add_output(dataset, late=not self._late, written=written, override=override)
-        )
+
+        def enter() -> None:
+            entry = self._ledger.add_output(dataset, late=True, written=written, override=override)
+            if entry is not None and not written:
+                with suppress(StoreError):
+                    self._rivals.excuse_ended(entry)
+
+        self._declare(enter)
         self._check_gate(may_stop=not written)
 
     def input_entry(self, dataset_id: str, partition: str | None) -> Entry | None:
@@ -168,6 +177,8 @@ class Recording:
 
     def finish(self, outputs: Iterable[Dataset] = ()) -> Manifest | None:
         """Hash the outputs and store the manifest. `outputs` override what was declared under their ids."""
+        if os.getpid() != self._process:  # a forked child that leaves through the step's own frames
+            return None
         for dataset in outputs:
             self.add_output(dataset, written=True, override=True)
         if self._whole and self._attempt_id is not None and self.manifest is None and self.outcome is None:
@@ -188,33 +199,44 @@ class Recording:
         """Say how the attempt ended. Once it has not succeeded, that stands."""
         if self._attempt_id is None or self.outcome not in (None, "succeeded") or outcome == self.outcome:
             return
+        if os.getpid() != self._process:
+            return
         self.outcome = outcome
         try:
             with self._guard():
                 self._write_start()
                 self._recorder.store.attempts.end(self._attempt_id, outcome, format_time(now()))
+                if self.manifest is None and outcome == "failed":  # it may have written before it failed
+                    self._contested([watched.entry for watched in self._ledger.outputs.values()])
         except RecordingError:
             if outcome == "succeeded":  # otherwise the step's own exception is the one to see
                 raise
 
     def _open_ledger(self, run: Run, attempt_id: str, began: int) -> None:
         recorder = self._recorder
-        finder = ProducerFinder(recorder.store, run.environment, attempt_id=attempt_id)
+        finder = ProducerFinder(recorder.store, run.environment, attempt_id=attempt_id, most=MOST_RUNS)
         self._ledger = Ledger(recorder.observer, finder, recorder.inputs, began * 1000 - _CLOCK_LAG_NS)
+        self._rivals = Rivals(recorder.store, attempt_id, recorder.attempt_ids)
+        recorder.attempt_ids.add(attempt_id)
         self._start = Start(schema=START_SCHEMA, started_at=format_time(began), run=run)
         self._attempt_id = attempt_id
 
     def _begin(self, run: Run) -> None:
         step, began = self.step, now()
+        order, store = began, self._recorder.store
         with suppress(StoreError):  # writing the start record will report it
-            run = replace(run, parents=tuple(declared_parents(step.upstream, run, self._recorder.store)))
-        self._open_ledger(run, new_attempt_id(run, began), began)
+            run = replace(run, parents=tuple(declared_parents(step.upstream, run, store)))
+            outputs = (declare(dataset, self._recorder.observer.roots) for dataset in step.outputs)
+            order = next_attempt_time(run, outputs, store, began)
+        self._open_ledger(run, new_attempt_id(run, order), began)
+        if self._late:
+            self._ledger.began_ns = self._recorder.began_ns
         for location in (*self._settings.code, *step.code_paths):
             self._ledger.add_code(location, step.code_root)
         for dataset in step.inputs:
             self._ledger.add_input(dataset, late=self._late)
         for dataset in step.outputs:
-            self._ledger.add_output(dataset, late=False, written=self._late)
+            self._ledger.add_output(dataset, late=self._late, written=self._late)
         self._ledger.settle()
 
     def _take_up(self, run: Run) -> bool:
@@ -276,9 +298,15 @@ class Recording:
         for message in messages:
             self._recorder.warn(message)
 
+    def _contested(self, outputs: list[Entry]) -> list[Entry]:
+        try:
+            return self._rivals.contested(outputs)
+        except StoreError:  # then no rival could announce itself either
+            return []
+
     def _seal(self) -> Manifest:
         ledger = self._ledger
-        if self._child_declared[0] and os.getpid() == self._process:
+        if self._child_declared[0]:
             self._recorder.warn(f"runfacts: a child process of {printable(self.step.name)} declared in vain")
             self.add_gap(Gap("step-not-followed", self.step.name))
         runtime, listings = observe_runtime(self.step)
@@ -286,8 +314,9 @@ class Recording:
             replace(self._start.run, gaps=outline(self.step, self._settings).gaps, runtime=runtime)
         )
         proven = {producer for entry in run.inputs for producer in entry.producers}
-        run = replace(run, parents=tuple(set(run.parents) - proven))
-        times = [index.time_of(producer.run) for producer in ledger.producers.values()]
+        overlaps = (Gap(OVERLAP, output.name) for output in self._contested(list(run.outputs)))
+        run = replace(run, parents=tuple(set(run.parents) - proven), gaps=(*run.gaps, *overlaps))
+        times = [ledger.latest_writer, time_of(self._attempt_id or "")]
         return sealed(
             stamp(run, self._recorder.store, times), {**ledger.listings, **listings}, self._settings
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from blake3 import blake3
 
-from runfacts.evidence.source import Selection, Stamp, changed_at
+from runfacts.evidence.source import Selection, Stamp, changed_at, inode_of
 from runfacts.model.attempt import Watched
 from runfacts.model.manifest import Gap
 
@@ -12,6 +12,18 @@ from runfacts.model.manifest import Gap
 def fingerprint(files: Selection, stamps: list[Stamp]) -> str:
     """One hash of all names and stamps."""
     return blake3("\0".join(files.names).encode() + b"\0" + b"".join(stamps)).hexdigest(16)
+
+
+def copy_mark(stamps: list[Stamp]) -> str:
+    """A hash that tells these files from a copy of them."""
+    return blake3(b"".join(map(inode_of, stamps))).hexdigest(8)
+
+
+def predates(files: Selection | None, stamps: list[Stamp], began_ns: int) -> bool:
+    """Tell whether one file was last written before a step began. A tree may have lost a file since."""
+    if files is None or files.kind != "file":
+        return False
+    return changed_at(stamps[0]) < began_ns - files.tick_ns - files.skew_ns
 
 
 def marks(files: Selection, stamps: list[Stamp]) -> Iterator[str]:
@@ -31,8 +43,7 @@ def output_gap(watched: Watched, files: Selection, stamps: list[Stamp], began_ns
         and not (watched.late and changed_at(stamp) >= began_ns - files.tick_ns)
         for mark, stamp in zip(marks(files, stamps), stamps, strict=True)
     )
-    if untouched and untouched == len(stamps):
-        return Gap("output-not-written", watched.entry.name)
-    if untouched and not watched.incremental:
-        return Gap("output-has-earlier-files", watched.entry.name)
-    return None
+    if not untouched or watched.incremental:
+        return None
+    code = "output-not-written" if untouched == len(stamps) else "output-has-earlier-files"
+    return Gap(code, watched.entry.name)

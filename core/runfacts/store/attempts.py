@@ -1,12 +1,12 @@
 """Attempts in a store.
 
 All records of an attempt share one name, its id, which is hex: a hash of the run id and step name, a hash of
-the context, the inverted start time, and a random tail. So one listing finds the attempts of a step, or of a
+the context, its time inverted, and a random tail. So one listing finds the attempts of a step, or of a
 manifest, newest first. The outcome is in a file's name, where damage to the content cannot change it.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import TypeVar, get_args
 
@@ -16,12 +16,12 @@ from runfacts.model.attempt import END_SCHEMA, Attempt, Declarations, End, Outco
 from runfacts.model.canonical import pretty, short_hash
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry, Run
-from runfacts.model.times import parse_time
 from runfacts.settings import Limits
 from runfacts.store import index
 from runfacts.store.backend import Backend
 
 PREFIX = "attempts/"
+_SLOT_DIGITS = 36
 
 T = TypeVar("T")
 
@@ -39,6 +39,11 @@ def slot_prefix(run: Run) -> str:
 
 def new_attempt_id(run: Run, time: int, tail: str | None = None) -> str:
     return slot_prefix(run) + index.inverted_time(time) + (tail or os.urandom(4).hex())
+
+
+def time_of(attempt_id: str) -> int:
+    """Return the time that orders an attempt. It is later than its start if another clock was ahead."""
+    return index.time_in(attempt_id[_SLOT_DIGITS:])
 
 
 def key_prefix(attempt_id: str) -> str:
@@ -62,8 +67,7 @@ class Attempts:
 
     def aim(self, attempt_id: str, start: Start, outputs: list[Entry]) -> None:
         """Index what an attempt sets out to write, so that `gate` knows who touched it last."""
-        time = parse_time(start.started_at) or 0
-        self._backend.mark(index.attempt_markers(attempt_id, time, start.run.run_id, outputs))
+        self._backend.mark(index.attempt_markers(attempt_id, time_of(attempt_id), start.run.run_id, outputs))
 
     def amend(self, attempt_id: str, number: int, declared: Declarations) -> None:
         """Keep what a step declared after it began, for the process that resumes it."""
@@ -71,6 +75,9 @@ class Attempts:
 
     def link(self, attempt_id: str, manifest_id: str) -> None:
         self._backend.mark([f"{key_prefix(attempt_id)}.manifest-{manifest_id}"])
+
+    def mark_overlapped(self, attempt_ids: Iterable[str]) -> None:
+        self._backend.mark([f"{key_prefix(attempt_id)}.overlapped" for attempt_id in attempt_ids])
 
     def end(self, attempt_id: str, outcome: Outcome, ended_at: str | None) -> None:
         record = End(schema=END_SCHEMA, ended_at=ended_at, outcome=outcome)
@@ -87,7 +94,8 @@ class Attempts:
             manifests = [kind.removeprefix("manifest-") for kind in kinds if kind.startswith("manifest-")]
             # Airflow can report both a skip and a success for one try. Anything but success wins.
             ends = [outcome for outcome in get_args(Outcome) if f"end-{outcome}" in kinds]
-            yield Attempt(attempt_id, manifests[0] if manifests else None, ends[-1] if ends else None)
+            outcome = ends[-1] if ends else None
+            yield Attempt(attempt_id, manifests[0] if manifests else None, outcome, "overlapped" in kinds)
 
     def get(self, attempt_id: str) -> Attempt | None:
         return next(self.find(attempt_id), None)
@@ -97,6 +105,9 @@ class Attempts:
 
     def read_start(self, attempt_id: str) -> Start | None:
         return self._read(f"{key_prefix(attempt_id)}.start.json", Start)
+
+    def read_end(self, attempt: Attempt) -> End | None:
+        return self._read(f"{key_prefix(attempt.id)}.end-{attempt.outcome}.json", End)
 
     def read_amendments(self, attempt_id: str) -> list[Declarations | None]:
         return [

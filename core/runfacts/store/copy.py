@@ -184,8 +184,8 @@ def _is_intact(file: Examined) -> bool:
 
 
 def _has_text(key: str) -> bool:
-    """Of an attempt's records, the link to its manifest is only a name."""
-    return ".manifest-" not in key
+    """Some of an attempt's records, such as the link to its manifest, are only a name."""
+    return key.endswith(".json")
 
 
 def _worst_end_first(key: str) -> tuple[int, str]:

@@ -54,6 +54,11 @@ def inverted_time(microseconds: int) -> str:
     return f"{microseconds + _TIME_OFFSET:0{_TIME_DIGITS}x}".translate(_INVERT)
 
 
+def time_in(name: str) -> int:
+    """Read the inverted time that a name starts with."""
+    return int(name[:_TIME_DIGITS].translate(_INVERT), 16) - _TIME_OFFSET
+
+
 def _few(kind: str, *parts: str | None) -> Key:
     """A key with few hits shares a folder with others."""
     name = short_hash(*parts, digits=24)

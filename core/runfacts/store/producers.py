@@ -1,7 +1,7 @@
 """Finding the manifests that wrote what an input now holds: by digest, never simply the latest run."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice, repeat
 
@@ -12,12 +12,11 @@ from runfacts.model.canonical import TREE_SUFFIX, Listing
 from runfacts.model.listings import ListingSource
 from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.paths import ancestors, below, join, tree_folder, tree_takes
-from runfacts.store import index
+from runfacts.store import attempts, index
 from runfacts.store.store import Store, each
 
-# How far back a look-up goes where the index cannot be asked for the exact digest.
-MAX_TREE_VERSIONS = 50
-MAX_ATTEMPTS = 50
+# How far back a running step looks where the index cannot be asked for the exact digest.
+MOST_RUNS = 50
 
 
 class Provenance(Struct, frozen=True):
@@ -25,6 +24,8 @@ class Provenance(Struct, frozen=True):
     output: Entry | None = None  # the producer's entry, where one entry matches the whole input
     unknown: bool = False  # some step writes this dataset, but no manifest has this content
     changed_outside: Manifest | None = None  # the latest run on this location, which wrote something else
+    cut_short: bool = False  # the look-up hit its cap, so a producer or a writer may have been missed
+    time: int = 0  # of the latest producer, or the latest attempt on this location
 
 
 class ProducerFinder:
@@ -37,26 +38,49 @@ class ProducerFinder:
         *,
         attempt_id: str | None = None,
         reader: Manifest | None = None,
+        most: int | None = None,
     ) -> None:
+        """`most` caps the runs that each look-up goes through, for a step that must not wait."""
+        self._most = most
+        self._cut_short = False
+        self._latest_attempt = 0
         self._store = store
         self._environment = environment
         self._attempt_id = attempt_id
         self._reader = reader
-        self._tree_writers: dict[tuple[str | None, str], list[str]] = {}
+        self._tree_writers: dict[tuple[str | None, str], list[index.Hit]] = {}
         self._members: dict[str, dict[str, str]] = {}
         self._standing: dict[str, bool] = {}
-        self._start = lru_cache(MAX_ATTEMPTS)(store.attempts.read_start)
+        self._start = lru_cache(MOST_RUNS)(store.attempts.read_start)
 
     def find(self, entry: Entry, listings: ListingSource, preferred: str | None = None) -> Provenance:
         """`preferred` is the manifest that the orchestrator points to. It wins only among equals."""
         if match := self._whole_match(entry, preferred):
-            return Provenance((match[0],), match[1])
+            return Provenance((match[0],), match[1], time=index.time_of(match[0].run))
+        self._cut_short, self._latest_attempt = False, 0
+        found = self._search(entry, listings)
+        time = max([self._latest_attempt, *(index.time_of(producer.run) for producer in found.producers)])
+        return replace(found, cut_short=self._cut_short, time=time)
+
+    def _search(self, entry: Entry, listings: ListingSource) -> Provenance:
         producers, unexplained = self._file_matches(entry, listings)
         # A run that wrote this very tree with another digest does not explain it, whatever files remain.
         if not all(any(_is_comparable(entry, one) for one in wrote.run.outputs) for wrote in producers):
             return Provenance(producers, unknown=unexplained)
         written, latest = self._latest_writer(entry)
         return Provenance(unknown=written or unexplained or bool(producers), changed_outside=latest)
+
+    def _capped(self, hits: Iterable[index.Hit], most: int | None) -> Iterator[str]:
+        """Yield the ids from before the reader, and note it if the caller wanted more than the cap."""
+        horizon = None if self._reader is None else index.time_of(self._reader.run)
+        earlier = (
+            hit for hit in hits if hit.id != self._attempt_id and (horizon is None or hit.time <= horizon)
+        )
+        for count, hit in enumerate(earlier):
+            if count == most:
+                self._cut_short = True
+                return
+            yield hit.id
 
     def _qualifies(self, manifest: Manifest) -> bool:
         if self._reader is not None and (
@@ -94,11 +118,14 @@ class ProducerFinder:
         producers: dict[str, Manifest] = {}
         unexplained = False
         files = _files(entry, listings)
-        if files is None or (written_inside and len(files) > self._store.settings.max_producers):
-            written_inside, unexplained = False, True
-        matches = each(self._whole_match, files or (), self._store) if written_inside else repeat(None)
+        if files is None:
+            return (), True
+        if written_inside and len(files) > self._store.settings.max_producers:
+            files, unexplained = self._match_runs_below(files, folder, producers)
+            written_inside = False
+        matches = each(self._whole_match, files, self._store) if written_inside else repeat(None)
         unmatched = []
-        for file, match in zip(files or (), matches, strict=False):
+        for file, match in zip(files, matches, strict=False):
             producer, covered = (match[0], True) if match else self._tree_match(file, written_inside, holders)
             if producer is not None:
                 producers[producer.id] = producer
@@ -109,12 +136,41 @@ class ProducerFinder:
             unexplained = any(written for written, _ in each(self._latest_writer, unmatched, self._store))
         return tuple(producers.values()), unexplained
 
+    def _match_runs_below(
+        self, files: list[Entry], folder: str, producers: dict[str, Manifest]
+    ) -> tuple[list[Entry], bool]:
+        """Ask for the runs that wrote in a folder, where its files are too many to ask for each.
+
+        Adds to `producers`. Returns the files that are left, and whether a run wrote one of them otherwise.
+        """
+        root, left = files[0].root, {file.path or "": file for file in files}
+        rewritten: set[str] = set()
+        hits = index.written_below(root, folder).hits(self._store.backend)
+        most = self._most and self._store.settings.max_producers
+        for writer in filter(None, map(self._store.writer, self._capped(hits, most))):
+            outputs = writer.manifest.run.written if self._qualifies(writer.manifest) else ()
+            for output in (output for output in outputs if output.root == root and output.digests):
+                written = _files(output, self._store.intact_listing)
+                rewritten.update(left if written is None else ())
+                for file in (file for file in written or () if file.path in left):
+                    if file.same_content(left[file.path or ""]):
+                        del left[file.path or ""]
+                        producers[writer.manifest.id] = writer.manifest
+                    else:
+                        rewritten.add(file.path or "")
+            if not left:
+                break
+        return list(left.values()), not rewritten.isdisjoint(left)
+
     def _tree_match(self, file: Entry, deep: bool, holders: list[str]) -> tuple[Manifest | None, bool]:
         """Find a recorded tree whose listing has this file. Also tell whether any tree covers its path."""
         path, covered = file.path or "", False
         for folder in ancestors(path) if deep else holders:
             name = below(folder, path) or ""
             for manifest, output in self._trees_at(file.root, folder):
+                if not tree_takes(output.path or "", output.kind, output.exclude, name):
+                    continue
+                covered = True
                 recorded = {
                     algorithm.removesuffix(TREE_SUFFIX): self._members_of(digest).get(name)
                     for algorithm, digest in output.digests.items()
@@ -122,15 +178,15 @@ class ProducerFinder:
                 shared = recorded.keys() & file.digests.keys()
                 if shared and all(recorded[algorithm] == file.identity[algorithm] for algorithm in shared):
                     return manifest, True
-                covered = covered or tree_takes(output.path or "", output.kind, output.exclude, name)
         return None, covered
 
     def _trees_at(self, root: str | None, folder: str) -> Iterator[tuple[Manifest, Entry]]:
         """Newest first, reading no further than the caller does: mostly the first one has the file."""
         if (root, folder) not in self._tree_writers:
-            hits = islice(index.by_tree_folder(root, folder).hits(self._store.backend), MAX_TREE_VERSIONS)
-            self._tree_writers[root, folder] = [hit.id for hit in hits]
-        for writer in filter(None, map(self._store.writer, self._tree_writers[root, folder])):
+            hits = index.by_tree_folder(root, folder).hits(self._store.backend)
+            self._tree_writers[root, folder] = list(islice(hits, self._most and self._most + 1))
+        ids = self._capped(self._tree_writers[root, folder], self._most)
+        for writer in filter(None, map(self._store.writer, ids)):
             if self._qualifies(writer.manifest):
                 yield from ((writer.manifest, output) for output in writer.trees_at(root, folder))
 
@@ -149,6 +205,7 @@ class ProducerFinder:
                 continue
             if (attempt := self._store.attempts.get(attempt_id)) is None:
                 continue
+            self._latest_attempt = max(self._latest_attempt, attempts.time_of(attempt_id))
             writer = self._store.writer(attempt.manifest_id) if attempt.manifest_id else None
             if attempt.outcome != "succeeded" or writer is None:
                 return True, None
@@ -159,24 +216,21 @@ class ProducerFinder:
         return entry.id is not None and self._was_written_elsewhere(entry), None
 
     def _was_written_elsewhere(self, entry: Entry) -> bool:
-        recent = islice(
-            self._store.manifests(index.by_dataset(entry.id or "", entry.partition)), MAX_ATTEMPTS
+        hits = index.by_dataset(entry.id or "", entry.partition).hits(self._store.backend)
+        recent = (
+            writer.manifest for writer in map(self._store.writer, self._capped(hits, self._most)) if writer
         )
         return any(
             manifest.run.environment == self._environment
             and (self._reader is None or manifest.id != self._reader.id)
-            and any(map(entry.same_dataset, manifest.run.outputs))
+            and any(map(entry.same_dataset, manifest.run.written))
             for manifest in recent
         )
 
     def _attempts_on(self, entry: Entry) -> Iterator[str]:
         keys = {index.attempts_by_target(entry), index.attempts_by_target(replace(entry, path=None))}
         hits = heapq.merge(*(key.hits(self._store.backend) for key in keys), reverse=True)
-        horizon = None if self._reader is None else index.time_of(self._reader.run)
-        earlier = (
-            hit.id for hit in hits if hit.id != self._attempt_id and (horizon is None or hit.time < horizon)
-        )
-        return islice(earlier, MAX_ATTEMPTS)
+        return self._capped(hits, self._most)
 
 
 def _is_comparable(entry: Entry, output: Entry) -> bool:

@@ -16,10 +16,9 @@ from msgspec.structs import replace
 from runfacts.errors import StoreError
 from runfacts.model.attempt import Declarations, End, Start
 from runfacts.model.canonical import Listing, is_listing_of, new_hasher
-from runfacts.model.documents import DocumentError
+from runfacts.model.documents import DocumentError, parse_json
 from runfacts.model.manifest import Integrity, tree_digests
 from runfacts.model.reading import read_manifest
-from runfacts.model.times import parse_time
 from runfacts.settings import Limits
 from runfacts.signing.envelope import open_envelope
 from runfacts.store import attempts, index
@@ -32,7 +31,8 @@ _NAMES = {
     LISTINGS: re.compile(rf"{LISTINGS}[0-9a-f]{{2}}/({_HEX})\.json"),
     SIGNATURES: re.compile(rf"{SIGNATURES}({_HEX})/\w[\w.-]*\.json"),
     attempts.PREFIX: re.compile(
-        rf"{attempts.PREFIX}[0-9a-f]{{3}}/([0-9a-f]+)\.(?:manifest-{_HEX}|(?:start|more-\d+|end-[a-z]+)\.json)"
+        rf"{attempts.PREFIX}[0-9a-f]{{3}}/([0-9a-f]{{59}})\."
+        rf"(?:manifest-{_HEX}|overlapped|(?:start|more-\d+|end-[a-z]+)\.json)"
     ),
 }
 
@@ -111,7 +111,7 @@ def judge(key: str, data: bytes, limits: Limits) -> Examined:
             return Examined(data, _listing_markers(subject_of(key), data))
         if key.startswith(SIGNATURES):
             _check_envelope(subject_of(key), data)
-        elif ".manifest-" not in key:
+        elif key.endswith(".json"):
             model = Start if ".start." in key else Declarations if ".more-" in key else End
             _decode(data, model, "an attempt's record")
     except DocumentError as error:
@@ -137,7 +137,7 @@ def attempt_markers(keys: list[str], *stores: Store) -> list[str]:
     with suppress(StoreError):  # one that cannot be read needs a stand-in as well
         manifest = next(filter(None, (store.intact(manifest_id) for store in stores if manifest_id)), None)
     outputs += manifest.run.outputs if manifest else ()
-    time = parse_time(start.started_at) or 0
+    time = attempts.time_of(attempt_id)
     markers = index.attempt_markers(attempt_id, time, start.run.run_id, outputs)
     if manifest is None and (promised := promised_manifest(keys)):
         markers += index.stand_in_markers(promised, time, outputs)
@@ -198,5 +198,14 @@ def _check_envelope(manifest_id: str, data: bytes) -> None:
 def _decode(data: bytes, model: type[T], what: str) -> T:
     try:
         return msgspec.json.decode(data, type=model)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        if isinstance(error, msgspec.ValidationError) and _is_too_new(data, model):
+            raise DocumentError("too-new", f"is {what} of a later release") from None
         raise DocumentError("invalid", f"is not {what}") from None
+
+
+def _is_too_new(data: bytes, model: type) -> bool:
+    from runfacts.model.shapes import shape_problems
+
+    problems = shape_problems(parse_json(data), model)
+    return bool(problems) and all(problem.is_unknown for problem in problems)

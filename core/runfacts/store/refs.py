@@ -3,17 +3,20 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 from msgspec import Struct
 
 from runfacts.errors import StoreError
+from runfacts.model.attempt import Attempt
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest
-from runfacts.model.reading import Loaded, read_manifest
+from runfacts.model.reading import MANIFEST_MARKS, Loaded, read_manifest
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.store import index
 from runfacts.store.files import read_document
+from runfacts.store.sniffing import may_hold
 from runfacts.store.store import MANIFESTS, Store, manifest_key
 from runfacts.urls import local_path
 
@@ -36,6 +39,10 @@ class Resolved(Struct, frozen=True):
     def manifest(self) -> Manifest:
         return self.loaded.manifest
 
+    @property
+    def attempt(self) -> Attempt | None:
+        return self.store.attempt_of(self.manifest)
+
 
 def is_run_ref(ref: str) -> bool:
     return ref.startswith(RUN_PREFIX)
@@ -57,10 +64,13 @@ def resolve(ref: str, store: Store) -> Resolved:
     if colon and form in ("id", "dataset") and is_unicode(ref):
         found = _by_id(rest, store) if form == "id" else _by_dataset(rest, store)
     elif os.path.lexists(ref):
+        # A dataset may be named after its data file, which can be huge, or locked by this very process.
+        with suppress(StoreError):
+            if not ref.endswith(".json") and is_unicode(ref) and (found := _latest(store, ref, None, 0)):
+                return found
         try:
             return _from_file(ref, store)
         except DocumentError:
-            # A dataset may be named after its data file, or share its name with a directory.
             if (found := _from_store(ref, store)) is None:
                 raise
     else:
@@ -117,6 +127,8 @@ def _naming(manifest_id: str, error: DocumentError) -> DocumentError:
 
 
 def _from_file(path: str, store: Store) -> Resolved:
+    if not may_hold(path, *MANIFEST_MARKS):
+        raise DocumentError("invalid", "is a large file that names no manifest's schema")
     loaded = read_manifest(read_document(path, store.settings.max_document_bytes), store.settings)
     folder, name = os.path.split(os.path.abspath(path))
     if os.path.basename(folder) + "/" == MANIFESTS and name == f"{loaded.manifest.id}.json":

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from runfacts.model.attempt import Outcome
+from runfacts.model.attempt import Attempt, Outcome
 from runfacts.model.canonical import Listing, is_listing_of
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest, encode
@@ -130,6 +130,10 @@ class Store:
             return self.listing(digest)
         except DocumentError:
             return None
+
+    def attempt_of(self, manifest: Manifest) -> Attempt | None:
+        """Find the attempt that wrote a manifest. Only a running step can go wrong after that."""
+        return self.attempts.of_manifest(manifest.run, manifest.id) if manifest.run.context else None
 
     def outcome(self, manifest: Manifest) -> Outcome | None:
         """Say how the attempt that wrote a manifest ended. None means unconfirmed."""

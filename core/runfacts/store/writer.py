@@ -8,7 +8,7 @@ class Writer:
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
         self._outputs: dict[object, list[Entry]] = {}
-        for output in manifest.run.outputs:
+        for output in manifest.run.written:
             keys: list[object] = [("id", output.id, output.partition), output.location]
             if output.is_tree:
                 keys.append(("tree", output.root, tree_folder(output.path or "", output.kind)))
