@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 from pathlib import Path
 
@@ -26,3 +27,10 @@ def here(tmp_path, monkeypatch):
     """An empty working directory, which is then the default root and holds the default store."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def offline_dbt(monkeypatch):
+    """dagster-dbt calls `dbt --version`, which asks a registry for the latest release."""
+    version = importlib.metadata.version("dbt-core").encode()
+    monkeypatch.setattr("dagster_dbt.core.resource.check_output", lambda command: version)

@@ -70,6 +70,7 @@ class Settings(Limits, frozen=True, kw_only=True):
     file: str | None = None
     environments: tuple[str, ...] = ()
     store_is_default: bool = False
+    store_problem: str | None = None  # why no step may record into it
 
     def skips(self, step: str) -> bool:
         """Tell whether the setting `skip` names this step."""
@@ -78,7 +79,7 @@ class Settings(Limits, frozen=True, kw_only=True):
         return any(step == pattern or fnmatchcase(step, pattern) for pattern in self.skip)
 
 
-NAMES = frozenset(Settings.__struct_fields__) - {"file", "environments", "store_is_default"}
+NAMES = frozenset(Settings.__struct_fields__) - {"file", "environments", "store_is_default", "store_problem"}
 
 
 def flag_of(setting: str) -> str:

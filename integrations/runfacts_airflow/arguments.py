@@ -48,7 +48,7 @@ class Survey:
 
     def __init__(self, task: Task, loaded: Loaded, fields: dict[str, Any], moment: Moment | None) -> None:
         self._task, self._loaded, self._moment = task, loaded, moment
-        self._written = written_strings(loaded.files)
+        self.written = written_strings(loaded.files)
         self._positions = positional_names(task) if fields.get("op_args") else []
         self.references = References(task.dag)
         self.arguments: list[Argument] = []
@@ -80,6 +80,8 @@ class Survey:
                     self._parameter((field, key), item)
         elif field.endswith("conn_id"):
             return
+        elif field == "image" and type(value) is str and not self.references.is_template(value):
+            self.arguments.append(Argument(field, value, "label" if value in self.written else "unproven"))
         elif field in ("image", *_CALL_FIELDS) and value is not None:
             self._parameter((field,), value)
         else:
@@ -97,7 +99,7 @@ class Survey:
             plain = isinstance(leaf, str) and not self.references.is_template(leaf)
             # An object inside an argument is rendered in place, so it may hold a secret by now.
             nested = len(path) > (2 if field in _CALL_FIELDS else 1)
-            plain = plain and (not nested or leaf in self._written)
+            plain = plain and (not nested or leaf in self.written)
             self.references.connections.add(leaf if plain else DYNAMIC)
 
     def _code(self, field: str, value: Any) -> None:
@@ -112,10 +114,10 @@ class Survey:
     def _is_in_code(self, field: str, leaf: Any) -> bool:
         if isinstance(leaf, int | float) and not isinstance(leaf, bool):
             return abs(leaf) in self._numbers
-        if not isinstance(leaf, str) or not leaf or leaf in self._written:
+        if not isinstance(leaf, str) or not leaf or leaf in self.written:
             return True
         endings = tuple(self._task.template_ext) if field in self._task.template_fields else ()
-        if endings and (file := self.references.file_holding(leaf, endings, self._written)):
+        if endings and (file := self.references.file_holding(leaf, endings, self.written)):
             self.references.files.add(file)
             return True
         return bool(endings) and self._is_file_name(leaf)
@@ -127,17 +129,17 @@ class Survey:
         name = self._name(path)
         found = list(leaves(path, value))
         if not any(self._is_special(leaf) for _, leaf in found):
-            self.arguments += as_written(name, _with_text_paths(value), self._written)
+            self.arguments += as_written(name, _with_text_paths(value), self.written)
             return
         for inner, leaf in found:
-            if any(isinstance(key, str) and key not in self._written for key in inner[len(path) :]):
+            if any(isinstance(key, str) and key not in self.written for key in inner[len(path) :]):
                 self.unseen.add(name)  # a key, which would become a name, may have been baked in
             elif isinstance(leaf, Mapped):
                 self._mapped(inner, leaf)
             elif isinstance(leaf, str) and self.references.is_template(leaf):
-                self.unseen.update([] if leaf in self._written else [self._name(inner)])
+                self.unseen.update([] if leaf in self.written else [self._name(inner)])
             elif not self._is_special(leaf):
-                self.arguments += as_written(self._name(inner), _with_text_paths(leaf), self._written)
+                self.arguments += as_written(self._name(inner), _with_text_paths(leaf), self.written)
 
     def _is_special(self, leaf: Any) -> bool:
         """Tell whether a leaf stands for something else, which is recorded in its own way."""
@@ -155,7 +157,7 @@ class Survey:
         if value is ABSENT:
             self.unseen.add(name)
         elif not isinstance(value, internals.Asset):
-            self.arguments += as_written(name, _with_text_paths(value), self._written)
+            self.arguments += as_written(name, _with_text_paths(value), self.written)
 
     def _environment(self, field: str, value: Any) -> None:
         """Take only the keys, and only those that the source spells out."""
@@ -164,7 +166,7 @@ class Survey:
         else:
             keys = list(value) if isinstance(value, Mapping) else [None]
         for key in keys:
-            if isinstance(key, str) and key in self._written:
+            if isinstance(key, str) and key in self.written:
                 self.arguments.append(Argument(key, None, "environment", key))
                 self.unseen.add(key)
             else:
@@ -180,7 +182,7 @@ class Survey:
             elif name in conf and conf[name] == value and self._is_proven(default):
                 self.arguments.append(Argument(name, value))
             elif value is not internals.NOTSET:
-                self.arguments += as_written(name, value, self._written)
+                self.arguments += as_written(name, value, self.written)
             if name in conf and conf[name] != value:  # the conf was not merged, yet the task can read it
                 self.unseen.add("dag_run.conf")
         allow = self._loaded.project.settings.allow
@@ -193,7 +195,7 @@ class Survey:
 
     def _is_proven(self, default: Any) -> bool:
         """The trigger form copies defaults into the conf, so a baked-in one, even an old one, comes back."""
-        return all(one.origin == "literal" for one in as_written("", default, self._written))
+        return all(one.origin == "literal" for one in as_written("", default, self.written))
 
     def _names(self) -> None:
         found, inside = self.references, look_ups(callable_of(self._task))
@@ -227,7 +229,7 @@ class Survey:
             small = depth < _DEEPEST_CAPTURED and len(value) <= policy.MAX_LEAVES
             return small and all(self._is_spelled_out(item, depth + 1) for item in items)
         if kind is str:
-            return not value or value in self._written or is_location(value)
+            return not value or value in self.written or is_location(value)
         return kind not in (int, float) or abs(value) in self._numbers
 
     @cached_property
@@ -253,9 +255,9 @@ class Survey:
 
 def _schedule(moment: Moment) -> Iterator[Argument]:
     for name, date in moment.dates.items():
-        yield Argument(_DATE_NAMES[name], date.astimezone(datetime.timezone.utc).isoformat())
+        yield Argument(_DATE_NAMES[name], date.astimezone(datetime.timezone.utc).isoformat(), "label")
     if moment.partition_key is not None:
-        yield Argument(policy.PARTITION, moment.partition_key)
+        yield Argument(policy.PARTITION, moment.partition_key, "label")
 
 
 def _is_password(schema: Mapping[str, Any]) -> bool:

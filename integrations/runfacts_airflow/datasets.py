@@ -111,8 +111,8 @@ def of_asset(asset: AssetFacts) -> Dataset:
     exclude, root = extra.get("runfacts/exclude") or (), extra.get("runfacts/root")
     if not isinstance(path, str | os.PathLike | None) or not isinstance(table, bool | Mapping | None):
         raise SettingsError("an asset's runfacts/path must be a string, and runfacts/table true or an object")
-    # Airflow drops a URI's fragment, so "a#1.csv" would become "a". The name keeps what was written.
-    uri = asset.name if "#" in asset.name and asset.name.startswith(asset.uri) else asset.uri
+    # Airflow takes "#" and "?" for the start of a fragment and a query. The name keeps what was written.
+    uri = asset.name if re.search("[#?]", asset.name) and _same_start(asset.name, asset.uri) else asset.uri
     return Dataset(
         id=asset.name,
         location=_location(uri) if path is None else str(path),
@@ -121,6 +121,10 @@ def of_asset(asset: AssetFacts) -> Dataset:
         table=dict(table) if isinstance(table, Mapping) else table,
         incremental=extra.get("runfacts/incremental") is True,
     )
+
+
+def _same_start(name: str, uri: str) -> bool:
+    return name.startswith(re.split("[#?]", uri)[0])
 
 
 def code_paths(outlets: list[Any], dag_file: str) -> Iterator[str]:

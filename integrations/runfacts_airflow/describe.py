@@ -61,7 +61,7 @@ def describe(
     project, settings = loaded.project, loaded.project.settings
     fields = fields_of(task, loaded)
     survey = Survey(task, loaded, fields, moment)
-    disclosure = disclose(survey.arguments, settings)
+    disclosure = disclose(survey.arguments, settings, is_written=survey.written.__contains__)
     translator = _translator(task, loaded, moment, survey, disclosure, assets or {})
     located = locate(task, fields, settings, moment)
 

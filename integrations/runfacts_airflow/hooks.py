@@ -28,7 +28,7 @@ from runfacts_airflow.instrumenting import keywords_of, loaded_of
 from runfacts_airflow.internals import Context, Task
 from runfacts_airflow.loaded import Loaded, Nested, Project, load
 from runfacts_airflow.moment import EVENT_KEY, POINTER_KEY, Moment, moment_of, pointer
-from runfacts_airflow.options import is_set, store_may_be_lost
+from runfacts_airflow.options import is_set, on_this_worker, store_warning
 from runfacts_airflow.xcoms import xcom_output
 
 _log = logging.getLogger("airflow.task.runfacts")
@@ -87,9 +87,11 @@ def begin(context: Context, keywords: Mapping[str, object], *, late: bool = Fals
 def _open(this: _Try, context: Context, task: Task, loaded: Loaded, *, late: bool) -> None:
     settings, moment = loaded.project.settings, moment_of(context)
     description = describe(task, loaded, moment)
-    recorder = Recorder(settings, _log.warning)
-    if store_may_be_lost(settings):
-        _log.warning("runfacts: the store %s is on this worker only; set [runfacts] store", settings.store)
+    settings, started = on_this_worker(settings), getattr(context["ti"], "start_date", None)
+    began_ns = int(started.timestamp() * 1e9) if late and started else None
+    recorder = Recorder(settings, _log.warning, began_ns=began_ns)
+    if warning := None if settings.store_problem else store_warning(settings, loaded.project.code_root):
+        _log.warning("runfacts: %s", warning)
     step = description.step
     if internals.is_resuming(context) and not late:
         recording = recorder.resume(step)

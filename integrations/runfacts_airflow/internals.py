@@ -199,9 +199,9 @@ def _skip(method: Hook, hook: Callable[[], None], /, *given: Any, **named: Any) 
 
 
 def call_on(task: Task, state: str, callback: Hook) -> None:
-    """Add a state callback, after the task's own, to the copy of a task that is about to run."""
+    """Add a state callback to the running copy. It goes first, since Airflow 3 kills slow callbacks."""
     own = getattr(task, f"on_{state}_callback") or []
-    setattr(task, f"on_{state}_callback", [*(own if isinstance(own, list | tuple) else [own]), callback])
+    setattr(task, f"on_{state}_callback", [callback, *(own if isinstance(own, list | tuple) else [own])])
 
 
 def _append(task: Task, method: Literal["pre_execute", "post_execute"], hook: Hook) -> None:

@@ -1,18 +1,20 @@
 """The settings as Airflow gives them: `runfacts.toml`, beaten by the `[runfacts]` section, then keywords.
 
-This is imported while Airflow is still importing itself, so it uses nothing of Airflow but its configuration.
+Airflow imports this while it is importing itself, so Airflow's configuration is imported only on use.
 """
 
 import json
 import os
 import re
+import tempfile
 from collections.abc import Mapping
 from configparser import RawConfigParser
-
-from airflow.configuration import AIRFLOW_HOME, conf
+from importlib import import_module
+from typing import Any
 
 from runfacts.errors import SettingsError
 from runfacts.settings import Settings, load_settings
+from runfacts.store.lasting import is_inside, outside_container, outside_folder
 from runfacts.urls import anchor
 
 SECTION = "runfacts"
@@ -22,12 +24,71 @@ _DEFAULTS = Settings()
 _PATHS = ("store", "root", "roots", "code", "spool", "signing_key")
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}  # as Airflow's own
 _LOCAL_EXECUTORS = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
+_CONTAINER_EXECUTORS = ("KubernetesExecutor", "AwsEcsExecutor", "AwsBatchExecutor", "AwsLambdaExecutor")
+
+
+def _conf() -> Any:
+    return import_module("airflow.configuration").conf
+
+
+def _home() -> str:
+    return str(import_module("airflow.configuration").AIRFLOW_HOME)
 
 
 def settings_for(folder: str, keywords: Mapping[str, object] | None = None) -> Settings:
     """Return the settings of the DAGs in a folder. Raises SettingsError."""
     section = {name: _anchored(name, parse_option(name, text)) for name, text in section_texts().items()}
-    return load_settings(section, keywords or {}, start=folder, home=AIRFLOW_HOME)
+    settings = load_settings(section, keywords or {}, start=folder, home=_home())
+    checkout = _checkout_of(folder) if settings.file else None
+    return outside_folder(settings, checkout, _home()) if checkout else settings
+
+
+def on_this_worker(settings: Settings) -> Settings:
+    """Return the settings of a task that is running, perhaps in a pod or container of its own."""
+    executors = _executors()
+    in_own_container = os.environ.get("AIRFLOW_IS_K8S_EXECUTOR_POD", "").lower() == "true" or all(
+        executor.endswith(_CONTAINER_EXECUTORS) for executor in executors
+    )
+    return outside_container(settings, _home(), "this task's container") if in_own_container else settings
+
+
+def store_warning(settings: Settings, folder: str) -> str | None:
+    """Say why a store that can be written may yet be lost, or be out of the other workers' sight."""
+    if (checkout := _checkout_of(folder)) and is_inside(settings.store, checkout):
+        return f"the store {settings.store} lies in a checkout that Airflow deletes; set [runfacts] store"
+    if settings.store_is_default and not all(name.endswith(_LOCAL_EXECUTORS) for name in _executors()):
+        return f"the store {settings.store} is on this worker only; set [runfacts] store"
+    return None
+
+
+def dag_folders() -> list[str]:
+    """Return the DAG folder, and each DAG bundle's folder that this machine has."""
+    folders = [dags_folder()]
+    for bundle in _conf().getjson("dag_processor", "dag_bundle_config_list", fallback=None) or ():
+        given, stored = bundle.get("kwargs") or {}, os.path.join(_bundle_storage(), bundle["name"])
+        folders += [
+            given.get("path", ""),
+            os.path.join(stored, "tracking_repo", given.get("subdir") or ""),
+            stored,
+        ]
+    return [
+        folder for number, folder in enumerate(folders) if not number or (folder and os.path.isdir(folder))
+    ]
+
+
+def _executors() -> list[str]:
+    return [name.strip() for name in (_conf().get("core", "executor") or "").split(",")]
+
+
+def _bundle_storage() -> str:
+    given = _conf().get("dag_processor", "dag_bundle_storage_path", fallback=None)
+    return str(given or os.path.join(tempfile.gettempdir(), "airflow", "dag_bundles"))
+
+
+def _checkout_of(folder: str) -> str | None:
+    """Return the folder above this one that Airflow, or git-sync, replaces with each new version."""
+    before, found, _ = os.path.realpath(folder).partition("/.worktrees/")
+    return before + found if found else _bundle_storage() if is_inside(folder, _bundle_storage()) else None
 
 
 def is_set(switch: str, keywords: Mapping[str, object] | None = None) -> bool:
@@ -40,8 +101,12 @@ def is_set(switch: str, keywords: Mapping[str, object] | None = None) -> bool:
 def section_texts() -> dict[str, str]:
     """Return the options that are given in airflow.cfg or the environment. An empty one is not given."""
     # Airflow's own look-up cannot list a section, and takes "Gate" for another option than "gate".
+    conf = _conf()
     in_file = RawConfigParser.options(conf, SECTION) if RawConfigParser.has_section(conf, SECTION) else ()
-    texts = {name.lower(): RawConfigParser.get(conf, SECTION, name, raw=True) for name in in_file}
+    texts = {
+        name.lower(): RawConfigParser.get(conf, SECTION, name, raw=True).replace("%%", "%")
+        for name in in_file
+    }
     for variable in (name for name in os.environ if name.startswith(_VARIABLE_PREFIX)):
         texts[variable.removeprefix(_VARIABLE_PREFIX).lower()] = os.environ[variable]
     return {name: os.path.expandvars(text.strip()) for name, text in texts.items() if text and text.strip()}
@@ -66,13 +131,7 @@ def parse_option(name: str, text: str) -> object:
 
 
 def dags_folder() -> str:
-    return os.path.abspath(os.path.expanduser(conf.get("core", "dags_folder") or ""))
-
-
-def store_may_be_lost(settings: Settings) -> bool:
-    """Tell whether the store is the default one, on a worker that other machines cannot see."""
-    executors = (conf.get("core", "executor") or "").split(",")
-    return settings.store_is_default and not all(one.strip().endswith(_LOCAL_EXECUTORS) for one in executors)
+    return os.path.abspath(os.path.expanduser(_conf().get("core", "dags_folder") or ""))
 
 
 def _form_of(default: object) -> str:
@@ -91,4 +150,4 @@ def _anchored(name: str, value: object) -> object:
         return {key: _anchored(name, item) for key, item in value.items()}
     if isinstance(value, list):
         return [_anchored(name, item) for item in value]
-    return anchor(value, AIRFLOW_HOME) if isinstance(value, str) else value
+    return anchor(value, _home()) if isinstance(value, str) else value

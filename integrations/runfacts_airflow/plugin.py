@@ -13,7 +13,7 @@ import airflow
 from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
-from runfacts_airflow.options import dags_folder, is_set, settings_for
+from runfacts_airflow.options import dag_folders, is_set, settings_for
 
 PREFIX = "/runfacts"
 
@@ -40,8 +40,8 @@ def _is_wanted() -> bool:
     if airflow.__version__.startswith("2."):
         return False
     with suppress(Exception):  # tasks report faulty settings
-        settings = settings_for(dags_folder())
-        return settings.enabled or settings.file is not None or not settings.store_is_default
+        found = map(settings_for, dag_folders())
+        return any(settings.enabled or settings.file or not settings.store_is_default for settings in found)
     return is_set("enabled")
 
 

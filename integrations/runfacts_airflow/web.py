@@ -17,7 +17,7 @@ from runfacts.model.text import printable
 from runfacts.recording.command import verify_command
 from runfacts.store.store import Store
 from runfacts_airflow.moment import step_label
-from runfacts_airflow.options import dags_folder, settings_for
+from runfacts_airflow.options import dag_folders, dags_folder, settings_for
 from runfacts_airflow.tries import tries_of
 
 _HEADERS = {
@@ -49,8 +49,9 @@ def manifest_page(
     """Without `try_number`, show the latest try."""
     facts: dict[str, Any] = {"title": f"{dag_id}.{step_label(task_id, map_index)}", "run_id": run_id}
     try:
-        store = Store(settings_for(dags_folder()))
-        tries = tries_of(store, dag_id, run_id, task_id, map_index)
+        for store in (Store(settings_for(folder)) for folder in dag_folders()):
+            if tries := tries_of(store, dag_id, run_id, task_id, map_index):
+                break
         wanted = (
             one for start, one in tries if start.run.context and try_number in (0, start.run.context.attempt)
         )

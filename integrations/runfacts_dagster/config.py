@@ -189,7 +189,7 @@ def _resource_arguments(name: str, definition: Any, given: Value, depth: int) ->
     if given.type is None:
         given = Value(schema.config_type, schema.default_value if schema.default_provided else {})
     config, _ = _through_configured(definition, given)
-    # No literal of a resource is recorded unless `allow` names it, so none needs proof.
+    # No string of a resource is recorded unless `allow` names it, so none needs proof.
     for argument in arguments(name, config, frozenset):
         is_literal = argument.origin in ("literal", "unproven")
         yield Argument(argument.name, argument.value, "resource") if is_literal else argument

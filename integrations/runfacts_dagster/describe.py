@@ -13,7 +13,7 @@ import dagster as dg
 from msgspec.structs import replace
 
 from runfacts.model.manifest import Context, Gap
-from runfacts.model.policy import Argument, Disclosure, disclose
+from runfacts.model.policy import Argument, Disclosure, disclose, joined
 from runfacts.recording.step import Dataset, Step, Upstream
 from runfacts_dagster.config import JobConfig, default_argument
 from runfacts_dagster.dbt import DbtProject, dbt_project_of, is_dbt_node
@@ -164,10 +164,9 @@ class _OpDescriber:
         theirs = (
             one for key in _with_dependencies(managers, self._job) for one in self._config.of_resource(key)
         )
-        secrets = disclose(theirs, settings).secret_refs
-        own = disclose(self._arguments, settings)
-        named = {one.name: one for one in (*secrets, *own.secret_refs)}
-        return replace(own, secret_refs=tuple(named[name] for name in sorted(named)))
+        secrets = Disclosure(secret_refs=disclose(theirs, settings).secret_refs)
+        own = disclose(self._arguments, settings, is_written=lambda text: text in self._written([text]))
+        return joined(secrets, own)
 
     def _dataset(self, key: dg.AssetKey) -> Dataset:
         metadata = self._layer.get(key).metadata

@@ -122,6 +122,8 @@ def _fault_of_location(described: Described, dataset: Dataset, settings: Setting
 def _fix(found: Shortcoming) -> str:
     if found.reason == "may-hold-credential":
         return f'with_manifests(defs, secret=["{found.subject}"])  # or allow=[...], if it holds none'
+    if found.reason == "not-plain":
+        return f'with_manifests(defs, allow=["{found.subject}"])  # if it is no secret'
     if found.reason == "outputs-undeclared":
         return 'runfacts.current().output("NAME", PATH)  # in the body'
     return meaning(found.reason).remedy or "See docs/dagster.md."

@@ -6,7 +6,10 @@ Other modules read plain attributes of the objects that these functions hand out
 import copy
 import functools
 import inspect
+import os
+import re
 from collections.abc import Callable, Iterator, Mapping
+from itertools import takewhile
 from typing import Any, Protocol
 
 import dagster as dg
@@ -87,6 +90,7 @@ for _owner, _names in _EXPECTED.items():
         if not hasattr(_owner, _name):
             raise _unsupported(_name)
 
+_CONTAINERS = r"(?i:k8s|docker|serverless)|Ecs|(?<![a-z])ecs"
 _WATCHER = "_runfacts_watcher"
 _PROJECT = "_runfacts_project"
 
@@ -191,6 +195,37 @@ def give_resource(job: dg.JobDefinition, key: str, definition: dg.ResourceDefini
     job._resource_defs = {**job.resource_defs, key: definition}
 
 
+def own_container(context: StepExecutionContext) -> str | None:
+    """Name the container that this step has to itself, or to its run, if it has one."""
+    instance = context.instance
+    launcher = None if instance.is_ephemeral else instance.get_ref().run_launcher_data
+    # A launcher that is only configured is not made: that would load its cluster's credentials.
+    kind = launcher.class_name if launcher else type(instance._run_launcher).__name__
+    if re.search(_CONTAINERS, kind) or "DAGSTER_CLOUD_DEPLOYMENT_NAME" in os.environ:
+        return "this run's container"
+    return "this step's container" if re.search(_CONTAINERS, context.job_def.executor_def.name) else None
+
+
+def after_reload(defs: dg.Definitions, wrap: Callable[[dg.Definitions], dg.Definitions]) -> None:
+    """Wrap again what the code server rebuilds from the component tree when its state is refreshed."""
+    tree = getattr(defs, "component_tree", None)
+    kind: Any = type(tree)
+    if hasattr(tree, "reload_with_state"):
+        _rewrapping(kind)[id(tree)] = wrap
+
+
+@functools.cache
+def _rewrapping(kind: type) -> dict[int, Callable[[dg.Definitions], dg.Definitions]]:
+    wrappers: dict[int, Callable[[dg.Definitions], dg.Definitions]] = {}
+
+    def reload(original: Any, tree: object, *given: Any, **named: Any) -> Any:
+        defs = original(tree, *given, **named)
+        return wrappers[id(tree)](defs) if id(tree) in wrappers else defs
+
+    _surround(kind, "reload_with_state", reload)
+    return wrappers
+
+
 def only_target_in(module: Any) -> object:
     return loadable_targets_from_loaded_module(module)[0].target_definition
 
@@ -241,6 +276,15 @@ def base_path_of(manager: Any) -> Any:
 def url_in(manager: Any, path: Any) -> str | None:
     """The managers for S3, GCS and ADLS work with bare keys, which look like local paths."""
     return str(manager._uri_for_path(path)) if hasattr(manager, "_uri_for_path") else None
+
+
+def has_own_storage(manager: Any) -> bool:
+    """Tell whether a manager's paths may be keys in a service, since it looks for them in its own way."""
+    kinds = takewhile(lambda kind: kind is not dg.UPathIOManager, type(manager).__mro__)
+    return any(
+        kind.__module__.startswith("dagster_cloud") or {"path_exists", "make_directory"} & vars(kind).keys()
+        for kind in kinds
+    )
 
 
 def s3_client_of(manager: Any) -> object:

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from runfacts.errors import is_interrupt
 from runfacts.evidence.roots import Root
 from runfacts.evidence.tables.addresses import join_name
-from runfacts.model.policy import Argument, sounds_secret
+from runfacts.model.policy import Argument
 from runfacts.model.table import Condition
 from runfacts.recording.locators import find_locator
 from runfacts.recording.step import Dataset
+from runfacts.secret_names import sounds_secret
 from runfacts.settings import Settings
 from runfacts.urls import is_url
 from runfacts_dagster import internals
@@ -52,7 +53,7 @@ class Managers:
             manager = internals.delegate_of(manager)
             if isinstance(manager, DbIOManager):
                 return self._in_database(key, manager, context, partitions)
-            if isinstance(manager, dg.UPathIOManager):
+            if _names_its_files(manager):
                 return self._in_files(key, manager, context, partitions)
         except Exception as error:
             if is_interrupt(error):
@@ -68,7 +69,7 @@ class Managers:
         manager = internals.delegate_of(getattr(self._context.resources, key, None))
         if isinstance(manager, DbIOManager):
             return self._database_root(key, internals.duckdb_database_of(manager))
-        if isinstance(manager, dg.UPathIOManager):
+        if _names_its_files(manager):
             return self._files_root(key, manager)
         settings = self._resolved(key) or {name: one.value for name, one in self._settings_of(key).items()}
         if isinstance(database := settings.get("database"), str):
@@ -186,6 +187,13 @@ def at(place: Dataset, dataset: Dataset) -> Dataset:
     """Return a dataset as it lies in a place."""
     fields = ("location", "root", "fallback", "unresolved", "format", "where", "exclude")
     return replace(dataset, **{name: getattr(place, name) for name in fields})
+
+
+def _names_its_files(manager: object) -> bool:
+    if not isinstance(manager, dg.UPathIOManager):
+        return False
+    base = internals.base_path_of(manager)
+    return not internals.has_own_storage(manager) or is_url(internals.url_in(manager, base) or str(base))
 
 
 def _nowhere(partitions: Iterable[str | None], reason: str) -> Places:

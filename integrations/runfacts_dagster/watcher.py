@@ -15,7 +15,7 @@ from runfacts.evidence.source import changed_at
 from runfacts.evidence.tables import is_database
 from runfacts.evidence.tables.addresses import file_of
 from runfacts.model.manifest import Gap
-from runfacts.model.policy import PARTITION, Argument, disclose
+from runfacts.model.policy import PARTITION, Argument, disclose, joined
 from runfacts.model.text import printable
 from runfacts.recording.current import activate
 from runfacts.recording.guard import Guard
@@ -23,6 +23,7 @@ from runfacts.recording.publish import now
 from runfacts.recording.recorder import Recorder
 from runfacts.recording.step import Dataset, Step, declare
 from runfacts.recording.touches import fingerprint
+from runfacts.store.lasting import outside_container
 from runfacts_dagster import internals, metadata
 from runfacts_dagster.dbt import is_dbt_node
 from runfacts_dagster.describe import Described, describe_op
@@ -54,6 +55,8 @@ class StepWatcher:
         self._context = context
         self._project = project
         self._settings = project.settings
+        if container := internals.own_container(context):
+            self._settings = outside_container(self._settings, os.environ.get("DAGSTER_HOME"), container)
         self._said: set[str] = set()
         self._guard = Guard(context.step.key, strict=self._settings.strict, warn=self._warn)
         self._recorder = Recorder(self._settings, self._warn)
@@ -164,7 +167,8 @@ class StepWatcher:
                 self._open(described, partition, (output,), is_range=len(partitions) > 1)
         self._reader.read_dependencies(self._shares)
         executor = context.job_def.executor_def.name
-        if found and self._settings.store_is_default and executor not in _LOCAL_EXECUTORS:
+        is_kept = self._settings.store_problem is None
+        if found and is_kept and self._settings.store_is_default and executor not in _LOCAL_EXECUTORS:
             self._warn(
                 f"runfacts: no store is set, so manifests stay on this {executor} worker. Set `store`."
             )
@@ -190,8 +194,7 @@ class StepWatcher:
     def _as_run(self, step: Step, partition: str | None) -> Step:
         context, arguments = self._context, step.arguments
         if partition is not None:
-            extra = disclose([Argument(PARTITION, partition)], self._settings).parameters
-            arguments = replace(arguments, parameters=(*arguments.parameters, *extra))
+            arguments = joined(arguments, disclose([Argument(PARTITION, partition, "label")], self._settings))
         where = replace(
             step.context,
             step=context.step.key,

@@ -58,6 +58,7 @@ def _wrap(defs: object, file: str | None, settings: Mapping[str, Any]) -> dg.Def
 
 
 def _marked(defs: dg.Definitions, project: Project) -> dg.Definitions:
+    internals.after_reload(defs, lambda reloaded: _marked(reloaded, project))
     jobs = list(_op_jobs(defs))
     assets = [
         one for one in defs.assets or () if isinstance(one, dg.AssetsDefinition) and one.is_materializable

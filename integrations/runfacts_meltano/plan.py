@@ -76,7 +76,9 @@ class Compiler:
                     sources, resolved(variables) if variables else plain, self._job_of(schedule), schedule
                 )
             )
-        return Compiled(drafts, sources.files, sources.searches)
+        return Compiled(
+            drafts, sources.files, sources.searches, by_words=frozenset(self._secrecy[policy].by_words)
+        )
 
     def _job_of(self, schedule: Declared) -> Declared | None:
         name = schedule.entry.get("job")

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field, to_builtins
 
 from runfacts.model.manifest import Gap, Parameter
-from runfacts.model.policy import Argument, disclose, sounds_secret
+from runfacts.model.policy import Argument, disclose
 from runfacts.model.text import holds_credential, without_credentials
+from runfacts.secret_names import sounds_secret
 from runfacts.settings import Settings
 
 from .plugins import Plugin, Setting, config_of, with_undeclared
@@ -55,6 +56,7 @@ class _Verdict(NamedTuple):
 class Secrecy:
     def __init__(self, project: Project, plugins: Collection[Plugin], settings: Settings) -> None:
         self._settings = settings
+        self.by_words: set[str] = set()  # the names that only the word test calls secret
         self._verdicts: dict[tuple[str, type, Any, bool], _Verdict] = {}
         self._secret_names: dict[tuple[str, bool], bool] = {}
         # What one plugin of a family declares sensitive is so for all, since they hand values down.
@@ -164,6 +166,7 @@ class Secrecy:
                 return _Verdict(secrets=open_references(url["secret"]))
         parameters = () if is_sensitive else self._parameters(name, spell(value))
         if not parameters:
+            self.by_words.update(() if is_sensitive or name in _SENSITIVE_PROJECT_SETTINGS else [name])
             has_no_literal = value is None or (text is not None and _ONLY_REFERENCES.fullmatch(text))
             return _Verdict(
                 None, None if has_no_literal else "secret-literal", _secret_references(text or "")
@@ -179,7 +182,7 @@ class Secrecy:
         )
 
     def _parameters(self, name: str, value: Any) -> tuple[Parameter, ...]:
-        return disclose([Argument(name, value)], self._settings).parameters
+        return disclose([Argument(name, value)], self._settings, is_written=lambda text: True).parameters
 
     def _is_secret_name(self, name: str, *, by_words: bool) -> bool:
         """Ask the policy, which for a number goes only by the setting `secret`, and for text by words too."""

@@ -122,7 +122,7 @@ def test_an_output_that_could_not_be_listed_at_first_is_not_taken_for_empty(here
     time.sleep(0.03)
     with runfacts.record("step", outputs={"d": {"path": "d", "incremental": incremental}}) as run:
         (here / "d/dangling").unlink()
-    assert gaps(run.manifest) == [("output-not-written", "d")]
+    assert gaps(run.manifest) == ([] if incremental else [("output-not-written", "d")])
     assert [entry.unresolved for entry in run.manifest.run.inputs] == ["not-found"] * incremental
 
 
@@ -227,6 +227,7 @@ def test_the_printed_verify_command_works_from_anywhere(here):
         ("code", "it's.py"),
         "fs",
     )
+    recording.end("succeeded")
     path = {"PATH": os.path.dirname(sys.executable)}
     assert (
         subprocess.run(recording.verify_command, shell=True, cwd="/", env=path, check=False).returncode == 0
@@ -336,13 +337,12 @@ def test_a_resume_with_no_start_record_admits_that_it_hashed_late(recorder):
     assert recording.finish([Dataset(id="o", location="o")]).run.gaps == (Gap("input-hashed-late", "in"),)
 
 
-def test_a_manifest_is_unconfirmed_until_its_attempt_ends_and_void_if_it_fails(recorder):
+def test_a_manifest_is_incomplete_until_its_attempt_ends_and_void_if_it_fails(recorder):
     step = task(outputs=(Dataset(id="o", location="o"),))
     recording = recorder().begin(step)
     write("o", "1")
     manifest = recording.finish()
-    assert cli("verify", "o").verdict == (0, "run-unconfirmed", "verification-complete")
-
+    assert cli("verify", "o").verdict == (2, "run-unfinished")
     recorder().end_latest(step, "failed")
     recording.end("succeeded")
     assert cli("verify", "dataset:o").verdict == (2, "manifest-unreadable")

@@ -56,7 +56,7 @@ def test_refs(stored):
     assert ids[1] in cli("verify", "sales~1").err
 
 
-def test_a_file_comes_before_a_datasets_exact_id_which_comes_before_the_rest(stored):
+def test_a_datasets_exact_id_comes_before_the_rest(stored):
     first = stored("a")
     odd = {name: stored(name) for name in (first[:8], "a~0", "x@y", "o", "folder")}
     os.mkdir("folder")
@@ -65,7 +65,8 @@ def test_a_file_comes_before_a_datasets_exact_id_which_comes_before_the_rest(sto
     mail = stored("x@y", "a@b")
     assert resolved("x@y@a@b") == mail
     shutil.copy(f".runfacts/manifests/{first}.json", "x@y")
-    assert first[:12] in cli("verify", "x@y").err
+    assert first[:12] in cli("verify", "file:x@y").err
+    assert resolved("x@y") == mail  # a dataset may be named after its data file
 
 
 def test_two_store_refs_to_one_manifest_do_not_reproduce(stored):
@@ -172,7 +173,7 @@ def test_files_match_through_listings_in_both_directions(step):
         assert source_of(step("reader", {"in": path})) == {tree.id}
     assert source_of(step("reader", {"in": "lake/files"})) == {one.id for one in files}
     assert source_of(step("reader", {"in": "lake"})) == {one.id for one in (tree, *files)}
-    assert source_of(step("reader", {"in": "lake/files"}, max_producers=1)) == "unknown"
+    assert step("reader", {"in": "lake/files"}, max_producers=1).run.inputs[0].producer_unchecked
     write("lake/tree/b", "edited")
     write("lake/files/b", "edited")
     assert source_of(step("reader", {"in": "lake/tree/b"})) == "unknown"

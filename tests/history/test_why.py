@@ -118,7 +118,7 @@ def test_the_trail_ends_at_a_lost_ancestor(loss):
 @pytest.mark.parametrize(
     "blindness",
     [
-        {"parameters": {"columns": {1, 2}}},
+        {"parameters": {"columns": object()}},
         {"inputs": {"raw": "raw.csv", "api": Dataset(id="api")}},
         {"inputs": {}},
         {"outcome": "failed"},

@@ -39,6 +39,7 @@ def test_the_markers_of_a_manifest_that_is_being_written_are_kept():
     path.rename("pending")
     assert cli("reindex").code == 0
     Path("pending").rename(path)
+    recording.end("succeeded")
     assert cli("verify", "out").code == 0
 
 

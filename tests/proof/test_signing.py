@@ -152,7 +152,7 @@ def test_securesystemslib_accepts_our_envelope():
 @pytest.mark.parametrize("url_safe", [False, True])
 def test_we_accept_securesystemslibs_envelope_if_it_is_of_our_type(kind, verdict, url_safe):
     sources()
-    manifest = step("load", ["raw"], "total", parameters={"marks": "???>>>" * 4})
+    manifest = step("load", ["raw"], "total", parameters={"marks": "???>>>???>>>???>>>???>>>"})
     envelope = Envelope(payload(manifest.run), kind, {})
     envelope.sign(CryptoSigner(serialization.load_pem_private_key(Path("ours.key").read_bytes(), None)))
     document = {**envelope.to_dict(), "unknown": 1}

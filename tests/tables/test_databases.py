@@ -197,9 +197,9 @@ def test_a_writer_gets_in_during_the_read_and_the_digest_is_of_one_state(databas
 def test_duckdb_names_that_hold_the_files_own(tmp_path, name):
     with duckdb.connect(tmp_path / f"{name}.v2.duckdb") as own:
         (catalog,) = own.execute("SELECT current_database()").fetchone()
-        own.execute(f"""CREATE SCHEMA {catalog}.{catalog};
+        own.execute(f"""CREATE SCHEMA {catalog};
             CREATE TABLE {catalog}.{catalog}.orders AS SELECT 1 AS n;
-            CREATE VIEW seen AS FROM {catalog}.{catalog}.orders""")
+            CREATE TABLE plain AS SELECT 1 AS n; CREATE VIEW seen AS FROM {catalog}.main.plain""")
     for table in (f"{catalog}.orders", "seen", f"{catalog}.{catalog}.orders"):
         assert of_database(f"duckdb:///{tmp_path}/{name}.v2.duckdb", table).rows == 1
 

@@ -59,8 +59,8 @@ def test_the_pair_of_hooks_records_a_task(world):
     assert list(world.run("by_hand.with_settings")["outputs"][0]["digests"]) == ["sha256"]
 
 
-def test_post_execute_alone_works_with_the_gap_that_says_so(world):
-    assert gaps(world.run("by_hand.post_alone")) == {("input-hashed-late", "in/raw.csv")}
+def test_post_execute_alone_vouches_for_an_input_that_is_older_than_the_task(world):
+    assert gaps(world.run("by_hand.post_alone")) == set()
     assert world.attempts("by_hand.post_alone") == [("succeeded", True)]
     assert world.cli("verify", "out/post_alone.txt").code == 0
 

@@ -165,7 +165,7 @@ def test_config_that_configured_fixes_is_recorded_and_a_function_is_never_called
     assert (parameters(run), unseen(run)) == ({"half": 4}, ["config mapping"])
 
 
-def test_a_resource_is_a_name_and_its_literals_need_allow(pipeline):
+def test_a_resource_is_a_name_and_its_strings_need_allow(pipeline):
     class Inner(dg.ConfigurableResource):
         host: str
 
@@ -181,9 +181,9 @@ def test_a_resource_is_a_name_and_its_literals_need_allow(pipeline):
     resources = {"warehouse": Warehouse(region="eu", inner=Inner(host=dg.EnvVar("TEST_BUCKET")))}
     pipeline.run(pipeline.define([uses], resources=resources))
     run = pipeline.latest("uses")
-    assert (parameters(run), unseen(run)) == ({}, ["TEST_BUCKET", "warehouse"])
+    assert (parameters(run), unseen(run)) == ({"warehouse.size": 2}, ["TEST_BUCKET", "warehouse"])
     overridden = {"resources": {"warehouse": {"config": {"region": "us"}}}}
     pipeline.run(
         pipeline.define([uses], resources=resources, allow=["warehouse.region"]), run_config=overridden
     )
-    assert parameters(pipeline.latest("uses")) == {"warehouse.region": "us"}
+    assert parameters(pipeline.latest("uses")) == {"warehouse.region": "us", "warehouse.size": 2}

@@ -21,7 +21,7 @@ THE_LINE = "\nimport runfacts_dagster\ndefs = runfacts_dagster.with_manifests(de
 
 
 @pytest.fixture
-def scaffold(pipeline, monkeypatch):
+def scaffold(pipeline, monkeypatch, offline_dbt):
     monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
     shutil.copytree(files("dbt.include.starter_project"), "jaffle", ignore=shutil.ignore_patterns("__*"))
     settings = Path("jaffle/dbt_project.yml")

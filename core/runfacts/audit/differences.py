@@ -10,7 +10,7 @@ from runfacts.audit.pairs import Pair, pair_entries
 from runfacts.model.listings import ListingSource, summarise
 from runfacts.model.manifest import ExactNumber, Parameter, Run, Runtime, Scalar
 from runfacts.model.policy import same_value
-from runfacts.model.reasons import explain, meaning
+from runfacts.model.reasons import explain, remedy_for
 from runfacts.model.text import holds_credential, listed
 
 _LONGEST_SHOWN = 120
@@ -98,7 +98,7 @@ def _parameters(baseline: tuple[Parameter, ...], candidate: tuple[Parameter, ...
                     f"is only in the {'baseline' if before.withheld else 'candidate'}",
                 )
             yield Fact(
-                "parameter", name, "unknown", f"is withheld: {explain(reason)}", meaning(reason).remedy
+                "parameter", name, "unknown", f"is withheld: {explain(reason)}", remedy_for(name, reason)
             )
         else:
             yield _fact("parameter", name, before.value, after.value)

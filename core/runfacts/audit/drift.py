@@ -14,7 +14,7 @@ from runfacts.model.manifest import Entry, Parameter, Run
 from runfacts.model.paths import join
 from runfacts.model.plan import DECLARED_AT_RUN_TIME, FOLDERS, Plan, Step, Stream
 from runfacts.model.policy import SCHEDULING_PREFIX, same_value
-from runfacts.model.reasons import explain, meaning
+from runfacts.model.reasons import explain, meaning, remedy_for
 from runfacts.model.report import Findings
 from runfacts.model.text import counted, listed
 
@@ -27,6 +27,7 @@ _NAME_LISTS = {
     "unseen": "reference",
     "run_time_parameters": "run-time parameter",
 }
+_SAME_IF_SOURCES_ARE = ("may-hold-credential", "not-a-scalar", "not-plain")
 _RECOMPILE = "If the change is meant, compile the plan again."
 
 
@@ -132,10 +133,23 @@ def _plan_changes(baseline: Plan, candidate: Plan, *, same_sources: bool) -> Ite
     ):
         if candidate.sources.files.get(name) not in digests:  # otherwise its steps have been named
             yield "(modules)", _Change("/sources/modules", f"{name} differs, and any step may use it")
+    yield from _left_out_changes(baseline, candidate)
     yield from _stream_changes(baseline.streams, candidate.streams)
     for text in _value_changes(*map(msgspec.to_builtins, (baseline.schedule, candidate.schedule))):
         yield "(schedule)", _Change("/schedule", text)
     yield from (("(meltano)", _Change("/meltano", text)) for text in _project_changes(baseline, candidate))
+
+
+def _left_out_changes(baseline: Plan, candidate: Plan) -> Iterator[tuple[str, _Change]]:
+    """A literal that both plans leave out may have changed with the file that holds it."""
+    changed = _changed_keys(baseline.sources.files, candidate.sources.files)
+    for subject in sorted(baseline.sources.left_out.keys() & candidate.sources.left_out.keys()):
+        if files := [name for name in candidate.sources.left_out[subject] if name in changed]:
+            text = (
+                f"it is left out because its name sounds secret, and {listed(files)}, which holds it, differs"
+            )
+            remedy = "Refer to a variable instead or, if it is no secret, list it in [parameters] allow."
+            yield subject, _Change("/gaps", text, False, remedy)
 
 
 def _project_changes(baseline: Plan, candidate: Plan) -> list[str]:
@@ -148,7 +162,7 @@ def _project_changes(baseline: Plan, candidate: Plan) -> list[str]:
 
 
 def _without_withheld_literals(step: Step, other: Step) -> Step:
-    shared = {one for one in other.parameters if one.withheld in ("may-hold-credential", "not-a-scalar")}
+    shared = {one for one in other.parameters if one.withheld in _SAME_IF_SOURCES_ARE}
     return msgspec.structs.replace(
         step, parameters=tuple(one for one in step.parameters if one not in shared)
     )
@@ -158,7 +172,9 @@ def _step_changes(before: Step, after: Step, namer: "_FileNamer") -> Iterator[_C
     yield from _code_changes(before, after, _TWO_PLANS, namer)
     yield from _argument_changes(before, after, _TWO_PLANS)
     for key, noun in _NAME_LISTS.items():
-        yield from _name_changes(key, noun, set(getattr(before, key)), set(getattr(after, key)), _TWO_PLANS)
+        secrets = {secret.name for step in (before, after) for secret in step.secret_refs}  # named above
+        old_names, new_names = (set(getattr(step, key)) - secrets for step in (before, after))
+        yield from _name_changes(key, noun, old_names, new_names, _TWO_PLANS)
     for key in ("inputs", "outputs"):
         old, new = ({entry.name: entry for entry in getattr(step, key)} for step in (before, after))
         yield from _name_changes(key, key[:-1], set(old), set(new), _TWO_PLANS)
@@ -235,7 +251,7 @@ def _argument_changes(before: Step, after: Step, sides: _Sides) -> Iterator[_Cha
         reason = first.withheld or second.withheld
         if reason and name in old and name in new:
             text = f"the parameter {name} is withheld: {explain(reason)}"
-            yield _Change("parameters", text, False, meaning(reason).remedy)
+            yield _Change("parameters", text, False, remedy_for(name, reason))
         elif reason:
             yield _Change("parameters", f"the parameter {name} {sides.only_in(name in old)}")
         elif not same_value(first.value, second.value):

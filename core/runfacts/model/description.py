@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from runfacts.model.canonical import SAFE_INTEGER
+from runfacts.model.credentials import without_tokens
 from runfacts.model.documents import DocumentError, Problem, check_list, check_plain, convert, parse_json
 from runfacts.model.manifest import Record, SecretSource
 from runfacts.model.paths import normal, path_problem
@@ -104,6 +105,8 @@ def _value_problems(description: Description) -> Iterator[Problem]:
     for pointer, label in _labels(description):
         if label is not None and UNPRINTABLE.search(label):
             yield Problem(pointer, "must not hold a control character or a direction override")
+        elif label is not None and without_tokens(label) != label:
+            yield Problem(pointer, "must not hold a token")
         elif label is not None and "://" in label and holds_credential(label):
             yield Problem(pointer, "must not hold a URL with a user, a password or a query")
     for pointer, group in description.declared.items():
@@ -114,6 +117,8 @@ def _value_problems(description: Description) -> Iterator[Problem]:
 def _location_problems(declared: DeclaredCode, pointer: str, files_only: bool) -> Iterator[Problem]:
     if problem := path_problem(declared.path):
         yield Problem(f"{pointer}/path", problem)
+    elif without_tokens(declared.path) != declared.path:
+        yield Problem(f"{pointer}/path", "must not hold a token")
     if declared.root is not None and not ROOT_NAME.fullmatch(declared.root):
         yield Problem(f"{pointer}/root", "must be a root's name: letters, digits, '_', '.' and '-'")
     for key in _OUR_KEYS:

@@ -70,6 +70,7 @@ class Sources(Record, frozen=True, kw_only=True):
     files: dict[str, Hex]
     modules: tuple[str, ...] = ()  # the files that were imported, and so may be any step's code
     searches: dict[str, Hex] = {}  # a pattern, and the digest of the names that it matched
+    left_out: dict[str, tuple[str, ...]] = {}  # a secret literal's name, and the files that may hold it
     neighbours: Neighbours = Neighbours()
 
 

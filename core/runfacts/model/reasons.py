@@ -44,6 +44,7 @@ MEANINGS: dict[str, Meaning] = {
     "time-limit": Meaning("hashing ran out of time", "Raise the setting max_hash_seconds."),
     "root-unmapped": Meaning("its root is not mapped"),
     "no-root": Meaning("its URL lies under no configured root", "Add the URL's prefix to [roots]."),
+    "may-hold-token": Meaning("its path holds what looks like a token, so it is not kept", "Rename it."),
     "no-location": Meaning("nothing says where it lies", _DECLARE),
     "ambiguous-step": Meaning(
         "a thread declared it while several steps were being recorded",
@@ -86,7 +87,12 @@ MEANINGS: dict[str, Meaning] = {
     "not-unicode": Meaning("it is not Unicode text"),
     "ambiguous-name": Meaning("two values have this name", "Rename one of them."),
     "may-hold-credential": Meaning(
-        "it may hold a credential", "List it in [parameters] secret if it does, or in allow if not."
+        "it may hold a credential",
+        'Under [parameters], add secret = ["NAME"] if it does, or allow = ["NAME"] if not.',
+    ),
+    "not-plain": Meaning(
+        "it is not written in the project's source, and does not read as an ordinary setting",
+        'If it is no secret, add its name under [parameters]: allow = ["NAME"].',
     ),
     "dotenv-opened": Meaning(
         "the pipeline opened a .env file while it was compiled", "Compile in a checkout that has no .env."
@@ -128,6 +134,12 @@ DOUBTS = frozenset(
 
 def meaning(word: str) -> Meaning:
     return MEANINGS.get(word, Meaning(word))
+
+
+def remedy_for(parameter: str, reason: str) -> str | None:
+    """Return what to do about a withheld parameter, with its name filled in."""
+    remedy = meaning(reason).remedy
+    return remedy and remedy.replace("NAME", parameter)
 
 
 def explain(word: str) -> str:

@@ -26,7 +26,7 @@ TABLE_REASONS: dict[str, tuple[str, str | None]] = {
     ),
     "duplicate-column": ("two columns have one name", None),
     "empty-row": (
-        "a row holds only separators, and may be a spreadsheet's padding or a row of nulls",
+        "a row holds no value, and may be padding or a row of nulls",
         "Remove the row, or write a typed format such as Parquet.",
     ),
     "mixed-types": ("a column of Python objects mixes types", _CAST),

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from runfacts.model.credentials import names_a_secret_value, without_known_shapes
+
 # Control characters, line separators, direction overrides, and the stand-ins for bytes that are not UTF-8.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -37,15 +39,15 @@ def is_unicode(text: str) -> bool:
 
 
 def holds_credential(text: str) -> bool:
-    """Tell whether a string holds a URL with userinfo or a query, a `password=` pair, or a PEM header."""
-    has_mark = any(
-        mark in text for mark in (":", "=", "--")
-    )  # most have none, and the pattern is slow to compile
-    return has_mark and re.search(_CREDENTIAL, text, re.IGNORECASE) is not None
+    """Tell whether a string holds a known shape: a token, a URL's user or query, a `password=` pair."""
+    has_mark = any(mark in text for mark in (":", "=", "--"))  # the pattern is slow to compile
+    if has_mark and (re.search(_CREDENTIAL, text, re.IGNORECASE) or names_a_secret_value(text)):
+        return True
+    return without_known_shapes(text) != text
 
 
 def without_credentials(name: str) -> str:
-    """Return a name or URL with no userinfo, query or `password=` value, fit to be stored or shown."""
+    """Return a name or URL with no token, userinfo, query or `password=` value, fit to be stored."""
     if not is_unicode(name):
         name = printable(name)
     scheme, separator, rest = name.partition("://")
@@ -58,7 +60,8 @@ def without_credentials(name: str) -> str:
         elif "://" in address:  # a chain of URLs, or a sentence with several
             address = re.sub(r"://[^/\s]*@", "://", rest).partition("?")[0]
         name = scheme + separator + address
-    return re.sub(rf"(?i)({_PAIR_NAME}\s*=)[^;&]*", r"\1", name) if "=" in name else name
+    name = re.sub(rf"(?i)({_PAIR_NAME}\s*=)[^;&]*", r"\1", name) if "=" in name else name
+    return without_known_shapes(name)
 
 
 def counted(number: int, singular: str, plural: str | None = None) -> str:

@@ -19,3 +19,4 @@ class Compiled(Struct, frozen=True):
     files: dict[str, str]
     searches: dict[str, str]
     modules: tuple[str, ...] = ()
+    by_words: frozenset[str] = frozenset()  # names that only the word test calls secret, beside `unseen`

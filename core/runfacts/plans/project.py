@@ -14,6 +14,7 @@ from runfacts import __version__
 from runfacts.model.manifest import Gap
 from runfacts.model.plan import Draft, Plan, PlanContext, Sources, seal_plan
 from runfacts.plans.compiled import Compiled, CompileError
+from runfacts.plans.left_out import holding_files
 from runfacts.plans.selection import Selection, neighbours_by_job
 from runfacts.plans.sources import SourceLog, file_digest
 from runfacts.plans.target import Target
@@ -77,12 +78,13 @@ class Project:
                 modules=one.modules,
                 searches=one.searches,
             )
+            holders = holding_files(one, self.root)
             for draft in one.drafts:
                 context = PlanContext(self.target.kind, environment, draft.schedule_name, draft.job)
                 if selection.takes(context):
-                    plans.append(
-                        seal_plan(draft, context, replace(sources, neighbours=neighbours[draft.job]))
-                    )
+                    own = {gap.subject: holders[gap.subject] for gap in draft.gaps if gap.subject in holders}
+                    named = replace(sources, neighbours=neighbours[draft.job], left_out=own)
+                    plans.append(seal_plan(draft, context, named))
         return plans
 
     def _load_all(self, environments: list[str | None], timeout: float) -> dict[str | None, Compiled]:

@@ -5,6 +5,7 @@ import os
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from types import TracebackType
 from typing import Any
 
@@ -14,6 +15,7 @@ from runfacts.model.policy import Argument, disclose
 from runfacts.recording.code import code_root_of, command_text
 from runfacts.recording.current import Location, activate, as_opened, dataset_of
 from runfacts.recording.guard import Guard
+from runfacts.recording.literals import is_written_in
 from runfacts.recording.recorder import Recorder, Recording
 from runfacts.recording.step import Dataset, Step
 from runfacts.settings import Settings, check_keywords, load_settings, with_default_root
@@ -101,15 +103,20 @@ def record(
 
     def describe(loaded: Settings) -> Step:
         arguments = [Argument(str(key), value) for key, value in (parameters or {}).items()]
+        code_root = code_root_of(caller) if caller else os.getcwd()
+        is_written = partial(is_written_in, [caller] if caller else [], code_root)
+        as_text = disclose([Argument("(seed)", seed)], loaded, is_written=is_written).parameters
+        seed_is_withheld = isinstance(seed, str) and as_text[0].withheld is not None
+        arguments += [Argument("(seed)", seed)] if seed_is_withheld else []
         return Step(
             name=name,
             context=Context(orchestrator="python"),
             run_id=str(run_id or uuid.uuid4()),
             version=None if version is None else str(version),
-            seed=seed if seed is None or isinstance(seed, str) else int(seed),
-            arguments=disclose(arguments, loaded, secret_refs),
+            seed=None if seed is None or seed_is_withheld else seed if isinstance(seed, str) else int(seed),
+            arguments=disclose(arguments, loaded, secret_refs, is_written),
             code_paths=tuple(as_opened(path, loaded.root) for path in code_paths),
-            code_root=code_root_of(caller) if caller else os.getcwd(),
+            code_root=code_root,
             inputs=_datasets(inputs, loaded),
             outputs=_datasets(outputs, loaded),
             unseen=() if code_is_seen else ("code that is in no file",),

@@ -17,7 +17,7 @@ from runfacts.model.documents import DocumentError, Problem
 from runfacts.model.manifest import Entry, Manifest, Run, SecretRef, Transformation, encode, exact
 from runfacts.model.paths import normal
 from runfacts.model.policy import Argument, disclose
-from runfacts.model.reasons import describe_unresolved, explain, meaning
+from runfacts.model.reasons import describe_unresolved, explain, meaning, remedy_for
 from runfacts.model.report import Findings, Report
 from runfacts.model.text import holds_credential
 from runfacts.model.times import format_time, parse_time
@@ -139,7 +139,7 @@ def _facts(description: Description, settings: Settings, findings: Findings) -> 
     if isinstance(seed, str) and holds_credential(seed):
         arguments, seed = [*arguments, Argument("(seed)", seed)], None
     secrets = [SecretRef(one.name, one.source) for one in description.secret_refs or ()]
-    disclosed = disclose(arguments, settings, secrets)
+    disclosed = disclose(arguments, settings, secrets, is_written=lambda text: True)
     reasons = {parameter.name: parameter.withheld for parameter in disclosed.parameters}
     for number, argument in enumerate(arguments):
         pointer = "/seed" if argument.name == "(seed)" else f"/parameters/{number}"
@@ -148,7 +148,7 @@ def _facts(description: Description, settings: Settings, findings: Findings) -> 
             findings.add("parameter-withheld", message, _LABEL, pointer, "If it is none, list it in allow.")
         elif reason := reasons[argument.name]:
             message = f"The value of {argument.name} is withheld: {explain(reason)}."
-            findings.add("parameter-withheld", message, _LABEL, pointer, meaning(reason).remedy)
+            findings.add("parameter-withheld", message, _LABEL, pointer, remedy_for(argument.name, reason))
     return Run(
         run_id=description.run_id,
         recorded_at=description.recorded_at,

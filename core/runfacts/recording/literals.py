@@ -4,15 +4,23 @@
 """
 
 import ast
+import os
 from collections.abc import Iterable, Iterator, Mapping
 
 from runfacts.model.policy import MAX_DEPTH, Argument, flatten
+from runfacts.recording.code import project_listing
 from runfacts.recording.sources import Nodes, per_file
 
 
 def written_strings(files: Iterable[str]) -> frozenset[str]:
     """Return every string constant in these Python files."""
     return frozenset().union(*map(_strings, files))
+
+
+def is_written_in(files: Iterable[str], code_root: str, text: str) -> bool:
+    """Tell whether a string is a constant in these files, or else in a loaded module of the project."""
+    modules = (os.path.join(code_root, path) for path, _, _ in project_listing(code_root))
+    return text in written_strings(files) or text in written_strings(modules)
 
 
 def as_written(name: str, value: object, written: frozenset[str]) -> Iterator[Argument]:
@@ -27,7 +35,7 @@ def as_written(name: str, value: object, written: frozenset[str]) -> Iterator[Ar
 
 def _has_written_keys(value: object, written: frozenset[str], depth: int = 0) -> bool:
     """Keys become parameters' names, so a baked-in key would leak as surely as a value."""
-    if depth > MAX_DEPTH or not isinstance(value, Mapping | list | tuple):
+    if depth > MAX_DEPTH or not isinstance(value, Mapping | list | tuple | set | frozenset):
         return True
     if isinstance(value, Mapping) and any(isinstance(key, str) and key not in written for key in value):
         return False

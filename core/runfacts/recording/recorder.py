@@ -54,6 +54,8 @@ class Recorder:
 
     @property
     def store(self) -> Store:
+        if self.settings.store_problem is not None:
+            raise StoreError(self.settings.store_problem)
         if self._store is None:
             self._store = Store(self.settings, recording=True, warn=self.warn)
         return self._store

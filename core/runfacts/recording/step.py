@@ -8,11 +8,12 @@ from runfacts.evidence.observe import TableRequest
 from runfacts.evidence.roots import Root, Roots
 from runfacts.evidence.tables import locate_table
 from runfacts.model.canonical import new_hasher
+from runfacts.model.credentials import without_tokens
 from runfacts.model.manifest import Context, Entry, Gap, Run, Transformation, exact
 from runfacts.model.paths import normal, path_problem
-from runfacts.model.policy import Argument, Disclosure, disclose
+from runfacts.model.policy import Disclosure
 from runfacts.model.table import ALGORITHM, Slice, Table
-from runfacts.model.text import holds_credential, is_unicode, without_credentials
+from runfacts.model.text import is_unicode, without_credentials
 from runfacts.settings import Settings
 
 
@@ -69,7 +70,7 @@ def declare(dataset: Dataset, roots: Roots) -> Entry:
         id=without_credentials(dataset.id) or "_",
         partition=_clean(dataset.partition),
         version=_clean(dataset.version),
-        exclude=tuple(sorted(set(dataset.exclude))),
+        exclude=tuple(sorted(set(map(without_tokens, dataset.exclude)))),
         format=dataset.format,
         table=Table(algorithm=ALGORITHM, where=dataset.where) if dataset.where else None,
         unresolved=dataset.unresolved,
@@ -80,6 +81,8 @@ def declare(dataset: Dataset, roots: Roots) -> Entry:
         return replace(entry, kind="value", bytes=len(dataset.content), digests=digests, unresolved=None)
     if dataset.location is None:
         return replace(entry, unresolved=dataset.unresolved or "no-location")
+    if without_tokens(dataset.location) != dataset.location and "://" not in dataset.location:
+        return replace(entry, unresolved="may-hold-token")
     if dataset.root is not None:
         if path_problem(dataset.location) or not is_unicode(dataset.location):
             return replace(entry, unresolved="outside-root")
@@ -90,14 +93,14 @@ def declare(dataset: Dataset, roots: Roots) -> Entry:
         root, path = roots.locate(dataset.location, dataset.fallback)
     except UnresolvedError as error:
         return replace(entry, unresolved=dataset.unresolved or error.reason)
+    if without_tokens(path) != path:
+        return replace(entry, unresolved="may-hold-token")
     return replace(entry, root=root, path=path)
 
 
 def outline(step: Step, settings: Settings) -> Run:
     """Return the facts of a step that are known without looking at any data."""
-    seed, parameters = step.seed, step.arguments.parameters
-    if isinstance(seed, str) and (holds_credential(seed) or not is_unicode(seed)):
-        seed, parameters = None, (*parameters, *disclose([Argument("(seed)", seed)], settings).parameters)
+    seed = step.seed
     context = step.context
     return Run(
         run_id=without_credentials(step.run_id),
@@ -105,7 +108,7 @@ def outline(step: Step, settings: Settings) -> Run:
             id=without_credentials(step.name), version=_clean(step.version), code=step.code
         ),
         seed=exact(seed) if isinstance(seed, int) else seed,  # type: ignore[arg-type]
-        parameters=parameters,
+        parameters=step.arguments.parameters,
         secret_refs=step.arguments.secret_refs,
         context=replace(
             context,

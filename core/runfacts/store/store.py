@@ -49,7 +49,7 @@ class Store:
         warn: Callable[[str], object] | None = None,
     ) -> None:
         self.settings = settings
-        self.name = without_credentials(location or settings.store)
+        self.name = without_credentials(place) if is_url(place := location or settings.store) else place
         self.backend = open_backend(location or settings.store, settings, recording=recording, warn=warn)
         self.attempts = Attempts(self.backend, settings)
         self._saved_listings: set[str] = set()

@@ -106,7 +106,7 @@ def _parse(source: _Lines, delimiter: str | None, usual: str) -> Batches:
         row_ended, batch_end = reader.line_num, _BATCH_LENGTH
         for row in reader:
             # A spreadsheet's padding, or a row of nulls? To skip it or to count it would each be a guess.
-            if len(row) > 1 and not any(row):
+            if (len(row) > 1 and not any(row)) or (not row and len(header) == 1):
                 raise TableError("empty-row", line=blank_lines + row_ended + 1)
             if len(row) == len(header):
                 cells += row

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from msgspec.structs import replace
 
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.tables import buffers, delimited, engine
@@ -17,6 +18,7 @@ from runfacts.evidence.tables.cells import EXTENSION_KEY
 from runfacts.evidence.tables.engine import BATCH_ROWS, Batches
 from runfacts.evidence.tables.layout import Part, find_parts
 from runfacts.evidence.tables.problems import TableError, blaming
+from runfacts.model.plain import reads_as_name
 from runfacts.model.table import Table
 
 _SAMPLE_ROWS = 64
@@ -39,8 +41,10 @@ def digest(names: Sequence[str], open_file: Callable[[str], BinaryIO], blank: Ta
             return delimited.batches(file, name, table_format, blank, budget)
         return _with_pandas_index(_parquet(file) if table_format == "parquet" else _arrow(file))
 
+    columns: list[str] | None = None
+
     def batches() -> Batches:
-        columns = None
+        nonlocal columns
         for part in parts:
             budget.spend()
             with (
@@ -58,7 +62,21 @@ def digest(names: Sequence[str], open_file: Callable[[str], BinaryIO], blank: Ta
         if columns is None:
             raise TableError("no-columns")
 
-    return engine.digest(batches(), blank, budget)
+    try:
+        table = engine.digest(batches(), blank, budget)
+    except TableError as error:
+        error.column = error.column if typed or reads_as_name(error.column or "") else None
+        raise
+    return table if typed or columns is None else _without_cells(table, columns)
+
+
+def _without_cells(table: Table, first_row: list[str]) -> Table:
+    """Number the columns of a text file whose first row may be data."""
+    if all(map(reads_as_name, first_row)):
+        return table
+    by_name = {column.name: column for column in table.columns}
+    numbered = (replace(by_name[name], name=f"#{number}") for number, name in enumerate(first_row, 1))
+    return replace(table, columns=tuple(numbered))
 
 
 def _parquet(file: BinaryIO) -> Batches:
