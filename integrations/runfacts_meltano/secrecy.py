@@ -166,7 +166,7 @@ class Secrecy:
                 return _Verdict(secrets=open_references(url["secret"]))
         parameters = () if is_sensitive else self._parameters(name, spell(value))
         if not parameters:
-            self.by_words.update(() if is_sensitive or name in _SENSITIVE_PROJECT_SETTINGS else [name])
+            self.by_words.update(() if is_sensitive or holds_credential(text or "") else [name])
             has_no_literal = value is None or (text is not None and _ONLY_REFERENCES.fullmatch(text))
             return _Verdict(
                 None, None if has_no_literal else "secret-literal", _secret_references(text or "")
