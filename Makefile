@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ALL_EXTRAS := dagster,airflow,meltano,tables,duckdb,postgresql,s3,sign
+CORE_TESTS := $(addprefix tests/,model evidence store recording audit history render cli golden)
 BENCHMARKS ?= files peers tables history dagster_steps airflow_tasks plans objects
 
 # The orchestrators take several times as long to start without cached bytecode.
@@ -15,13 +16,16 @@ define environment
 	touch $(1)/ready
 endef
 
-.PHONY: demo test test-services test-versions lint bench constraints clean
+.PHONY: demo test test-core test-services test-versions lint bench constraints clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py build/demo
 
 test: .venv/ready
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-core: .venv/ready
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile $(CORE_TESTS)
 
 test-services: .venv/ready .venv-airflow2/ready .venv-meltano/ready
 	$(BIN)/pytest --quiet -m services
@@ -53,8 +57,8 @@ clean:
 .venv-demo/ready: pyproject.toml constraints.txt
 	$(call environment,.venv-demo,-c constraints.txt -e '.[$(DEMO_EXTRAS)]' --group demo)
 
-.venv-airflow2/ready: pyproject.toml tests/with_airflow/requirements-2.11.txt
-	$(call environment,.venv-airflow2,-e . -r tests/with_airflow/requirements-2.11.txt)
+.venv-airflow2/ready: pyproject.toml tests/airflow/requirements-2.11.txt
+	$(call environment,.venv-airflow2,-e . -r tests/airflow/requirements-2.11.txt)
 
 .venv-meltano/ready:
 	$(call environment,.venv-meltano,meltano==4.4.1)

@@ -17,7 +17,7 @@ import runfacts
 
 sys.path.insert(0, str(REPOSITORY))
 
-from tests.production.gateway import gateway
+from tests.services.gateway import gateway
 from tests.services.s3 import BUCKET, client_environment, s3
 
 KIB, MIB = 2**10, 2**20

@@ -10,7 +10,7 @@ import yaml
 from harness import REPOSITORY, RUNFACTS, command, heading, row, scratch, side_by_side
 
 sys.path.append(str(REPOSITORY))
-from tests.meltano_project.real import Meltano
+from tests.meltano.real import Meltano
 
 TAPS, SETTINGS, STREAMS, FIELDS = 10, 30, 10, 20
 
@@ -95,9 +95,7 @@ def main() -> None:
     heading("Plans")
     with scratch() as name:
         folder = Path(name)
-        beside_meltano(
-            "6 plugins", shutil.copytree(REPOSITORY / "tests/meltano_project/shop", folder / "shop")
-        )
+        beside_meltano("6 plugins", shutil.copytree(REPOSITORY / "tests/meltano/shop", folder / "shop"))
         write_large_project(folder / "large")
         beside_meltano(f"{TAPS} extractors of {SETTINGS} settings, with catalogs", folder / "large")
         skipped = shutil.ignore_patterns("data", ".runfacts", "plans")

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["tests.fixtures.recorded", "tests.fixtures.buckets"]
+
 os.environ.update(
     DAGSTER_DISABLE_TELEMETRY="1",
     DBT_SEND_ANONYMOUS_USAGE_STATS="false",

@@ -3,6 +3,7 @@
 import os
 import re
 
+TEMPORARY_PREFIX = ".tmp-"  # starts the name of a file that is still being written
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9.-]*)(?:\+[\w+.-]*)?://")
 _FILE_DATABASES = ("duckdb", "sqlite")
 

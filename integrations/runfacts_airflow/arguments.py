@@ -12,7 +12,7 @@ from typing import Any
 
 from runfacts.model import policy
 from runfacts.model.policy import Argument, flatten
-from runfacts.recording.ambient import ENVIRONMENT_VARIABLES, is_location, reads_environment
+from runfacts.pycode.environment import ENVIRONMENT_VARIABLES, is_location, reads_environment
 from runfacts.recording.literals import as_written, written_strings
 from runfacts_airflow import internals
 from runfacts_airflow.fields import (
@@ -27,9 +27,9 @@ from runfacts_airflow.fields import (
     xcom_sources,
 )
 from runfacts_airflow.internals import Task
-from runfacts_airflow.loaded import Loaded, Nested, functions_of, is_framework
-from runfacts_airflow.moment import Moment
+from runfacts_airflow.loaded import Nested, TaskSnapshot, functions_of, is_framework
 from runfacts_airflow.source import captured, look_ups, written_numbers
+from runfacts_airflow.task_run import TaskRun
 from runfacts_airflow.templates import DYNAMIC, References
 
 _DEEPEST_CAPTURED = 8
@@ -43,10 +43,12 @@ _DATE_NAMES = {
 }
 
 
-class Survey:
+class ArgumentScan:
     """One pass over a task's arguments."""
 
-    def __init__(self, task: Task, loaded: Loaded, fields: dict[str, Any], moment: Moment | None) -> None:
+    def __init__(
+        self, task: Task, loaded: TaskSnapshot, fields: dict[str, Any], moment: TaskRun | None
+    ) -> None:
         self._task, self._loaded, self._moment = task, loaded, moment
         self.written = written_strings(loaded.files)
         self._positions = positional_names(task) if fields.get("op_args") else []
@@ -253,7 +255,7 @@ class Survey:
         return ".".join(map(str, (f"op_kwargs.{keyword}" if taken else keyword, *path[2:])))
 
 
-def _schedule(moment: Moment) -> Iterator[Argument]:
+def _schedule(moment: TaskRun) -> Iterator[Argument]:
     for name, date in moment.dates.items():
         yield Argument(_DATE_NAMES[name], date.astimezone(datetime.timezone.utc).isoformat(), "label")
     if moment.partition_key is not None:

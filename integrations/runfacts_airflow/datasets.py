@@ -14,8 +14,8 @@ from runfacts.urls import is_url
 from runfacts_airflow import internals
 from runfacts_airflow.internals import AssetFacts, Event
 from runfacts_airflow.loaded import Nested
-from runfacts_airflow.moment import Moment, id_in_event
 from runfacts_airflow.paths import render_path
+from runfacts_airflow.task_run import TaskRun, id_in_event
 from runfacts_airflow.templates import is_template
 
 SHARED = "shared-by-map-indices"
@@ -23,12 +23,12 @@ SHARED = "shared-by-map-indices"
 _LOOKS_LIKE_A_PATH = re.compile(r"/|\.[A-Za-z0-9]{1,8}$")
 
 
-class Translator:
+class DatasetBuilder:
     """`values` are what paths may refer to; each of `common`, values that several mapped indices share."""
 
     def __init__(
         self,
-        moment: Moment | None,
+        moment: TaskRun | None,
         values: Mapping[str, Any] | None,
         common: Sequence[Mapping[str, Any]],
         known: Mapping[str, AssetFacts],

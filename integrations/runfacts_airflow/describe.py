@@ -10,27 +10,27 @@ from runfacts.model.manifest import Context, ExactNumber, Gap
 from runfacts.model.policy import Argument, Disclosure, disclose
 from runfacts.recording.code import snapshot_code
 from runfacts.recording.locators import find_locator
-from runfacts.recording.step import Dataset, Step, Upstream
+from runfacts.recording.step import Dataset, StepSpec, Upstream
 from runfacts.settings import Settings
 from runfacts_airflow import internals
-from runfacts_airflow.arguments import Survey
-from runfacts_airflow.datasets import Translator, code_paths
+from runfacts_airflow.arguments import ArgumentScan
+from runfacts_airflow.datasets import DatasetBuilder, code_paths
 from runfacts_airflow.fields import callable_of, fields_of, leaves
 from runfacts_airflow.instrumenting import loaded_of
 from runfacts_airflow.internals import AssetFacts, Task
-from runfacts_airflow.loaded import Loaded
+from runfacts_airflow.loaded import TaskSnapshot
 from runfacts_airflow.locating import locate
-from runfacts_airflow.moment import Moment, id_in_event, step_label
 from runfacts_airflow.paths import path_values
 from runfacts_airflow.source import look_ups
+from runfacts_airflow.task_run import TaskRun, id_in_event, step_label
 from runfacts_airflow.templates import is_template
 from runfacts_airflow.xcoms import NOT_DIGESTED, xcom_input
 
 
-class Description(Struct, frozen=True):
-    step: Step
+class TaskDescription(Struct, frozen=True):
+    step: StepSpec
     arguments: list[Argument]  # before the parameter policy, so they can hold secrets
-    translator: Translator  # for the outlets that appear while the task runs
+    translator: DatasetBuilder  # for the outlets that appear while the task runs
     mapped: frozenset[str]  # parameters, with what is nested under them, that each index has its own value of
     more_at_run_time: bool  # an alias, a locator or an XCom may add datasets that are not listed
     outputs_at_run_time: bool  # and some of those would be outputs
@@ -52,15 +52,18 @@ def is_recorded(task: Task, settings: Settings) -> bool:
 
 
 def describe(
-    task: Task, loaded: Loaded, moment: Moment | None = None, assets: Mapping[str, AssetFacts] | None = None
-) -> Description:
+    task: Task,
+    loaded: TaskSnapshot,
+    moment: TaskRun | None = None,
+    assets: Mapping[str, AssetFacts] | None = None,
+) -> TaskDescription:
     """Describe a declared task, in one try or, without `moment`, in any.
 
     Without a run, `assets` resolves refs by name or URI, and a dated path stays unrendered.
     """
     project, settings = loaded.project, loaded.project.settings
     fields = fields_of(task, loaded)
-    survey = Survey(task, loaded, fields, moment)
+    survey = ArgumentScan(task, loaded, fields, moment)
     disclosure = disclose(survey.arguments, settings, is_written=survey.written.__contains__)
     translator = _translator(task, loaded, moment, survey, disclosure, assets or {})
     located = locate(task, fields, settings, moment)
@@ -70,7 +73,7 @@ def describe(
     gaps = {one for one in xcoms if isinstance(one, Gap)}
     gaps.update(Gap(NOT_DIGESTED, field) for field in survey.references.pulling)
     templates = snapshot_code(sorted(survey.references.files), settings, project.code_root)
-    step = Step(
+    step = StepSpec(
         name=step_name(task),
         context=Context(
             orchestrator="airflow",
@@ -99,7 +102,7 @@ def describe(
     more_outputs = located.at_run_time or _has_alias(loaded.outlets)
     more = more_outputs or _has_alias(loaded.inlets) or settings.xcom or bool(settings.tables)
     more_outputs = more_outputs or (settings.xcom and look_ups(callable_of(task)).returns_value)
-    return Description(step, survey.arguments, translator, frozenset(survey.mapped), more, more_outputs)
+    return TaskDescription(step, survey.arguments, translator, frozenset(survey.mapped), more, more_outputs)
 
 
 def _has_alias(lineage: list[Any]) -> bool:
@@ -125,7 +128,7 @@ def _leaves_manifest(task: Task, settings: Settings) -> bool:
     return is_recorded(task, loaded.project.settings if loaded else settings)
 
 
-def _upstream(task: Task, settings: Settings, moment: Moment | None) -> Iterator[Upstream]:
+def _upstream(task: Task, settings: Settings, moment: TaskRun | None) -> Iterator[Upstream]:
     parents = recorded_parents(task, settings)
     for parent in parents:
         if moment and moment.manifest_of and internals.mapped_groups(parent) & internals.mapped_groups(task):
@@ -178,15 +181,15 @@ def _asset_arguments(fields: dict[str, Any]) -> list[Any]:
 
 def _translator(
     task: Task,
-    loaded: Loaded,
-    moment: Moment | None,
-    survey: Survey,
+    loaded: TaskSnapshot,
+    moment: TaskRun | None,
+    survey: ArgumentScan,
     disclosure: Disclosure,
     assets: Mapping[str, AssetFacts],
-) -> Translator:
+) -> DatasetBuilder:
     mapped = internals.is_mapped(task)
     if moment is None:
-        return Translator(None, None, [{}] if mapped else [], assets)
+        return DatasetBuilder(None, None, [{}] if mapped else [], assets)
     recorded = {
         one.name: one.value
         for one in disclosure.parameters
@@ -206,7 +209,7 @@ def _translator(
         path_values(task.dag_id, task.task_id, moment, params, arguments, with_index=False)
         for arguments in (shared, *partly)
     ]
-    return Translator(moment, values, common if mapped else [], assets)
+    return DatasetBuilder(moment, values, common if mapped else [], assets)
 
 
 def _crossed(task: Task) -> list[str]:

@@ -17,8 +17,8 @@ from runfacts_airflow.describe import describe, is_recorded, step_name
 from runfacts_airflow.fields import callable_of
 from runfacts_airflow.folder import load_folder, tasks_of
 from runfacts_airflow.internals import AssetFacts, Task
-from runfacts_airflow.loaded import Loaded
-from runfacts_airflow.moment import DATES, Moment
+from runfacts_airflow.loaded import TaskSnapshot
+from runfacts_airflow.task_run import DATES, TaskRun
 from runfacts_airflow.xcoms import NOT_DIGESTED
 
 _ASSET = internals.Asset.__name__
@@ -64,7 +64,9 @@ def _silence() -> Iterator[None]:
                 os.close(descriptor)
 
 
-def _shortcomings(task: Task, loaded: Loaded, assets: Mapping[str, AssetFacts]) -> Iterator[Shortcoming]:
+def _shortcomings(
+    task: Task, loaded: TaskSnapshot, assets: Mapping[str, AssetFacts]
+) -> Iterator[Shortcoming]:
     description = describe(task, loaded, _typical_run(task), assets)
     inside = declared_by(callable_of(task), lambda file: _is_own(file, loaded))
     outputs_to_come = description.outputs_at_run_time or any(role == "output" for role, _ in inside)
@@ -78,16 +80,16 @@ def _shortcomings(task: Task, loaded: Loaded, assets: Mapping[str, AssetFacts]) 
         yield Shortcoming("gap", "end_from_trigger", "never-finished")
 
 
-def _is_own(file: str, loaded: Loaded) -> bool:
+def _is_own(file: str, loaded: TaskSnapshot) -> bool:
     return file in loaded.files or file.startswith(loaded.project.code_root + "/")
 
 
-def _typical_run(task: Task) -> Moment:
+def _typical_run(task: Task) -> TaskRun:
     """Paths are tried out on this. In Airflow 3, a run that assets trigger has no dates."""
     kind = type(task.dag.timetable).__name__
     partitioned = "Partition" in kind
     dateless = internals.IS_AIRFLOW_3 and (partitioned or kind == "AssetTriggeredTimetable")
-    return Moment(
+    return TaskRun(
         run_id="run",
         map_index=0 if internals.is_mapped(task) else -1,
         partition_key="partition" if partitioned else None,

@@ -9,7 +9,7 @@ from msgspec import Struct
 from runfacts.model.policy import MAX_DEPTH
 from runfacts_airflow import internals
 from runfacts_airflow.internals import Task
-from runfacts_airflow.loaded import Loaded, Nested, unrendered
+from runfacts_airflow.loaded import Nested, TaskSnapshot, unrendered
 
 Path = tuple[Any, ...]  # a field's name, then keys and positions within it
 
@@ -22,7 +22,7 @@ class Mapped(Struct, frozen=True):
     choices: Any  # a list, a dict or an XComArg
 
 
-def fields_of(task: Task, loaded: Loaded) -> dict[str, Any]:
+def fields_of(task: Task, loaded: TaskSnapshot) -> dict[str, Any]:
     """Return the unrendered arguments that say what a task does."""
     scheduling = internals.scheduling_arguments()
     given = internals.given_arguments(task)

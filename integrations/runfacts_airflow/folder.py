@@ -9,7 +9,7 @@ from runfacts.errors import SettingsError
 from runfacts_airflow import internals
 from runfacts_airflow.instrumenting import keywords_of
 from runfacts_airflow.internals import AssetFacts, Dag, Task
-from runfacts_airflow.loaded import Loaded, Project, load
+from runfacts_airflow.loaded import DagSnapshot, TaskSnapshot, load
 
 _ERROR_TYPE = re.compile(r"^(?:\w+\.)*(\w+(?:Error|Exception|Timeout|Violation))\b", re.MULTILINE)
 
@@ -37,14 +37,14 @@ def load_folder(target: str) -> Folder:
     return Folder(dags, errors, {key: asset for asset in assets for key in (asset.uri, asset.name)})
 
 
-def tasks_of(dag: Dag, overrides: Mapping[str, object] | None = None) -> Iterator[tuple[Task, Loaded]]:
+def tasks_of(dag: Dag, overrides: Mapping[str, object] | None = None) -> Iterator[tuple[Task, TaskSnapshot]]:
     """Yield each task as a worker would load it. `overrides` beat every other source of settings."""
-    projects: list[tuple[dict[str, object], Project]] = []
+    projects: list[tuple[dict[str, object], DagSnapshot]] = []
     given = {name: value for name, value in (overrides or {}).items() if value is not None}
     for task in dag.tasks:
         keywords = keywords_of(task) | given
         if not projects or projects[-1][0] != keywords:
-            projects.append((keywords, Project.of(dag, keywords)))
+            projects.append((keywords, DagSnapshot.of(dag, keywords)))
         yield task, load(task, projects[-1][1])
 
 

@@ -19,16 +19,16 @@ from runfacts.model.text import listed, printable
 from runfacts.recording.current import activate
 from runfacts.recording.guard import Guard
 from runfacts.recording.recorder import Recorder, Recording
-from runfacts.recording.step import Dataset, Step, outline
+from runfacts.recording.step import Dataset, StepSpec, outline
 from runfacts.settings import check_keywords
 from runfacts.store.attempts import slot_prefix
 from runfacts_airflow import internals
-from runfacts_airflow.describe import Description, describe, is_recorded, step_name
+from runfacts_airflow.describe import TaskDescription, describe, is_recorded, step_name
 from runfacts_airflow.instrumenting import keywords_of, loaded_of
 from runfacts_airflow.internals import Context, Task
-from runfacts_airflow.loaded import Loaded, Nested, Project, load
-from runfacts_airflow.moment import EVENT_KEY, POINTER_KEY, Moment, moment_of, pointer
+from runfacts_airflow.loaded import DagSnapshot, Nested, TaskSnapshot, load
 from runfacts_airflow.options import is_set, on_this_worker, store_warning
+from runfacts_airflow.task_run import EVENT_KEY, POINTER_KEY, TaskRun, moment_of, pointer
 from runfacts_airflow.xcoms import xcom_output
 
 _log = logging.getLogger("airflow.task.runfacts")
@@ -58,7 +58,7 @@ class _Try:
         self.result: object = None
         self.finished = False
         self.deactivate: Callable[[], None] = lambda: None
-        self.open: tuple[Recording, Description, Loaded, Moment] | None = None
+        self.open: tuple[Recording, TaskDescription, TaskSnapshot, TaskRun] | None = None
 
 
 _current: list[_Try] = []
@@ -84,7 +84,7 @@ def begin(context: Context, keywords: Mapping[str, object], *, late: bool = Fals
     _push_problem(this, this.guard.problem)
 
 
-def _open(this: _Try, context: Context, task: Task, loaded: Loaded, *, late: bool) -> None:
+def _open(this: _Try, context: Context, task: Task, loaded: TaskSnapshot, *, late: bool) -> None:
     settings, moment = loaded.project.settings, moment_of(context)
     description = describe(task, loaded, moment)
     settings, started = on_this_worker(settings), getattr(context["ti"], "start_date", None)
@@ -108,9 +108,9 @@ def _open(this: _Try, context: Context, task: Task, loaded: Loaded, *, late: boo
         internals.call_on(this.running, state, callback)
 
 
-def _load_late(task: Task, keywords: Mapping[str, object]) -> Loaded:
+def _load_late(task: Task, keywords: Mapping[str, object]) -> TaskSnapshot:
     """For a task that has only the bare hooks. Its lineage objects have been rendered in place by now."""
-    loaded = load(task, Project.of(task.dag, keywords))
+    loaded = load(task, DagSnapshot.of(task.dag, keywords))
     inlets, outlets = (
         [object() if isinstance(one, Nested) else one for one in items]
         for items in (loaded.inlets, loaded.outlets)
@@ -118,7 +118,7 @@ def _load_late(task: Task, keywords: Mapping[str, object]) -> Loaded:
     return replace(loaded, inlets=inlets, outlets=outlets)
 
 
-def _end_earlier_poke(step: Step, recorder: Recorder) -> None:
+def _end_earlier_poke(step: StepSpec, recorder: Recorder) -> None:
     """No hook tells us that a sensor was rescheduled, and its open attempt would look killed."""
     with suppress(StoreError):
         earlier = next(recorder.store.attempts.find(slot_prefix(outline(step, recorder.settings))), None)
@@ -172,9 +172,9 @@ def _late_outputs(
     context: Context,
     result: object,
     recording: Recording,
-    description: Description,
-    loaded: Loaded,
-    moment: Moment,
+    description: TaskDescription,
+    loaded: TaskSnapshot,
+    moment: TaskRun,
 ) -> list[Dataset]:
     """Return what only shows once the task has run: an alias's assets, returned assets, and its XCom."""
     declared = {one.id for one in description.step.outputs}

@@ -11,7 +11,7 @@ from runfacts.errors import is_interrupt
 from runfacts.settings import check_keywords
 from runfacts_airflow import internals
 from runfacts_airflow.internals import Context, Dag, Task
-from runfacts_airflow.loaded import Loaded, Project, load
+from runfacts_airflow.loaded import DagSnapshot, TaskSnapshot, load
 
 T = TypeVar("T")
 
@@ -51,20 +51,20 @@ def keywords_of(task: Task) -> dict[str, object]:
     return {**vars(task.dag).get(_KEYWORDS, {}), **vars(task).get(_KEYWORDS, {})}
 
 
-def loaded_of(task: Task) -> Loaded | None:
+def loaded_of(task: Task) -> TaskSnapshot | None:
     """Return what was kept of a task when its DAG was loaded, if that could be done."""
     return vars(task).get(_LOADED)
 
 
 def _mark(dag: Dag | None, tasks: list[Task], settings: Mapping[str, object] | None) -> None:
-    shared: Project | None = None
+    shared: DagSnapshot | None = None
     for task in tasks:
         attributes = task.__dict__
         if _KEYWORDS not in attributes:
             internals.call_before(task, _begin)
         own = attributes[_KEYWORDS] = attributes.get(_KEYWORDS, {}) if settings is None else settings
         try:
-            project = shared if shared and not own else Project.of(dag, keywords_of(task))
+            project = shared if shared and not own else DagSnapshot.of(dag, keywords_of(task))
             shared = shared if own else project
             attributes[_LOADED] = load(task, project)
         except Exception as error:  # the DAG must still import; the task meets this again, and reports it

@@ -33,7 +33,7 @@ class Nested(Struct, frozen=True):
     fields: dict[str, Any]
 
 
-class Project:
+class DagSnapshot:
     """What the tasks of one DAG share: settings, and the digests of source files."""
 
     def __init__(self, dag: Dag, settings: Settings) -> None:
@@ -45,7 +45,7 @@ class Project:
         self._files: dict[str, tuple[Entry, ...]] = {}
 
     @classmethod
-    def of(cls, dag: Dag, keywords: Mapping[str, object] | None = None) -> "Project":
+    def of(cls, dag: Dag, keywords: Mapping[str, object] | None = None) -> "DagSnapshot":
         return cls(dag, settings_for(os.path.dirname(dag.fileloc), keywords))
 
     def code(self, files: tuple[str, ...]) -> tuple[Entry, ...]:
@@ -57,8 +57,8 @@ class Project:
         return self._code[files]
 
 
-class Loaded(Struct, frozen=True):
-    project: Project
+class TaskSnapshot(Struct, frozen=True):
+    project: DagSnapshot
     files: tuple[str, ...]  # the Python files that define the task
     code: tuple[Entry, ...]
     fields: dict[str, Any]  # its template fields, unrendered
@@ -66,11 +66,11 @@ class Loaded(Struct, frozen=True):
     outlets: list[Any]
     params: dict[str, tuple[Any, Mapping[str, Any]]]  # the default and the schema of each
 
-    def __deepcopy__(self, memo: object) -> "Loaded":
+    def __deepcopy__(self, memo: object) -> "TaskSnapshot":
         return self  # Airflow 2 copies tasks freely
 
 
-def load(task: Task, project: Project) -> Loaded:
+def load(task: Task, project: DagSnapshot) -> TaskSnapshot:
     if isinstance(task, internals.MappedOperator):
         kind, values = task.operator_class, task.partial_kwargs
         fields = {name: unrendered(values[name]) for name in task.template_fields if name in values}
@@ -82,7 +82,7 @@ def load(task: Task, project: Project) -> Loaded:
     files = (project.dag_file, *_class_files(kind), *(_function_files(function) if function else ()))
     params = {**project.params, **internals.declared_params(task.params)} if task.params else project.params
     inlets, outlets = _lineage(task.inlets), _lineage(task.outlets)
-    return Loaded(project, files, project.code(files), fields, inlets, outlets, params)
+    return TaskSnapshot(project, files, project.code(files), fields, inlets, outlets, params)
 
 
 def unrendered(value: Any, depth: int = 0, within: tuple[int, ...] = ()) -> Any:

@@ -14,7 +14,7 @@ from runfacts.settings import Settings
 from runfacts_airflow import internals
 from runfacts_airflow.fields import ABSENT, Mapped, leaves, value_at
 from runfacts_airflow.internals import Task
-from runfacts_airflow.moment import Moment
+from runfacts_airflow.task_run import TaskRun
 
 _OPTIONS = ("partition", "version", "table", "root", "incremental")
 
@@ -33,7 +33,7 @@ class _NeedsRunError(Exception):
 class _Unrendered:
     """A task with its fields as they were declared, and with this index's mapped values."""
 
-    def __init__(self, task: Task, fields: dict[str, Any], moment: Moment | None) -> None:
+    def __init__(self, task: Task, fields: dict[str, Any], moment: TaskRun | None) -> None:
         self._task, self._fields = task, fields
         self._running = moment and moment.running
         self.mapped_texts: set[str] = set()
@@ -59,7 +59,7 @@ class _Unrendered:
         return value
 
 
-def locate(task: Task, fields: dict[str, Any], settings: Settings, moment: Moment | None) -> Located:
+def locate(task: Task, fields: dict[str, Any], settings: Settings, moment: TaskRun | None) -> Located:
     kind = internals.operator_class(task)
     locator = find_locator(kind, settings) if settings.locators else None
     if locator is None:

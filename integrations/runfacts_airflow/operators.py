@@ -14,8 +14,8 @@ from runfacts.settings import check_keywords
 from runfacts_airflow import internals
 from runfacts_airflow.instrumenting import keywords_of
 from runfacts_airflow.internals import Context
-from runfacts_airflow.loaded import Project
-from runfacts_airflow.moment import id_in
+from runfacts_airflow.loaded import DagSnapshot
+from runfacts_airflow.task_run import id_in
 
 
 class VerifyOperator(internals.BaseOperator):  # type: ignore[misc]
@@ -57,7 +57,7 @@ class VerifyOperator(internals.BaseOperator):  # type: ignore[misc]
         ref = f"id:{found}" if (found := id_in(self.ref)) else self.ref
         if not isinstance(ref, str):
             raise internals.failure_without_retry(f"ref names no manifest: it is a {type(ref).__name__}")
-        project = Project.of(self.dag, {**keywords_of(self), **self.overrides})
+        project = DagSnapshot.of(self.dag, {**keywords_of(self), **self.overrides})
         # A worker knows the two roots that other readers have to be told.
         roots = {FILE_SYSTEM.name: FILE_SYSTEM.base, CODE: project.code_root, **project.settings.roots}
         checks: dict[str, Any] = self.checks

@@ -8,7 +8,7 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from runfacts.errors import is_interrupt
-from runfacts_airflow.moment import Moment
+from runfacts_airflow.task_run import TaskRun
 
 _FILTERS: dict[str, Callable[[datetime.datetime], str]] = {
     "ds": lambda date: date.strftime("%Y-%m-%d"),
@@ -33,7 +33,7 @@ class Rendered(NamedTuple):
 def path_values(
     dag_id: str,
     task_id: str,
-    moment: Moment,
+    moment: TaskRun,
     params: Mapping[str, Any],
     op_kwargs: Mapping[str, Any],
     *,

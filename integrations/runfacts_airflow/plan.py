@@ -14,15 +14,15 @@ from runfacts.model.paths import escape, join
 from runfacts.model.text import without_credentials
 from runfacts.plans.compiled import CompileError
 from runfacts.plans.drafting import Drafter
-from runfacts.plans.isolated import Load
+from runfacts.plans.loader_child import Load
 from runfacts.recording.locators import find_locator
 from runfacts.recording.step import Dataset
 from runfacts_airflow import internals
-from runfacts_airflow.describe import Description, describe, is_recorded, step_name
+from runfacts_airflow.describe import TaskDescription, describe, is_recorded, step_name
 from runfacts_airflow.fields import callable_of
 from runfacts_airflow.folder import Folder, load_folder, tasks_of
 from runfacts_airflow.internals import Dag, Task
-from runfacts_airflow.loaded import Loaded, functions_of
+from runfacts_airflow.loaded import TaskSnapshot, functions_of
 
 _ANY_DATASET = Dataset(id=plan.RUN_TIME, unresolved=plan.DECLARED_AT_RUN_TIME)
 _TASK_SETTINGS = (
@@ -88,7 +88,9 @@ def _draft(dag: Dag, folder: Folder, load: Load, drafter: Drafter) -> plan.Draft
     return plan.Draft(job=dag.dag_id, schedule=_schedule(dag), steps=tuple(steps), gaps=tuple(gaps))
 
 
-def _literal_secrets(dag: Dag, described: Description, loaded: Loaded, drafter: Drafter) -> Iterator[Gap]:
+def _literal_secrets(
+    dag: Dag, described: TaskDescription, loaded: TaskSnapshot, drafter: Drafter
+) -> Iterator[Gap]:
     """Params are the DAG's, so each is named once. One in the format "password" may have no default."""
     settings, defaults = loaded.project.settings, {name: one[0] for name, one in loaded.params.items()}
     params = (
@@ -99,7 +101,9 @@ def _literal_secrets(dag: Dag, described: Description, loaded: Loaded, drafter: 
     yield from drafter.literal_secrets(described.step, own, settings)
 
 
-def _more_datasets(task: Task, loaded: Loaded, described: Description) -> tuple[list[Dataset], list[Dataset]]:
+def _more_datasets(
+    task: Task, loaded: TaskSnapshot, described: TaskDescription
+) -> tuple[list[Dataset], list[Dataset]]:
     """Stand-ins for the inputs and outputs that only a run can name."""
     settings = loaded.project.settings
     waits = (

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from runfacts.recording.sources import Nodes, per_file
+from runfacts.pycode.files import Nodes, per_file
 from runfacts_airflow.loaded import functions_of, is_framework
 from runfacts_airflow.templates import DYNAMIC
 

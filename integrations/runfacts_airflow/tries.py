@@ -4,7 +4,7 @@ from runfacts.model.attempt import Attempt, Start
 from runfacts.model.text import without_credentials
 from runfacts.store.attempts import step_prefix
 from runfacts.store.store import Store
-from runfacts_airflow.moment import step_label
+from runfacts_airflow.task_run import step_label
 
 
 def tries_of(

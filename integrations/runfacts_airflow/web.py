@@ -16,8 +16,8 @@ from runfacts.model.reasons import explain
 from runfacts.model.text import printable
 from runfacts.recording.command import verify_command
 from runfacts.store.store import Store
-from runfacts_airflow.moment import step_label
 from runfacts_airflow.options import dag_folders, dags_folder, settings_for
+from runfacts_airflow.task_run import step_label
 from runfacts_airflow.tries import tries_of
 
 _HEADERS = {

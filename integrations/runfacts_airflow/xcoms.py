@@ -13,13 +13,13 @@ from runfacts.settings import Settings
 from runfacts_airflow import internals
 from runfacts_airflow.fields import ABSENT, Path, value_at, xcom_sources
 from runfacts_airflow.internals import Task
-from runfacts_airflow.moment import Moment
+from runfacts_airflow.task_run import TaskRun
 
 NOT_DIGESTED = "value-not-digested"
 
 
 def xcom_input(
-    task: Task, name: str, path: Path, leaf: Any, settings: Settings, moment: Moment | None
+    task: Task, name: str, path: Path, leaf: Any, settings: Settings, moment: TaskRun | None
 ) -> Dataset | Gap:
     """Describe one argument that comes from XCom."""
     whole = isinstance(leaf, internals.PlainXComArg) and leaf.key == "return_value"

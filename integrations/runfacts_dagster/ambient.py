@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from types import FunctionType
 
-from runfacts.recording.ambient import ENVIRONMENT_VARIABLES, is_location, names_in, reads_environment
+from runfacts.pycode.environment import ENVIRONMENT_VARIABLES, is_location, names_in, reads_environment
 
 
 def ambient_names(function: FunctionType) -> Iterator[str]:

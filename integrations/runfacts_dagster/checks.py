@@ -16,7 +16,7 @@ from runfacts.recording.guard import Guard, log_warning
 from runfacts_dagster import metadata
 from runfacts_dagster.declared import dataset_id
 from runfacts_dagster.internals import partition_loading_context
-from runfacts_dagster.project import Project
+from runfacts_dagster.project import CodeLocation
 
 CHECK_NAME = "runfacts_verify"
 
@@ -31,7 +31,9 @@ class _Answer(NamedTuple):
     is_mismatch: bool = False  # an incomplete report can hold one too
 
 
-def checks_for(assets: Sequence[dg.AssetsDefinition], existing: Iterable[Any], project: Project) -> list[Any]:
+def checks_for(
+    assets: Sequence[dg.AssetsDefinition], existing: Iterable[Any], project: CodeLocation
+) -> list[Any]:
     taken = {key for one in (*assets, *existing) for key in one.check_keys}
     checks = []
     for key in sorted({key for one in assets for key in one.keys}, key=dataset_id):
@@ -44,7 +46,7 @@ def checks_for(assets: Sequence[dg.AssetsDefinition], existing: Iterable[Any], p
     return checks
 
 
-def _check(key: dg.AssetKey, project: Project) -> Any:
+def _check(key: dg.AssetKey, project: CodeLocation) -> Any:
     description = "The asset, its inputs and its code match its manifest."
 
     @dg.multi_asset_check(
@@ -102,7 +104,7 @@ def _start_of(context: dg.AssetCheckExecutionContext) -> float | None:
     return record.create_timestamp.timestamp() - 1 if record else None
 
 
-def _verify(materialization: Any, project: Project) -> _Answer:
+def _verify(materialization: Any, project: CodeLocation) -> _Answer:
     if materialization is None:
         return _Answer("incomplete", [_NOT_MATERIALIZED])
     given = materialization.metadata

@@ -14,18 +14,18 @@ from msgspec.structs import replace
 
 from runfacts.model.manifest import Context, Gap
 from runfacts.model.policy import Argument, Disclosure, disclose, joined
-from runfacts.recording.step import Dataset, Step, Upstream
+from runfacts.recording.step import Dataset, StepSpec, Upstream
 from runfacts_dagster.config import JobConfig, default_argument
 from runfacts_dagster.dbt import DbtProject, dbt_project_of, is_dbt_node
 from runfacts_dagster.declared import dataset_id, declared_code, declared_dataset
 from runfacts_dagster.internals import NodeHandle, OutputDefinition, version_of
-from runfacts_dagster.project import Project, ambient_in
+from runfacts_dagster.project import CodeLocation, ambient_in
 
 
-class Described(NamedTuple):
+class OpDescription(NamedTuple):
     """One manifest that an op leaves each time it runs, or for each partition."""
 
-    step: Step
+    step: StepSpec
     handle: NodeHandle
     asset: dg.AssetKey | None
     arguments: tuple[Argument, ...]  # before the parameter policy, with those of its resources
@@ -43,8 +43,8 @@ class _Inputs(NamedTuple):
 
 
 def describe_job(
-    job: dg.JobDefinition, project: Project, run_config: Mapping[str, Any] | None = None
-) -> list[Described]:
+    job: dg.JobDefinition, project: CodeLocation, run_config: Mapping[str, Any] | None = None
+) -> list[OpDescription]:
     """Describe every step of a job, in order of name. Nothing runs, and no resource starts."""
     found = (one for handle in op_handles(job) for one in describe_op(job, handle, project, run_config))
     return sorted(found, key=lambda described: described.step.name)
@@ -56,8 +56,11 @@ def op_handles(job: dg.JobDefinition) -> list[NodeHandle]:
 
 
 def describe_op(
-    job: dg.JobDefinition, handle: NodeHandle, project: Project, run_config: Mapping[str, Any] | None = None
-) -> list[Described]:
+    job: dg.JobDefinition,
+    handle: NodeHandle,
+    project: CodeLocation,
+    run_config: Mapping[str, Any] | None = None,
+) -> list[OpDescription]:
     """Describe one op. Checks, observations and what the setting `skip` names leave no manifest."""
     owner = job.asset_layer.get_assets_def_for_node(handle)
     if owner is not None and not (owner.keys and owner.is_materializable):
@@ -76,7 +79,7 @@ class _OpDescriber:
         self,
         job: dg.JobDefinition,
         handle: NodeHandle,
-        project: Project,
+        project: CodeLocation,
         run_config: Mapping[str, Any] | None,
     ) -> None:
         self._job, self._handle, self._project = job, handle, project
@@ -94,7 +97,7 @@ class _OpDescriber:
         self._wired = self._wired_inputs()
         self._disclosure = self._disclose()
 
-    def describe(self) -> Iterator[Described]:
+    def describe(self) -> Iterator[OpDescription]:
         selected = self._layer.get_selected_entity_keys_for_node(self._handle)
         is_whole_asset = bool(selected) and self._handle.parent is None
         others = []
@@ -109,7 +112,7 @@ class _OpDescriber:
         if others or not self._op.output_defs:
             yield self._plain_op(others)
 
-    def _asset(self, key: dg.AssetKey, output: OutputDefinition, inputs: _Inputs) -> Described:
+    def _asset(self, key: dg.AssetKey, output: OutputDefinition, inputs: _Inputs) -> OpDescription:
         node, dataset = self._layer.get(key), self._dataset(key)
         code, gaps = declared_code(node.metadata), []
         if self._dbt is not None:
@@ -125,7 +128,7 @@ class _OpDescriber:
         )
         return self._described(step, key, inputs, {output.name: dataset.id})
 
-    def _plain_op(self, outputs: list[OutputDefinition]) -> Described:
+    def _plain_op(self, outputs: list[OutputDefinition]) -> OpDescription:
         name = op_name(self._job, self._handle)
         ids = {one.name: f"{name}.{one.name}" for one in outputs if not one.dagster_type.is_nothing}
         step = replace(
@@ -136,16 +139,16 @@ class _OpDescriber:
         return self._described(step, None, self._wired, ids)
 
     def _described(
-        self, step: Step, key: dg.AssetKey | None, inputs: _Inputs, ids: dict[str, str]
-    ) -> Described:
+        self, step: StepSpec, key: dg.AssetKey | None, inputs: _Inputs, ids: dict[str, str]
+    ) -> OpDescription:
         outputs = (self._op.output_def_named(name) for name in ids)
         stored = {ids[one.name]: one.io_manager_key for one in outputs if not one.dagster_type.is_nothing}
-        return Described(
+        return OpDescription(
             step, self._handle, key, tuple(self._arguments), inputs.assets, inputs.loaded, stored, ids
         )
 
-    def _step(self, name: str, inputs: _Inputs) -> Step:
-        return Step(
+    def _step(self, name: str, inputs: _Inputs) -> StepSpec:
+        return StepSpec(
             name=name,
             context=Context(orchestrator="dagster", job=self._job.name, step=str(self._handle)),
             arguments=self._disclosure,

@@ -1,6 +1,11 @@
 """`runfacts doctor dagster`: each step that would be recorded incompletely, and the line that fixes it."""
 
+import ast
+import inspect
+import textwrap
+import typing
 from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import dagster as dg
 from msgspec.structs import replace
@@ -8,14 +13,34 @@ from msgspec.structs import replace
 from runfacts.model.reasons import meaning
 from runfacts.model.text import without_credentials
 from runfacts.plans.doctor import Advice, Checkup, Shortcoming, shortcomings
+from runfacts.recording.locators import find_locator
 from runfacts.recording.step import Dataset
 from runfacts.settings import Settings
-from runfacts_dagster.describe import Described, describe_job
-from runfacts_dagster.foresight import body_of, manager_reason
+from runfacts_dagster import internals
+from runfacts_dagster.declared import PATH, URI
+from runfacts_dagster.describe import OpDescription, describe_job
 from runfacts_dagster.loading import LoadError, load_target
 from runfacts_dagster.project import project_of
 
 _WRAP = "defs = runfacts_dagster.with_manifests(defs)"
+
+
+_RESULTS = ("MaterializeResult", "AssetCheckResult", "AssetMaterialization", "AssetObservation")
+
+_ON_FILES = ("FilesystemIOManager", "UPathIOManager", "S3PickleIOManager", "GCSPickleIOManager")
+
+_LEGACY_ON_FILES = (
+    "default_job_io_manager",
+    "fs_io_manager",
+    "s3_pickle_io_manager",
+    "gcs_pickle_io_manager",
+)
+
+
+class Body(NamedTuple):
+    gives_value: bool = True
+    declares_input: bool = False
+    declares_output: bool = False
 
 
 def examine(target: str, overrides: Mapping[str, object]) -> Checkup:
@@ -45,7 +70,7 @@ def examine(target: str, overrides: Mapping[str, object]) -> Checkup:
 
 def _advise(
     job: dg.JobDefinition,
-    described: Described,
+    described: OpDescription,
     written: Mapping[str, tuple[str, str] | None],
     settings: Settings,
 ) -> Iterator[Advice]:
@@ -70,7 +95,7 @@ def _advise(
 
 
 def _faults_of_outputs(
-    job: dg.JobDefinition, described: Described, settings: Settings
+    job: dg.JobDefinition, described: OpDescription, settings: Settings
 ) -> dict[str, tuple[str, str] | None]:
     """Return the reason and the fix for each output that would get no digest, and None for the others."""
     body = body_of(job.get_op(described.handle).definition)
@@ -98,7 +123,9 @@ def _fault_of_manager(job: dg.JobDefinition, key: str, settings: Settings) -> tu
     return None if reason is None else (reason, fixes[reason])
 
 
-def _fault_of_location(described: Described, dataset: Dataset, settings: Settings) -> tuple[str, str] | None:
+def _fault_of_location(
+    described: OpDescription, dataset: Dataset, settings: Settings
+) -> tuple[str, str] | None:
     alone = replace(described.step, code=(), gaps=(), inputs=(), outputs=(dataset,))
     reason = next((one.reason for one in shortcomings(alone, settings) if one.kind == "output"), None)
     if reason is None:
@@ -127,3 +154,77 @@ def _fix(found: Shortcoming) -> str:
     if found.reason == "outputs-undeclared":
         return 'runfacts.current().output("NAME", PATH)  # in the body'
     return meaning(found.reason).remedy or "See docs/dagster.md."
+
+
+def body_of(op: dg.OpDefinition) -> Body:
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(internals.body_of(op))))
+    except (OSError, TypeError, SyntaxError):
+        return Body()
+    statements = getattr(tree.body[0], "body", None)
+    if not isinstance(statements, list):
+        return Body()
+    nodes = [node for statement in statements for node in ast.walk(statement)]
+    names = {_name_of(node) for node in nodes}
+    keys = {
+        key.value
+        for node in nodes
+        if isinstance(node, ast.Dict)
+        for key in node.keys
+        if isinstance(key, ast.Constant)
+    }
+    given = (node.value for node in nodes if isinstance(node, ast.Return | ast.Yield | ast.YieldFrom))
+    return Body(
+        gives_value=any(map(_is_value, given)),
+        declares_input={"current", "input"} <= names,
+        declares_output={"current", "output"} <= names or not keys.isdisjoint((PATH, URI, "path")),
+    )
+
+
+def manager_reason(definition: dg.ResourceDefinition | None, settings: Settings) -> tuple[str | None, str]:
+    """Return why a manager's data would get no digest, if it would not, and the manager's name."""
+    if definition is None:
+        return None, ""
+    kinds = _classes_of(definition)
+    function = getattr(definition.resource_fn, "__name__", "")
+    names = {base.__name__ for kind in kinds for base in kind.__mro__}
+    label = kinds[-1].__name__ if kinds else "ITS_CLASS"
+    if any(find_locator(kind, settings) for kind in kinds):
+        return None, label
+    if not names.isdisjoint(_ON_FILES) or function.startswith(_LEGACY_ON_FILES):
+        return None, label
+    if "InMemoryIOManager" in names or function == "mem_io_manager":
+        return "kept-in-memory", label
+    if "DuckDBIOManager" in names or function == "duckdb_io_manager":
+        has_root = any(base.startswith("duckdb:") for base in settings.roots.values())
+        return (None if settings.tables or has_root else "tables-off"), label
+    return "no-locator", label
+
+
+def _classes_of(definition: Any) -> list[type]:
+    """Return the classes that a definition names: its own, and that which it says it makes."""
+    own = getattr(definition, "configurable_resource_cls", None)
+    maker = getattr(own, "create_io_manager", None) or definition.resource_fn
+    try:
+        made = typing.get_type_hints(maker).get("return")
+    except (NameError, TypeError):
+        made = None
+    held = inspect.getclosurevars(maker).nonlocals.values() if inspect.isfunction(maker) else ()
+    found = [own, made, *(type(one) for one in held if isinstance(one, dg.IOManager))]
+    return [kind for kind in found if isinstance(kind, type) and kind is not dg.IOManager]
+
+
+def _name_of(node: ast.AST) -> str | None:
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else None
+
+
+def _is_value(node: ast.expr | None) -> bool:
+    if node is None or (isinstance(node, ast.Constant) and node.value is None):
+        return False
+    if isinstance(node, ast.Call) and _name_of(node.func) in (
+        *_RESULTS,
+        "get_materialize_result",
+        "get_results",
+    ):
+        return any(keyword.arg == "value" for keyword in node.keywords)
+    return True

@@ -9,21 +9,21 @@ import dagster as dg
 
 from runfacts.errors import RunfactsError, SettingsError, cause_of
 from runfacts_dagster import internals
-from runfacts_dagster.project import RESOURCE_KEY, Project
+from runfacts_dagster.project import RESOURCE_KEY, CodeLocation
 
 
 class LoadError(RunfactsError):
     """The target's own code failed. The message says where, and never quotes the exception."""
 
 
-class Loaded(NamedTuple):
+class LoadedTarget(NamedTuple):
     repository: dg.RepositoryDefinition
-    project: Project  # under the given overrides; made up, if nothing in the target is wrapped
+    project: CodeLocation  # under the given overrides; made up, if nothing in the target is wrapped
     is_wrapped: bool  # by with_manifests
     file: str | None
 
 
-def load_target(target: str, overrides: Mapping[str, object]) -> Loaded:
+def load_target(target: str, overrides: Mapping[str, object]) -> LoadedTarget:
     """Import `FILE` or `MODULE`, either perhaps with `:ATTRIBUTE`, and resolve its definitions."""
     name, _, attribute = (target, "", "") if os.path.exists(target) else target.partition(":")
     is_file = os.path.isfile(name)
@@ -51,12 +51,12 @@ def load_target(target: str, overrides: Mapping[str, object]) -> Loaded:
         *repository.get_top_level_resources().items(),
         *(one for job in jobs for one in job.resource_defs.items()),
     ]
-    marks = {key: mark for key, one in resources if isinstance(mark := internals.mark_of(one), Project)}
+    marks = {key: mark for key, one in resources if isinstance(mark := internals.mark_of(one), CodeLocation)}
     file = getattr(module, "__file__", None)
-    project = marks.get(RESOURCE_KEY) or next(iter(marks.values()), None) or Project(file, {})
+    project = marks.get(RESOURCE_KEY) or next(iter(marks.values()), None) or CodeLocation(file, {})
     project = project.with_overrides(overrides)
     project.materializable.update(repository.asset_graph.materializable_asset_keys)
-    return Loaded(repository, project, RESOURCE_KEY in marks, file)
+    return LoadedTarget(repository, project, RESOURCE_KEY in marks, file)
 
 
 def _repository(module: object, attribute: str, target: str) -> dg.RepositoryDefinition:

@@ -13,12 +13,12 @@ from runfacts.model.manifest import Gap
 from runfacts.plans.compiled import CompileError
 from runfacts.plans.declarations import names_used_by
 from runfacts.plans.drafting import Drafter, common_part
-from runfacts.plans.isolated import Load
+from runfacts.plans.loader_child import Load
 from runfacts.recording.step import Dataset
 from runfacts_dagster import internals
 from runfacts_dagster.declared import dataset_id, plain
-from runfacts_dagster.describe import Described, describe_job
-from runfacts_dagster.loading import Loaded, LoadError, load_target
+from runfacts_dagster.describe import OpDescription, describe_job
+from runfacts_dagster.loading import LoadedTarget, LoadError, load_target
 
 _RunConfig = Mapping[str, Any] | None
 
@@ -61,7 +61,7 @@ def compile_drafts(load: Load) -> object:
 
 
 class _Compiler:
-    def __init__(self, loaded: Loaded, load: Load, drafter: Drafter) -> None:
+    def __init__(self, loaded: LoadedTarget, load: Load, drafter: Drafter) -> None:
         self._repository, self._project = loaded.repository, loaded.project
         self._load, self._drafter = load, drafter
 
@@ -136,7 +136,7 @@ class _Compiler:
                 work.streams.extend(_streams(work.steps[-1].id, job.asset_layer.get(same[0].asset).metadata))
         return work
 
-    def _step(self, job: dg.JobDefinition, described: Described, optional: set[str]) -> plan.Step:
+    def _step(self, job: dg.JobDefinition, described: OpDescription, optional: set[str]) -> plan.Step:
         op = job.get_op(described.handle).definition
         body, step = internals.body_of(op), described.step
         node = job.asset_layer.get(described.asset) if described.asset else None

@@ -26,7 +26,7 @@ _MOST_FUNCTIONS = 32
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 
 
-class Project:
+class CodeLocation:
     def __init__(self, file: str | None, keywords: Mapping[str, Any]) -> None:
         """`file` is the one that calls `with_manifests`, and `keywords` are what it passed."""
         self.file = os.path.abspath(file) if file else None
@@ -40,11 +40,11 @@ class Project:
         internals.mark(self.resource, self)
         self._snapshots: dict[str, tuple[object, tuple[Entry, ...]]] = {}
 
-    def with_overrides(self, overrides: Mapping[str, object]) -> "Project":
+    def with_overrides(self, overrides: Mapping[str, object]) -> "CodeLocation":
         """Return the same project under a command line's settings."""
         given = {name: value for name, value in overrides.items() if value is not None}
         roots: Any = given.get("roots", {})
-        project = Project(
+        project = CodeLocation(
             self.file, {**self.keywords, **given, "roots": {**self.keywords.get("roots", {}), **roots}}
         )
         project.materializable = self.materializable
@@ -79,11 +79,11 @@ class Project:
         return self._snapshots[file][1]
 
 
-def project_of(job: dg.JobDefinition, handle: NodeHandle) -> Project | None:
+def project_of(job: dg.JobDefinition, handle: NodeHandle) -> CodeLocation | None:
     """Return the project that records an op: the job's, or else that of an IO manager which it writes to."""
     managers = (output.io_manager_key for output in job.get_node(handle).definition.output_defs)
     for key in (RESOURCE_KEY, *managers):
-        if isinstance(found := internals.mark_of(job.resource_defs.get(key)), Project):
+        if isinstance(found := internals.mark_of(job.resource_defs.get(key)), CodeLocation):
             return found
     return None
 

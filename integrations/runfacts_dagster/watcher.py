@@ -11,29 +11,29 @@ import dagster as dg
 from msgspec.structs import replace
 
 from runfacts.errors import GateError, RecordingError
-from runfacts.evidence.source import changed_at
+from runfacts.evidence.drivers import changed_at
 from runfacts.evidence.tables import is_database
 from runfacts.evidence.tables.addresses import file_of
 from runfacts.model.manifest import Gap
 from runfacts.model.policy import PARTITION, Argument, disclose, joined
 from runfacts.model.text import printable
 from runfacts.recording.current import activate
+from runfacts.recording.file_changes import fingerprint
 from runfacts.recording.guard import Guard
 from runfacts.recording.publish import now
 from runfacts.recording.recorder import Recorder
-from runfacts.recording.step import Dataset, Step, declare
-from runfacts.recording.touches import fingerprint
+from runfacts.recording.step import Dataset, StepSpec, declare
 from runfacts.store.lasting import outside_container
 from runfacts_dagster import internals, metadata
 from runfacts_dagster.dbt import is_dbt_node
-from runfacts_dagster.describe import Described, describe_op
+from runfacts_dagster.describe import OpDescription, describe_op
+from runfacts_dagster.inputs import PendingLoad, StepInputs
 from runfacts_dagster.internals import StepExecutionContext
 from runfacts_dagster.managers import Managers
+from runfacts_dagster.manifest_draft import ManifestDraft
+from runfacts_dagster.outputs import StepOutputs
 from runfacts_dagster.partitions import run_partition, written_partitions
-from runfacts_dagster.project import Project, project_of
-from runfacts_dagster.reading import Load, Reader
-from runfacts_dagster.share import Share
-from runfacts_dagster.writing import Writer
+from runfacts_dagster.project import CodeLocation, project_of
 
 _LOCAL_EXECUTORS = (
     "in_process",
@@ -51,7 +51,7 @@ def watcher_for(context: StepExecutionContext) -> "StepWatcher | None":
 
 
 class StepWatcher:
-    def __init__(self, context: StepExecutionContext, project: Project) -> None:
+    def __init__(self, context: StepExecutionContext, project: CodeLocation) -> None:
         self._context = context
         self._project = project
         self._settings = project.settings
@@ -61,12 +61,12 @@ class StepWatcher:
         self._guard = Guard(context.step.key, strict=self._settings.strict, warn=self._warn)
         self._recorder = Recorder(self._settings, self._warn)
         managers = Managers(context, self._settings)
-        self._reader = Reader(context, self._recorder, managers)
-        self._writer = Writer(context, self._settings, managers)
-        self._shares: list[Share] = []
-        self._by_output: dict[str, list[Share]] = defaultdict(list)
-        self._postponed: list[Share] = []
-        self._stamps: dict[Share, list[str | None]] = {}
+        self._reader = StepInputs(context, self._recorder, managers)
+        self._writer = StepOutputs(context, self._settings, managers)
+        self._shares: list[ManifestDraft] = []
+        self._by_output: dict[str, list[ManifestDraft]] = defaultdict(list)
+        self._postponed: list[ManifestDraft] = []
+        self._stamps: dict[ManifestDraft, list[str | None]] = {}
         self._began_ns = now() * 1000
         body = inspect.unwrap(internals.body_of(context.op_def))
         self._yields = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
@@ -88,7 +88,7 @@ class StepWatcher:
             deactivate()
 
     def around_load(self, manager: object, context: dg.InputContext, load: Iterator[Any]) -> Iterator[Any]:
-        loads: list[Load] = []
+        loads: list[PendingLoad] = []
         with self._working():
             loads = self._reader.before_load(self._shares, manager, context)
         for item in load:
@@ -173,12 +173,12 @@ class StepWatcher:
                 f"runfacts: no store is set, so manifests stay on this {executor} worker. Set `store`."
             )
 
-    def _partition_of_op(self, described: Described) -> str | None:
+    def _partition_of_op(self, described: OpDescription) -> str | None:
         owner = self._context.job_def.asset_layer.get_assets_def_for_node(described.handle)
         return run_partition(self._context) if owner is None or owner.partitions_def else None
 
     def _open(
-        self, described: Described, partition: str | None, outputs: tuple[Dataset, ...], *, is_range: bool
+        self, described: OpDescription, partition: str | None, outputs: tuple[Dataset, ...], *, is_range: bool
     ) -> None:
         step = self._as_run(described.step, None if partition is None else str(partition))
         # The body saw the other partitions' inputs too, so a different output need not be its code's fault.
@@ -186,12 +186,12 @@ class StepWatcher:
         recording = self._recorder.begin(
             replace(step, inputs=(), upstream=(), outputs=outputs, unseen=unseen)
         )
-        share = Share(described, partition, recording)
+        share = ManifestDraft(described, partition, recording)
         self._shares.append(share)
         for name in described.outputs:
             self._by_output[name].append(share)
 
-    def _as_run(self, step: Step, partition: str | None) -> Step:
+    def _as_run(self, step: StepSpec, partition: str | None) -> StepSpec:
         context, arguments = self._context, step.arguments
         if partition is not None:
             arguments = joined(arguments, disclose([Argument(PARTITION, partition, "label")], self._settings))
@@ -203,7 +203,7 @@ class StepWatcher:
         )
         return replace(step, run_id=context.dagster_run.run_id, context=where, arguments=arguments)
 
-    def _finish_asset(self, shares: list[Share]) -> None:
+    def _finish_asset(self, shares: list[ManifestDraft]) -> None:
         for share in shares:
             may_write_on = self._yields and not share.is_stored
             if may_write_on and self._is_unwritten(share):
@@ -221,7 +221,7 @@ class StepWatcher:
             key: Any = share.described.asset
             internals.add_metadata(self._context, key, share.partition, described)
 
-    def _finish(self, share: Share) -> None:
+    def _finish(self, share: ManifestDraft) -> None:
         self._reader.catch_up(share)
         if self._guard.problem is not None:  # an input or an output may have gone unnoticed
             share.recording.add_gap(Gap("step-not-followed", share.slot[0]))
@@ -231,7 +231,7 @@ class StepWatcher:
         share.finish()
         self._reader.pass_on(share)
 
-    def _record_again(self, share: Share) -> None:
+    def _record_again(self, share: ManifestDraft) -> None:
         """The body wrote on after it yielded. Left as it is, the manifest would blame someone outside."""
         self._warn(f"runfacts: {share.slot[0]} was changed after it was yielded, and is recorded again")
         share.recording.end("skipped")
@@ -240,7 +240,7 @@ class StepWatcher:
         share.finish()
         self._log(share)
 
-    def _set_data_version(self, shares: list[Share], output: Any) -> None:
+    def _set_data_version(self, shares: list[ManifestDraft], output: Any) -> None:
         key: Any = shares[0].described.asset
         manifest = shares[0].recording.manifest
         # Dagster gives all partitions of one step the same version, and a user's own version wins.
@@ -262,14 +262,14 @@ class StepWatcher:
                 stands = stands and not self._was_changed_since(share)
                 share.recording.end("succeeded" if stands else "failed")
 
-    def _surveys(self, share: Share) -> Iterator[Any]:
+    def _surveys(self, share: ManifestDraft) -> Iterator[Any]:
         observer = self._recorder.observer
         for entry in (declare(dataset, observer.roots) for dataset in share.written.values()):
             base = observer.roots.base(entry.root)
             if entry.path is not None and base is not None and not is_database(base):
-                yield observer.survey(entry)
+                yield observer.try_stat(entry)
 
-    def _is_unwritten(self, share: Share) -> bool:
+    def _is_unwritten(self, share: ManifestDraft) -> bool:
         return any(
             found is None or all(changed_at(stamp) < self._began_ns - found[0].tick_ns for stamp in found[1])
             for found in self._surveys(share)
@@ -289,10 +289,10 @@ class StepWatcher:
         ]
         return bool(times) and max(times) < self._began_ns - _CLOCK_TICK_NS
 
-    def _was_changed_since(self, share: Share) -> bool:
+    def _was_changed_since(self, share: ManifestDraft) -> bool:
         return share in self._stamps and self._stamps[share] != self._fingerprints(share)
 
-    def _fingerprints(self, share: Share) -> list[str | None]:
+    def _fingerprints(self, share: ManifestDraft) -> list[str | None]:
         return [found and fingerprint(*found) for found in self._surveys(share)]
 
     def _reads_dbt_tables(self) -> bool:
@@ -303,14 +303,14 @@ class StepWatcher:
                 return True
         return False
 
-    def _is_dbt(self, share: Share) -> bool:
+    def _is_dbt(self, share: ManifestDraft) -> bool:
         key = share.described.asset
         return key is not None and is_dbt_node(self._context.job_def.asset_layer.get(key).metadata)
 
-    def _open_shares(self) -> list[Share]:
+    def _open_shares(self) -> list[ManifestDraft]:
         return [share for share in self._shares if not share.is_finished]
 
-    def _log(self, share: Share) -> None:
+    def _log(self, share: ManifestDraft) -> None:
         """Name a manifest that no materialization's metadata names."""
         if share.recording.verify_command is not None:
             self._context.log.info(

@@ -11,13 +11,13 @@ from runfacts.recording.guard import Guard
 from runfacts.settings import check_keywords
 from runfacts_dagster import internals
 from runfacts_dagster.checks import checks_for
-from runfacts_dagster.project import RESOURCE_KEY, Project
+from runfacts_dagster.project import RESOURCE_KEY, CodeLocation
 from runfacts_dagster.watcher import watcher_for
 
 _Defs = TypeVar("_Defs")
 
 # Definitions that were wrapped apart can be merged only if they hold the very same resource.
-_projects: list[Project] = []
+_projects: list[CodeLocation] = []
 
 
 def with_manifests(defs: _Defs, **settings: Any) -> _Defs:
@@ -52,12 +52,12 @@ def _wrap(defs: object, file: str | None, settings: Mapping[str, Any]) -> dg.Def
     earlier = internals.mark_of((defs.resources or {}).get(RESOURCE_KEY))
     with Guard("this code location", strict=bool(settings.get("strict")))():
         # Wrapped definitions may since have been merged with others, which then get the same settings.
-        is_kept = isinstance(earlier, Project) and not settings
-        return _marked(defs, cast(Project, earlier) if is_kept else _project(file, settings))
+        is_kept = isinstance(earlier, CodeLocation) and not settings
+        return _marked(defs, cast(CodeLocation, earlier) if is_kept else _project(file, settings))
     return defs
 
 
-def _marked(defs: dg.Definitions, project: Project) -> dg.Definitions:
+def _marked(defs: dg.Definitions, project: CodeLocation) -> dg.Definitions:
     internals.after_reload(defs, lambda reloaded: _marked(reloaded, project))
     jobs = list(_op_jobs(defs))
     assets = [
@@ -81,9 +81,9 @@ def _marked(defs: dg.Definitions, project: Project) -> dg.Definitions:
     return internals.replace_record(defs, resources=resources, asset_checks=checks)
 
 
-def _project(file: str | None, settings: Mapping[str, Any]) -> Project:
+def _project(file: str | None, settings: Mapping[str, Any]) -> CodeLocation:
     internals.install(watcher_for)
-    project = Project(file, settings)
+    project = CodeLocation(file, settings)
     for known in _projects:
         if (known.settings, known.code_root) == (project.settings, project.code_root):
             return known

@@ -10,7 +10,7 @@ from runfacts.model.documents import DocumentError, parse_json
 from runfacts.plans.compiled import CompileError
 from runfacts.plans.sources import SourceLog
 
-from .project import PLUGIN_TYPES, Json, PluginShape, Project, check_shape
+from .project import PLUGIN_TYPES, Json, MeltanoProject, PluginShape, check_shape
 from .values import flatten, variable_name
 
 MAX_ANCESTORS = 50
@@ -139,7 +139,7 @@ def with_undeclared(
     }
 
 
-def read_plugins(project: Project, sources: SourceLog) -> dict[tuple[str, str], Plugin]:
+def read_plugins(project: MeltanoProject, sources: SourceLog) -> dict[tuple[str, str], Plugin]:
     plugins: dict[tuple[str, str], Plugin] = {}
 
     def resolve(plugin_type: str, name: str, heirs: tuple[str, ...]) -> Plugin:

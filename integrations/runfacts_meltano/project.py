@@ -104,7 +104,7 @@ class Declared(msgspec.Struct, frozen=True):
     entry: Json
 
 
-class Project(msgspec.Struct):
+class MeltanoProject(msgspec.Struct):
     settings: Json = {}  # every top-level key that is not one of the sections below
     plugins: dict[tuple[str, str], Declared] = {}
     environments: dict[str, Declared] = {}
@@ -141,8 +141,8 @@ def check_shape(document: Any, shape: type, file: str) -> None:
         raise CompileError(f"{file}: {error}") from None
 
 
-def read_project(sources: SourceLog) -> Project:
-    project = Project()
+def read_project(sources: SourceLog) -> MeltanoProject:
+    project = MeltanoProject()
     main = _read_file(sources, PROJECT_FILE)
     _merge_file(project, main, PROJECT_FILE)
     included: dict[str, None] = {}
@@ -170,7 +170,7 @@ def _read_file(sources: SourceLog, file: str) -> Json:
     return document
 
 
-def _merge_file(project: Project, document: Json, file: str) -> None:
+def _merge_file(project: MeltanoProject, document: Json, file: str) -> None:
     for key, value in document.items():
         if key == "plugins":
             for plugin_type, entries in (value or {}).items():

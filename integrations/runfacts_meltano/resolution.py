@@ -17,7 +17,7 @@ from runfacts.model.manifest import Gap
 from runfacts.plans.compiled import CompileError
 
 from .plugins import Plugin, Setting, config_of, with_undeclared
-from .project import Json, Project
+from .project import Json, MeltanoProject
 from .secrecy import Cleaned, Secrecy
 from .values import OPEN, expand, leave_open, map_text, nest, open_references, reference_to, split_name
 
@@ -42,7 +42,7 @@ class _Found(NamedTuple):
 class Scope(msgspec.Struct, frozen=True):
     """All that a plugin's settings depend on, besides the plugin and its place in a pipeline."""
 
-    project: Project
+    project: MeltanoProject
     secrecy: Secrecy
     environment: str | None
     schedule_env: Json

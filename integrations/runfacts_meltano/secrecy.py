@@ -18,7 +18,7 @@ from runfacts.secret_names import sounds_secret
 from runfacts.settings import Settings
 
 from .plugins import Plugin, Setting, config_of, with_undeclared
-from .project import Json, Project
+from .project import Json, MeltanoProject
 from .values import OPEN, OPEN_REFERENCE, leave_open, leaves, open_references, reference_to, spell
 
 _REFERENCES = rf"(?:{OPEN}(?:\{{\w+\}}|[A-Z][A-Z0-9_]*))+"
@@ -54,7 +54,7 @@ class _Verdict(NamedTuple):
 
 
 class Secrecy:
-    def __init__(self, project: Project, plugins: Collection[Plugin], settings: Settings) -> None:
+    def __init__(self, project: MeltanoProject, plugins: Collection[Plugin], settings: Settings) -> None:
         self._settings = settings
         self.by_words: set[str] = set()  # the names that only the word test calls secret
         self._verdicts: dict[tuple[str, type, Any, bool], _Verdict] = {}
@@ -195,7 +195,7 @@ class Secrecy:
             return self._judge(name, str(value), True)
         return self._judge("_" if name in self._setting_variables else name, str(value), False)
 
-    def _learn_from(self, plugin: Plugin, project: Project) -> None:
+    def _learn_from(self, plugin: Plugin, project: MeltanoProject) -> None:
         sensitive = self._sensitive[plugin.family]
         overrides = (project.overrides(name, plugin.type, plugin.name) for name in project.environments)
         configs = [plugin.config, *map(config_of, overrides)]

@@ -6,7 +6,7 @@ from pathlib import Path
 from runfacts.model.manifest import Context
 from runfacts.model.policy import Argument, disclose
 from runfacts.recording.recorder import Recorder
-from runfacts.recording.step import Dataset, Step, Upstream
+from runfacts.recording.step import Dataset, StepSpec, Upstream
 from runfacts.settings import load_settings, with_default_root
 from tests.support import cli, write
 
@@ -32,7 +32,7 @@ def begin(name, inputs=None, outputs=None, *, run="r", after=(), parameters=None
             for key, one in (given or {}).items()
         )
 
-    described = Step(
+    described = StepSpec(
         name=name,
         run_id=run,
         context=Context(**{"orchestrator": "dagster", **place}),

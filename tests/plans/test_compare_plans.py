@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.meltano_project.support import copy_shop, edit
+from tests.meltano.support import copy_shop, edit
 from tests.support import cli, write
 
 

@@ -10,8 +10,8 @@ import jsonschema
 import pytest
 
 from runfacts.plans import project as projects
-from runfacts.plans.names import is_plan_file, plan_file_name
-from tests.meltano_project.support import copy_shop, edit
+from runfacts.plans.compiling import is_plan_file, plan_file_name
+from tests.meltano.support import copy_shop, edit
 from tests.support import cli, cli_process, everything_in, write
 
 CONTEXTS = ["..", "..rates", "..shop", ".nightly.shop", ".us-hourly."]

@@ -5,8 +5,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from runfacts.plans import isolation
-from tests.meltano_project.support import edit
+from runfacts.plans import loader
+from tests.meltano.support import edit
 from tests.plans.pipelines import against_plan, copy_flights, read, run_python, steps_of, values_of
 from tests.support import cli, everything_in, stored_manifests, write
 
@@ -97,7 +97,7 @@ def test_assets_have_their_deps_partitions_resources_and_columns(warehouse):
 def test_an_unchanged_project_is_not_imported_wherever_it_lies(warehouse, tmp_path, monkeypatch):
     moved = shutil.copytree(warehouse, tmp_path / "moved")
     assert compile_warehouse(moved, "--check", "--environment", "prod").code == 0
-    monkeypatch.setattr(isolation, "run_isolated", lambda *_, **__: pytest.fail("compiled"))
+    monkeypatch.setattr(loader, "run_isolated", lambda *_, **__: pytest.fail("compiled"))
     assert {file["state"] for file in compile_warehouse(moved, "--json").json["files"]} == {"kept"}
     write(moved / "sql/new.sql", "")
     with pytest.raises(pytest.fail.Exception, match="compiled"):

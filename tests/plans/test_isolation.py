@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from runfacts.plans.compiled import CompileError
-from runfacts.plans.isolation import run_isolated
+from runfacts.plans.loader import run_isolated
 from runfacts.plans.sources import SourceLog
 from runfacts.plans.target import find_target
 from tests.support import write

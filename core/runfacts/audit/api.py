@@ -5,16 +5,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from runfacts.audit.judge import judge_integrity
+from runfacts.audit.drift import judge_plans
 from runfacts.audit.verifier import LABEL, Check, Verifier, listings_of, without_replaced
+from runfacts.audit.verify_rules import judge_integrity
 from runfacts.errors import SettingsError, StoreError
 from runfacts.evidence.budget import Budget
 from runfacts.model.canonical import Listing
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest
+from runfacts.model.plan import Plan, read_plan
 from runfacts.model.report import Findings, Report
 from runfacts.settings import Settings, check_keywords, load_settings, with_default_root
+from runfacts.store.files import read_document
 from runfacts.store.refs import Resolved, is_run_ref, resolve
+from runfacts.store.sniffing import may_hold
 from runfacts.store.store import Store
 
 File = str | os.PathLike[str]
@@ -97,9 +101,8 @@ def verify_ref(
 
 
 def compare_refs(baseline: str, candidate: str, settings: Settings, *, exact: bool = False) -> Report:
+    from runfacts.audit.compare_rules import Side, judge_comparison
     from runfacts.audit.differences import differences
-    from runfacts.audit.plan_files import compare_plans
-    from runfacts.audit.verdict import Side, judge_comparison
 
     if is_run_ref(baseline) and is_run_ref(candidate):
         return _compare_runs(baseline, candidate, settings, exact)
@@ -154,7 +157,6 @@ def _signature_check(paths: Sequence[str]) -> Check:
 
 def _plan_checks(file: str, findings: Findings, settings: Settings) -> list[Check]:
     from runfacts.audit.drift import judge_drift
-    from runfacts.audit.plan_files import read_plan_file
 
     plan = read_plan_file(findings, file, "(plan)", settings)
     if plan is None:
@@ -184,3 +186,34 @@ def _reading(findings: Findings, label: str) -> Iterator[None]:
         findings.add_unusable(error, "manifest", label)
     except StoreError as error:
         findings.add("manifest-unreadable", f"The {label.strip('()')} cannot be checked: {error}.", label)
+
+
+def compare_plans(baseline: str, candidate: str, settings: Settings) -> Report | None:
+    """Compare two REFs as plans. Returns None if neither is the file of one."""
+    files = [ref.removeprefix("file:") for ref in (baseline, candidate)]
+    if not any(_is_plan(file, settings) for file in files):
+        return None
+    findings = Findings(settings.max_findings)
+    before = read_plan_file(findings, files[0], "(baseline)", settings)
+    after = read_plan_file(findings, files[1], "(candidate)", settings)
+    if before is None or after is None:
+        return findings.report(checked=0, differing=0, unresolved=0)
+    return findings.report(**judge_plans(findings, before, after))
+
+
+def _is_plan(file: str, settings: Settings) -> bool:
+    if not (os.path.isfile(file) and may_hold(file, b'"runfacts.plan')):
+        return False
+    try:
+        data = read_document(file, settings.max_document_bytes)
+    except DocumentError:
+        return False
+    return b'"runfacts.plan/' in data and b'"runfacts.manifest/' not in data
+
+
+def read_plan_file(findings: Findings, file: str, label: str, settings: Settings) -> Plan | None:
+    try:
+        return read_plan(read_document(file, settings.max_document_bytes))
+    except DocumentError as error:
+        findings.add_unusable(error, "plan", label)
+        return None

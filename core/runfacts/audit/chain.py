@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from runfacts.audit import judge
-from runfacts.audit.authors import Authors
-from runfacts.audit.links import Contents
+from runfacts.audit import verify_rules
+from runfacts.audit.contents import Contents
+from runfacts.audit.last_writer import Authors
 from runfacts.audit.verifier import LABEL, Check, Claim, Verifier
 from runfacts.model.manifest import POINTERS, Entry, Manifest
 from runfacts.model.report import Findings
 from runfacts.model.text import counted
 from runfacts.store import index
-from runfacts.store.lineage import Lineage, Node, Origin
+from runfacts.store.catalog import InputOrigin, Lineage, Node
 from runfacts.store.refs import Resolved
 from runfacts.store.runs import RunStep, resolve_run
 from runfacts.store.store import Store
@@ -133,7 +133,7 @@ class Chain:
             findings.add("link-digest-mismatch", message, file, pointer, "Fetch an untouched copy.")
         return bool(supplies)
 
-    def _report_unknown(self, findings: Findings, origin: Origin, pointer: str) -> None:
+    def _report_unknown(self, findings: Findings, origin: InputOrigin, pointer: str) -> None:
         entry = origin.entry
         part = "some of the files in the input" if origin.producers else "the input"
         message = f"No recorded run wrote {part} {entry.name} as it was read, so the chain ends there."
@@ -148,9 +148,9 @@ class Chain:
         places = {manifest_id: _place(manifest) for manifest_id, manifest in manifests.items()}
         updated: dict[tuple[object, ...], tuple[int, str]] = {}
         for manifest in sorted(manifests.values(), key=lambda manifest: places[manifest.id]):
-            outputs = judge.replaced_locations(manifest.run)
+            outputs = verify_rules.replaced_locations(manifest.run)
             for entry in manifest.run.inputs:
-                if judge.is_replaced(entry, outputs):
+                if verify_rules.is_replaced(entry, outputs):
                     updated[_state(entry)] = places[manifest.id]
         kept, replaced = [], Counter[str]()
         for claim in claims:

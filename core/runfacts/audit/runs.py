@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from runfacts.audit.compare_rules import Side, judge_comparison
 from runfacts.audit.differences import Differences, differences
-from runfacts.audit.verdict import Side, judge_comparison
 from runfacts.audit.verifier import listings_of
 from runfacts.model.canonical import Listing
 from runfacts.model.report import Finding, Findings
 from runfacts.model.rules import RULES
 from runfacts.model.text import counted, listed
-from runfacts.store.lineage import Lineage
+from runfacts.store.catalog import Lineage
 from runfacts.store.refs import Resolved
 from runfacts.store.runs import RunStep, WholeRun
 from runfacts.store.store import Store

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from runfacts.model.documents import DocumentError
-from runfacts.model.reading import Loaded
+from runfacts.model.reading import ParsedManifest
 from runfacts.model.report import Findings
 from runfacts.signing.envelope import open_envelope
 from runfacts.store.records import record_keys
@@ -48,7 +48,7 @@ def judge_signatures(findings: Findings, subject: Resolved, keys: Sequence["Publ
         findings.add(f"signature-{standing}", f"The manifest {problem}.", label, "/integrity", remedy)
 
 
-def _standing(loaded: Loaded, store: Store, keys: Sequence["PublicKey"]) -> Standing:
+def _standing(loaded: ParsedManifest, store: Store, keys: Sequence["PublicKey"]) -> Standing:
     """Every envelope is tried with every key. A file's name only chooses the words for a failure."""
     manifest_id = loaded.manifest.id
     ours = {signature_key(manifest_id, key.id) for key in keys}

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from runfacts.audit import judge
-from runfacts.audit.sightings import Sightings
+from runfacts.audit import verify_rules
+from runfacts.audit.current_data import CurrentData
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.observe import Observation
 from runfacts.model.canonical import Listing
@@ -66,36 +66,36 @@ class Verifier:
     ) -> None:
         self.findings = findings
         self.counts: dict[str, int] = {}  # what the summary says beside the entries
-        self._sightings = Sightings(settings, budget)
+        self._current_data = CurrentData(settings, budget)
         self._records_only = records_only
-        self._results: Counter[judge.Result] = Counter()
+        self._results: Counter[verify_rules.Result] = Counter()
         self._manifests = 0
         self._unread = 0
 
     def check_record(self, subject: Resolved, findings: Findings, checks: Sequence[Check]) -> list[Claim]:
         """Check all that needs no data, and return what is left to check."""
         listings, damage = listings_of(subject)
-        judge.judge_integrity(findings, damage, LABEL)
-        judge.judge_record(findings, subject.manifest, subject.attempt, LABEL)
+        verify_rules.judge_integrity(findings, damage, LABEL)
+        verify_rules.judge_record(findings, subject.manifest, subject.attempt, LABEL)
         for check in checks:
             check(findings, subject, listings.get)
         self._manifests += 1
         return list(self._claims(subject.manifest, findings, listings.get))
 
     def check_data(self, claims: Sequence[Claim], author: Author | None = None) -> None:
-        self._sightings.prepare(claim.entry for claim in claims)
+        self._current_data.prepare(claim.entry for claim in claims)
         for manifest, findings, listings, role, pointer, entry in claims:
-            seen = self._sightings.look(entry)
+            seen = self._current_data.observe(entry)
             if seen.entry.unresolved == "not-found" and self._is_renormalised(entry):
                 message = f"{entry.path} was renamed: only its Unicode normalisation differs."
                 findings.add("file-unreadable", message, entry.path or LABEL, pointer, "Rename it back.")
-                result: judge.Result = "unresolved"
+                result: verify_rules.Result = "unresolved"
             elif author is None or role == "code":
-                result = judge.judge_entry(findings, role, pointer, entry, seen, listings)
+                result = verify_rules.judge_entry(findings, role, pointer, entry, seen, listings)
             else:
                 seen = replace(seen, entry=replace(seen.entry, id=entry.id, partition=entry.partition))
                 who = partial(author, manifest, seen)
-                result = judge.judge_entry(findings, role, pointer, entry, seen, listings, who)
+                result = verify_rules.judge_entry(findings, role, pointer, entry, seen, listings, who)
             self._results[result] += 1
 
     def report(self, subject: str, *, signed: bool = False) -> Report:
@@ -129,23 +129,23 @@ class Verifier:
                 pointer = f"{POINTERS[role]}/{number}"
                 if self._records_only and entry.identity:
                     self._unread += 1
-                elif judge.can_be_checked(entry):
+                elif verify_rules.can_be_checked(entry):
                     yield Claim(manifest, findings, listings, role, pointer, entry)
                 else:
-                    self._results[judge.judge_unchecked(findings, entry, pointer, LABEL)] += 1
+                    self._results[verify_rules.judge_unchecked(findings, entry, pointer, LABEL)] += 1
 
     def _is_renormalised(self, entry: Entry) -> bool:
         path = entry.path or ""
         twins = {unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)} - {path}
-        looks = (self._sightings.look(replace(entry, path=twin)) for twin in twins)
+        looks = (self._current_data.observe(replace(entry, path=twin)) for twin in twins)
         return any(seen.entry.identity == entry.identity for seen in looks)
 
 
 def without_replaced(claims: Sequence[Claim], manifest: Manifest) -> list[Claim]:
     """Leave out, and report, the inputs that one step's own outputs have replaced."""
-    outputs, kept = judge.replaced_locations(manifest.run), []
+    outputs, kept = verify_rules.replaced_locations(manifest.run), []
     for claim in claims:
-        if claim.role == "input" and judge.is_replaced(claim.entry, outputs):
+        if claim.role == "input" and verify_rules.is_replaced(claim.entry, outputs):
             message = f"The step updated {claim.entry.name} in place, so only the output is checked."
             claim.findings.add("input-replaced", message, claim.entry.path or LABEL, claim.pointer)
         else:

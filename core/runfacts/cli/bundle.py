@@ -10,12 +10,12 @@ import msgspec
 from runfacts.cli.arguments import REF_HELP, Once, add_settings_flags, overrides_of, settings_of
 from runfacts.cli.output import print_json
 from runfacts.errors import SettingsError
-from runfacts.history.ancestry import ancestry_of
-from runfacts.history.bundle import bundle
 from runfacts.model.text import without_credentials
+from runfacts.render.copying import copied_lines
 from runfacts.render.terminal import write_lines
-from runfacts.render.upkeep import copied_lines
 from runfacts.settings import load_settings
+from runfacts.store.ancestry import ancestry_of
+from runfacts.store.bundle import bundle
 from runfacts.store.records import exit_code, is_empty, is_store
 from runfacts.store.store import Store
 

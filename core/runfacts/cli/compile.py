@@ -11,9 +11,9 @@ from runfacts.cli.arguments import Once, whole_number
 from runfacts.model.plan import GAPS
 from runfacts.model.text import counted
 from runfacts.plans.compiled import DEFAULT_TIMEOUT
-from runfacts.plans.compiling import Destination, Outcome, compile_plans
-from runfacts.plans.project import Project
-from runfacts.plans.selection import Selection
+from runfacts.plans.compiling import CompileResult, Destination, compile_plans
+from runfacts.plans.project import ProjectFolder
+from runfacts.plans.selection import PlanFilter
 from runfacts.plans.target import find_target
 from runfacts.render.terminal import Line, write_lines
 
@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="TARGET",
         help="Dagster: a file or module; Airflow: the DAG folder; Meltano: the project",
     )
-    for name in Selection.__struct_fields__:
+    for name in PlanFilter.__struct_fields__:
         parser.add_argument(
             f"--{name}", action="append", metavar="NAME", help=f"only this {name}; '' for none"
         )
@@ -50,13 +50,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    given = {name: getattr(arguments, name) or [] for name in Selection.__struct_fields__}
+    given = {name: getattr(arguments, name) or [] for name in PlanFilter.__struct_fields__}
     for name, values in given.items():
         if len(values) > 1:
             arguments.refuse(f"--{name} is given twice")
     outcome = compile_plans(
-        Project(find_target(arguments.kind, arguments.target)),
-        Selection(**{name: values[0] or None if values else UNSET for name, values in given.items()}),
+        ProjectFolder(find_target(arguments.kind, arguments.target)),
+        PlanFilter(**{name: values[0] or None if values else UNSET for name, values in given.items()}),
         Destination(
             Path(arguments.output or arguments.output_dir or "plans"), is_folder=not arguments.output
         ),
@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if outcome.is_current else 1
 
 
-def _lines(outcome: Outcome) -> Iterator[Line]:
+def _lines(outcome: CompileResult) -> Iterator[Line]:
     for file in outcome.files:
         yield [(f"{file.state:<10}", _STYLES.get(file.state, "red")), file.path]
     if not outcome.is_current:

@@ -2,9 +2,8 @@
 
 import argparse
 
-from runfacts.cli.answers import add_depth_flag, add_question_flags, print_answer
 from runfacts.cli.arguments import REF_HELP, settings_of
-from runfacts.cli.output import hashing_budget
+from runfacts.cli.output import add_depth_flag, add_question_flags, hashing_budget, print_answer
 from runfacts.history.graph import impact
 from runfacts.render.graph import graph_lines
 from runfacts.store.store import Store

@@ -2,8 +2,8 @@
 
 import argparse
 
-from runfacts.cli.answers import add_limit_flag, add_question_flags, print_answer
 from runfacts.cli.arguments import settings_of
+from runfacts.cli.output import add_limit_flag, add_question_flags, print_answer
 from runfacts.history.log import log
 from runfacts.render.rows import log_lines
 from runfacts.store.store import Store

@@ -3,15 +3,16 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import msgspec
 
+from runfacts.cli.arguments import add_settings_flags, whole_number
 from runfacts.evidence.budget import Budget
 from runfacts.model.report import Report
 from runfacts.render.summary import summary_lines
-from runfacts.render.terminal import write_lines
+from runfacts.render.terminal import Line, write_lines
 
 
 def print_json(document: object) -> None:
@@ -39,3 +40,25 @@ def hashing_budget(*, quiet: bool = False) -> Iterator[Budget]:
 
     with hashing_progress(sys.stderr) as advance:
         yield Budget(progress=advance)
+
+
+def add_question_flags(parser: argparse.ArgumentParser, *, roots: bool = False) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_settings_flags(parser, roots=roots)
+
+
+def add_limit_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-n", "--limit", type=whole_number, default=20, metavar="N", help="show the newest N (default: 20)"
+    )
+
+
+def add_depth_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--depth", type=whole_number, metavar="N", help="follow at most N links in a row")
+
+
+def print_answer(arguments: argparse.Namespace, document: object, lines: Iterable[Line]) -> None:
+    if arguments.json:
+        print_json(document)
+    else:
+        write_lines(sys.stdout, lines)

@@ -4,7 +4,7 @@ import argparse
 
 from runfacts.cli.arguments import Once, add_report_flags, add_settings_flags, settings_of
 from runfacts.cli.output import hashing_budget, print_report
-from runfacts.recording.described import record_description
+from runfacts.recording.from_description import record_description
 from runfacts.store.store import Store
 
 

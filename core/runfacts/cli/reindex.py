@@ -5,8 +5,8 @@ import sys
 
 from runfacts.cli.arguments import add_settings_flags, settings_of
 from runfacts.cli.output import print_json
+from runfacts.render.copying import reindexed_lines
 from runfacts.render.terminal import write_lines
-from runfacts.render.upkeep import reindexed_lines
 from runfacts.store.records import exit_code
 from runfacts.store.reindex import reindex
 from runfacts.store.store import Store

@@ -9,7 +9,6 @@ from runfacts.cli.output import hashing_budget, print_json
 from runfacts.errors import SettingsError
 from runfacts.evidence.observe import Observation
 from runfacts.evidence.roots import Roots
-from runfacts.history.ancestry import Ancestry, ancestry_of
 from runfacts.history.page import gather_page
 from runfacts.model.text import counted
 from runfacts.recording.destination import check_destination, write_destination
@@ -17,6 +16,7 @@ from runfacts.render.html.document import render_page
 from runfacts.render.summary import STATUS_STYLES
 from runfacts.render.terminal import Line, write_lines
 from runfacts.settings import Settings
+from runfacts.store.ancestry import Ancestry, ancestry_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ import argparse
 from msgspec.structs import replace
 
 from runfacts.audit.verifier import listings_of
-from runfacts.cli.answers import add_question_flags, print_answer
 from runfacts.cli.arguments import REF_HELP, settings_of
+from runfacts.cli.output import add_question_flags, print_answer
 from runfacts.history.subjects import find, state_of
 from runfacts.render.manifest import manifest_lines
 from runfacts.store.store import Store

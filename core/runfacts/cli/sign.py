@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from runfacts.cli.arguments import REF_HELP, Once, add_settings_flags, settings_of
 from runfacts.cli.output import print_json
 from runfacts.errors import SettingsError
-from runfacts.history.ancestry import ancestry_of
-from runfacts.history.vouch import Signed, sign
 from runfacts.render.terminal import Line, write_lines
+from runfacts.store.ancestry import ancestry_of
+from runfacts.store.sign import Signed, sign
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

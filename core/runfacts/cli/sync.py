@@ -7,8 +7,8 @@ import sys
 from runfacts.cli.arguments import add_settings_flags, overrides_of
 from runfacts.cli.output import print_json
 from runfacts.errors import SettingsError
+from runfacts.render.copying import copied_lines
 from runfacts.render.terminal import write_lines
-from runfacts.render.upkeep import copied_lines
 from runfacts.settings import load_settings
 from runfacts.store.copy import sync
 from runfacts.store.records import exit_code, is_empty, is_store, require_store

@@ -2,12 +2,11 @@
 
 import argparse
 
-from runfacts.cli.answers import add_limit_flag, add_question_flags, print_answer
 from runfacts.cli.arguments import settings_of
-from runfacts.cli.output import hashing_budget
+from runfacts.cli.output import add_limit_flag, add_question_flags, hashing_budget, print_answer
 from runfacts.history.which import which
 from runfacts.render.rows import which_lines
-from runfacts.store.lineage import Lineage
+from runfacts.store.catalog import Lineage
 from runfacts.store.store import Store
 
 

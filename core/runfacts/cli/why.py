@@ -2,9 +2,9 @@
 
 import argparse
 
-from runfacts.cli.answers import add_question_flags, print_answer
 from runfacts.cli.arguments import REF_HELP, Once, settings_of
-from runfacts.history.why import explain
+from runfacts.cli.output import add_question_flags, print_answer
+from runfacts.history.why.inquiry import explain
 from runfacts.render.why import why_lines
 
 

@@ -38,7 +38,7 @@ def _is_pending(database: bytes, suffix: str) -> bool:
         return False
 
 
-class Watch:
+class WriteCheck:
     """Tells whether an open file has been written since now, for a reader that holds no lock on it."""
 
     def __init__(self, descriptor: int) -> None:

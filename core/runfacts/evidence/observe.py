@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from runfacts.errors import SettingsError
 from runfacts.evidence import tables
 from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.drivers import FileSet, Stamp
 from runfacts.evidence.roots import Roots, is_implicit
-from runfacts.evidence.source import Selection, Stamp
-from runfacts.evidence.tables.requests import TableRequest, check_setting, options_for
 from runfacts.model.canonical import TREE_SUFFIX, Listing, listing_digest
 from runfacts.model.manifest import Entry
 from runfacts.model.paths import below, escape, is_pattern, split_glob
@@ -27,10 +28,36 @@ EXCLUDED_FROM_CODE = ("**/__pycache__",)
 _OUT_OF_REACH = ("no-location", "no-locator", "kept-in-memory", "no-root", "root-unmapped", "driver-missing")
 
 
+# An entry's own `table`: None leaves it to the setting `tables`.
+TableRequest = bool | dict[str, Any] | None
+
+
+def options_for(request: TableRequest, setting: bool | dict[str, Any]) -> TableOptions | None:
+    """Return the setting's options, overridden by the entry's, or None if neither asks for a digest."""
+    if request is False or (request is None and setting is False):
+        return None
+    given = {key: value for one in (setting, request) if isinstance(one, dict) for key, value in one.items()}
+    try:
+        options = msgspec.convert(given, TableOptions)
+    except msgspec.ValidationError:
+        raise UnresolvedError("bad-table-options") from None
+    return msgspec.structs.replace(options, ignore_columns=tuple(sorted(set(options.ignore_columns))))
+
+
+def check_setting(setting: bool | dict[str, Any]) -> None:
+    try:
+        options_for(None, setting)
+    except UnresolvedError:
+        raise SettingsError(
+            "tables: give true, false, or any of format, delimiter and encoding (strings), "
+            "columnHints (true or false) and ignoreColumns (a list of names)"
+        ) from None
+
+
 class Observation(Struct, frozen=True):
     entry: Entry
     listings: dict[str, Listing] = {}  # by tree digest
-    files: Selection | None = None
+    files: FileSet | None = None
     stamps: list[Stamp] = []  # of `files.names`, when they were hashed
     culprit: str | None = None  # the file that left a tree unresolved
 
@@ -125,19 +152,19 @@ class Observer:
         table = tables.digest_database_table(url, entry.path, options, self.budget, where)
         return replace(entry, table=table, unresolved=table.unresolved)
 
-    def survey(self, declared: Entry) -> tuple[Selection, list[Stamp]] | None:
+    def try_stat(self, declared: Entry) -> tuple[FileSet, list[Stamp]] | None:
         """Stat an entry's files without reading them. None means that they cannot be seen."""
         try:
             return self.stat(declared)
         except UnresolvedError:
             return None
 
-    def stat(self, declared: Entry) -> tuple[Selection, list[Stamp]]:
-        """As `survey`, but raises UnresolvedError to say why the files cannot be seen."""
+    def stat(self, declared: Entry) -> tuple[FileSet, list[Stamp]]:
+        """As `try_stat`, but raises UnresolvedError to say why the files cannot be seen."""
         files = self._select(self._with_exclusions(declared), Budget())
         return files, files.stamps()
 
-    def _select(self, entry: Entry, budget: Budget) -> Selection:
+    def _select(self, entry: Entry, budget: Budget) -> FileSet:
         if entry.unresolved is not None or entry.path is None:
             raise UnresolvedError(entry.unresolved or "no-location")
         if self._database(entry):

@@ -5,8 +5,8 @@ import re
 from typing import NamedTuple
 
 from runfacts.evidence.budget import UnresolvedError
-from runfacts.evidence.local import LocalSource
-from runfacts.evidence.source import Source
+from runfacts.evidence.drivers import FileDriver
+from runfacts.evidence.drivers.local import LocalDriver
 from runfacts.model.paths import normal, path_problem
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.settings import Settings
@@ -44,12 +44,12 @@ class Roots:
         if settings.root is not None:
             self._configured = {None: settings.root, **self._configured}
         self.implicit: dict[str, Root] = {}
-        self._sources: dict[tuple[str, int], Source] = {}
+        self._sources: dict[tuple[str, int], FileDriver] = {}
 
     def base(self, name: str | None) -> str | None:
         return self.implicit[name].base if name in self.implicit else self._configured.get(name)
 
-    def source(self, name: str | None) -> Source:
+    def source(self, name: str | None) -> FileDriver:
         base = self.base(name)
         if base is None:
             raise UnresolvedError("root-unmapped")
@@ -59,13 +59,13 @@ class Roots:
             self._sources[key] = self._open(base, client)
         return self._sources[key]
 
-    def _open(self, base: str, client: object) -> Source:
+    def _open(self, base: str, client: object) -> FileDriver:
         if not is_url(base):
-            return LocalSource(base, self.settings)
-        from runfacts.evidence.objects import ObjectSource
-        from runfacts.store.remote import open_bucket
+            return LocalDriver(base, self.settings)
+        from runfacts.evidence.drivers.objects import ObjectDriver
+        from runfacts.objectstore import open_bucket
 
-        return ObjectSource(open_bucket(base, client), self.settings)
+        return ObjectDriver(open_bucket(base, client), self.settings)
 
     def locate(self, location: str, fallback: Root | None = None) -> tuple[str | None, str]:
         """Turn a path or URL into a root's name and a path below it.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Literal
 
-from runfacts.audit.links import Contents
+from runfacts.audit.contents import Contents
 from runfacts.evidence.budget import Budget
 from runfacts.history.subjects import Brief, brief, find_intact, state_of
 from runfacts.history.which import contents_of, require_records, uses
@@ -15,7 +15,7 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry, Manifest, Record
 from runfacts.model.text import without_credentials
 from runfacts.store import index
-from runfacts.store.lineage import Lineage, Node
+from runfacts.store.catalog import Lineage, Node
 from runfacts.store.refs import Resolved
 from runfacts.store.store import Store
 from runfacts.urls import is_url
@@ -38,7 +38,7 @@ class Link(Record, frozen=True, kw_only=True):
     path: str | None = None
 
 
-class Step(Record, frozen=True, kw_only=True):
+class TracedStep(Record, frozen=True, kw_only=True):
     id: str
     state: str  # how its attempt ended, or "missing" or "damaged"
     manifest: Brief | None = None
@@ -52,7 +52,7 @@ class Graph(Record, frozen=True, kw_only=True):
     direction: Literal["up", "down"]
     start: str | None = None
     file: str | None = None
-    steps: tuple[Step, ...]  # nearest first
+    steps: tuple[TracedStep, ...]  # nearest first
     links: tuple[Link, ...]
 
     @property
@@ -125,7 +125,7 @@ def _impact_of_data(ref: str, store: Store, depth: int | None, budget: Budget | 
 
 def _spread(
     lineage: Lineage, starts: list[str], links_of: Callable[[Node], Iterable[Link]], most: int | None
-) -> tuple[tuple[Step, ...], tuple[Link, ...]]:
+) -> tuple[tuple[TracedStep, ...], tuple[Link, ...]]:
     steps, links, seen = [], [], set(starts)
     pending = deque((start, 0) for start in starts)
     while pending:
@@ -143,12 +143,12 @@ def _spread(
     return tuple(steps), tuple(links)
 
 
-def _step(node: Node, store: Store, *, cut: bool) -> Step:
+def _step(node: Node, store: Store, *, cut: bool) -> TracedStep:
     manifest = node.manifest
     if manifest is None:
-        return Step(id=node.id, state=node.state)
+        return TracedStep(id=node.id, state=node.state)
     outputs = tuple(output.name for output in manifest.run.outputs)
-    return Step(
+    return TracedStep(
         id=node.id, state=state_of(manifest, store), manifest=brief(manifest), outputs=outputs, cut=cut
     )
 

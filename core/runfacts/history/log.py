@@ -12,7 +12,7 @@ from runfacts.model.manifest import Entry, Record, Run
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.model.times import format_time
 from runfacts.store import index
-from runfacts.store.lineage import Lineage, Node
+from runfacts.store.catalog import Lineage, Node
 from runfacts.store.refs import is_run_ref
 from runfacts.store.runs import resolve_run
 from runfacts.store.store import Store

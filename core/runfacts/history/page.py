@@ -8,16 +8,16 @@ from msgspec import Struct
 from runfacts.audit.api import verify_ref
 from runfacts.errors import SettingsError
 from runfacts.evidence.budget import Budget
-from runfacts.history.ancestry import Ancestry
-from runfacts.history.causes import Cause, Explanation
-from runfacts.history.why import explain
+from runfacts.history.why.causes import Cause, Explanation
+from runfacts.history.why.inquiry import explain
 from runfacts.model.attempt import Outcome
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import POINTERS, Entry
 from runfacts.model.report import Finding, Report, Status
 from runfacts.model.rules import RULES
 from runfacts.settings import Settings
-from runfacts.store.lineage import Node
+from runfacts.store.ancestry import Ancestry
+from runfacts.store.catalog import Node
 from runfacts.store.refs import Resolved
 
 MAX_SOURCES_DRAWN = 6  # for one step; more are drawn as one
@@ -46,7 +46,7 @@ class Box(Struct, kw_only=True):
     change: Change | None = None
 
 
-class Link(Struct, frozen=True):
+class Edge(Struct, frozen=True):
     start: int
     end: int
     declared: bool = False
@@ -55,7 +55,7 @@ class Link(Struct, frozen=True):
 class Page(Struct, frozen=True, kw_only=True):
     title: str
     boxes: list[Box]  # the first is the manifest that was asked for
-    links: list[Link]
+    links: list[Edge]
     report: Report
     records_only: bool
     trusted_keys: int
@@ -122,18 +122,18 @@ class _Graph:
 
     def __init__(self, nodes: list[Node]) -> None:
         self.boxes = [Box(node=node) for node in nodes]
-        self.links: dict[Link, None] = {}
+        self.links: dict[Edge, None] = {}
         self._steps = {node.id: number for number, node in enumerate(nodes)}
         self._sources: dict[object, int] = {}
         self._inputs: dict[tuple[str, str], Box] = {}  # by the reader's id and the input's pointer
         for number, node in enumerate(nodes):
             declared = set(node.declared)
             self.links.update(
-                (Link(self._steps[one], number, one in declared), None) for one in node.upstream
+                (Edge(self._steps[one], number, one in declared), None) for one in node.upstream
             )
             for unknown in (False, True):
                 self._add_sources(node, unknown)
-        self._leaving: list[list[Link]] = [[] for _ in self.boxes]
+        self._leaving: list[list[Edge]] = [[] for _ in self.boxes]
         for link in self.links:
             self._leaving[link.start].append(link)
 
@@ -149,7 +149,7 @@ class _Graph:
             if key not in self._sources:
                 self._sources[key] = len(self.boxes)
                 self.boxes.append(Box(entries=entries, unknown_origin=unknown))
-            self.links[Link(self._sources[key], self._steps[node.id])] = None
+            self.links[Edge(self._sources[key], self._steps[node.id])] = None
             for position, _ in group:
                 self._inputs[node.id, f"{POINTERS['input']}/{position}"] = self.boxes[self._sources[key]]
 
@@ -193,7 +193,7 @@ class _Graph:
                 box.causes.append(cause)
                 pending.append(number)
 
-        def carried(link: Link) -> bool:
+        def carried(link: Edge) -> bool:
             node = self.boxes[link.end].node
             outputs = node.manifest.run.outputs if node and node.manifest else ()
             # Every path ends at the first box, whichever of its outputs were asked about.
@@ -202,7 +202,7 @@ class _Graph:
         for box in self._below(pending, carried):
             box.change = box.change or "changed"
 
-    def _below(self, starts: list[int], follows: Callable[[Link], bool]) -> list[Box]:
+    def _below(self, starts: list[int], follows: Callable[[Edge], bool]) -> list[Box]:
         reached: set[int] = set()
         pending = list(set(starts))
         while pending:

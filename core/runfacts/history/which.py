@@ -21,11 +21,11 @@ from runfacts.model.reasons import explain
 from runfacts.model.text import without_credentials
 from runfacts.settings import Algorithm, Settings
 from runfacts.store import index
-from runfacts.store.lineage import Lineage
+from runfacts.store.catalog import Lineage
 from runfacts.store.store import Store
 from runfacts.urls import is_url
 
-Side = Literal["input", "output"]
+Direction = Literal["input", "output"]
 
 
 class Use(Struct, frozen=True):
@@ -116,7 +116,7 @@ def contents_of(file: str, settings: Settings, budget: Budget | None = None) -> 
         yield entry
 
 
-def uses(content: Entry, side: Side, lineage: Lineage, unsearched: list[str]) -> Iterator[Use]:
+def uses(content: Entry, side: Direction, lineage: Lineage, unsearched: list[str]) -> Iterator[Use]:
     """Yield the entries that have this content or hold it as a file, newest first.
 
     A manifest that the index points to, and that cannot answer, is added to `unsearched`.

@@ -15,7 +15,7 @@ _EDILEC_SCHEMA = "edilec.etl-manifest/v1"
 MANIFEST_MARKS = (b'"runfacts.manifest', b'"edilec.etl-manifest')  # every manifest's file holds one
 
 
-class Loaded(Struct, frozen=True):
+class ParsedManifest(Struct, frozen=True):
     """A well-formed manifest. `damage` says why it is not intact, if it is not."""
 
     manifest: Manifest
@@ -23,12 +23,12 @@ class Loaded(Struct, frozen=True):
     damage: str | None = None
 
 
-def read_manifest(data: bytes, limits: Limits) -> Loaded:
+def read_manifest(data: bytes, limits: Limits) -> ParsedManifest:
     """Parse and check a manifest, or raise DocumentError."""
     return load_manifest(parse_json(data), limits)
 
 
-def load_manifest(document: Any, limits: Limits) -> Loaded:
+def load_manifest(document: Any, limits: Limits) -> ParsedManifest:
     if not isinstance(document, dict):
         raise DocumentError("invalid", "must be a JSON object")
     hashed = {key: value for key, value in document.items() if key != "listings"}
@@ -41,7 +41,7 @@ def load_manifest(document: Any, limits: Limits) -> Loaded:
     manifest = _typed(document, payload)
     if problems := list(run_problems(manifest.run, limits)):
         raise DocumentError("invalid", problems)
-    return Loaded(manifest, payload, _damage(manifest, payload))
+    return ParsedManifest(manifest, payload, _damage(manifest, payload))
 
 
 def _respelt(value: Any) -> Any:

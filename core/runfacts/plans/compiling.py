@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
@@ -12,10 +13,9 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Gap
 from runfacts.model.plan import Plan, encode_plan, read_plan
 from runfacts.plans.compiled import DEFAULT_TIMEOUT, CompileError
-from runfacts.plans.names import is_plan_file, plan_file_name
-from runfacts.plans.ownership import is_another_project
-from runfacts.plans.project import Project
-from runfacts.plans.selection import Selection
+from runfacts.plans.project import ProjectFolder
+from runfacts.plans.selection import PlanFilter, is_plan_file, plan_file_name
+from runfacts.settings import FILE_NAME
 from runfacts.store.files import read_document, write_atomically
 
 _LONGEST_FILE_NAME = 255
@@ -30,7 +30,7 @@ class PlanFile(Struct, frozen=True):
     id: str
 
 
-class Outcome(Struct, frozen=True):
+class CompileResult(Struct, frozen=True):
     files: list[PlanFile]
     gaps: list[Gap]
 
@@ -67,14 +67,14 @@ class Destination(Struct, frozen=True):
 
 
 def compile_plans(
-    project: Project,
-    selection: Selection,
+    project: ProjectFolder,
+    selection: PlanFilter,
     destination: Destination,
     *,
     check: bool = False,
     force: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
-) -> Outcome:
+) -> CompileResult:
     """Raise CompileError, having written nothing, unless every plan that is asked for can be compiled."""
     if not destination.is_folder:
         selection = selection.single()
@@ -129,7 +129,7 @@ def _protect_file(path: Path, limit: int) -> None:
         raise CompileError(f"{path} is left as it is: it is not a plan; name another file, or delete it")
 
 
-def _protect_folder(folder: Path, at_stake: list[Plan], fresh: list[Plan], project: Project) -> None:
+def _protect_folder(folder: Path, at_stake: list[Plan], fresh: list[Plan], project: ProjectFolder) -> None:
     in_own_folder = Path(os.path.realpath(folder)).is_relative_to(project.root)
     if is_another_project(at_stake, fresh, in_own_folder=in_own_folder):
         raise CompileError(
@@ -151,5 +151,36 @@ def _update(path: Path, plan: Plan | None) -> State:
     return "written"
 
 
-def _outcome(files: list[PlanFile], plans: dict[Path, Plan]) -> Outcome:
-    return Outcome(files, sorted({gap for plan in plans.values() for gap in plan.gaps}))
+def _outcome(files: list[PlanFile], plans: dict[Path, Plan]) -> CompileResult:
+    return CompileResult(files, sorted({gap for plan in plans.values() for gap in plan.gaps}))
+
+
+_PREFIX, _SUFFIX = "runfacts-plan.", ".json"
+
+
+_IN_ANY_PROJECT = {FILE_NAME, "meltano.yml"}
+
+
+def is_another_project(existing: Collection[Plan], fresh: Collection[Plan], *, in_own_folder: bool) -> bool:
+    """`in_own_folder` says that the existing plans lie inside the project that `fresh` was compiled from."""
+    if not existing or not fresh:
+        return False
+    new = next(iter(fresh))
+    if any(plan.context.orchestrator != new.context.orchestrator for plan in existing):
+        return True
+    if in_own_folder and all(plan.sources.target == new.sources.target for plan in existing):
+        return False
+    if _project_id(new) and any(map(_project_id, existing)):
+        return any(_project_id(plan) not in (None, _project_id(new)) for plan in existing)
+    marks = _marks(existing)
+    return bool(marks) and marks.isdisjoint(_marks(fresh))
+
+
+def _project_id(plan: Plan) -> object:
+    return (plan.meltano or {}).get("project_id")
+
+
+def _marks(plans: Collection[Plan]) -> set[str]:
+    """Names of steps and files, some of which outlast any ordinary edit."""
+    names = {name for plan in plans for name in (*(step.id for step in plan.steps), *plan.sources.files)}
+    return names - _IN_ANY_PROJECT - {plan.sources.target.partition(":")[0] for plan in plans}

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from runfacts.evidence.roots import Roots
-from runfacts.recording.step import Step, declare
+from runfacts.recording.step import StepSpec, declare
 from runfacts.settings import Settings
 
 
@@ -31,7 +31,7 @@ class Checkup(Struct, frozen=True):
     errors: list[str] = []  # what could not be loaded, without the exception's text
 
 
-def shortcomings(step: Step, settings: Settings) -> Iterator[Shortcoming]:
+def shortcomings(step: StepSpec, settings: Settings) -> Iterator[Shortcoming]:
     """Yield what can be foreseen without running the step or reading its data."""
     roots = Roots(settings)
     for entry in step.code:

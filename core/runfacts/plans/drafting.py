@@ -16,10 +16,10 @@ from runfacts.model.paths import escape, is_pattern, join, tree_folder
 from runfacts.model.policy import SCHEDULING_PREFIX, Argument, disclose, same_value
 from runfacts.model.text import without_credentials
 from runfacts.plans.declarations import declared_by
-from runfacts.plans.isolated import Load
+from runfacts.plans.loader_child import Load
 from runfacts.plans.sources import is_dotenv
 from runfacts.recording.code import declare_code
-from runfacts.recording.step import Dataset, Step, declare, outline
+from runfacts.recording.step import Dataset, StepSpec, declare, outline
 from runfacts.settings import Settings
 from runfacts.urls import is_url
 
@@ -37,7 +37,7 @@ class Drafter:
 
     def step(
         self,
-        step: Step,
+        step: StepSpec,
         settings: Settings,
         *,
         upstream: Iterable[str],
@@ -76,7 +76,9 @@ class Drafter:
             attributes={key: value for key, value in attributes.items() if value not in (None, [], {})},
         )
 
-    def literal_secrets(self, step: Step, arguments: Iterable[Argument], settings: Settings) -> Iterator[Gap]:
+    def literal_secrets(
+        self, step: StepSpec, arguments: Iterable[Argument], settings: Settings
+    ) -> Iterator[Gap]:
         """Name each secret that is written in the project itself."""
         for one in arguments if step.arguments.secret_refs else ():
             is_written = one.origin in ("literal", "resource") and one.value not in (None, "")
@@ -119,7 +121,7 @@ class Drafter:
             entries[entry.id] = _anchored(replace(entry, partition=None, format=None, unresolved=reason))
         return entries
 
-    def _named_code(self, location: str, observer: Observer, step: Step) -> Entry:
+    def _named_code(self, location: str, observer: Observer, step: StepSpec) -> Entry:
         entry = declare_code(location, observer.roots, step.code_root)
         base = observer.roots.base(entry.root)
         if base is None or is_url(base):  # a plan is compiled without the network

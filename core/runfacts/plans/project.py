@@ -15,7 +15,7 @@ from runfacts.model.manifest import Gap
 from runfacts.model.plan import Draft, Plan, PlanContext, Sources, seal_plan
 from runfacts.plans.compiled import Compiled, CompileError
 from runfacts.plans.left_out import holding_files
-from runfacts.plans.selection import Selection, neighbours_by_job
+from runfacts.plans.selection import PlanFilter, neighbours_by_job
 from runfacts.plans.sources import SourceLog, file_digest
 from runfacts.plans.target import Target
 from runfacts.settings import FILE_NAME, Settings, load_settings
@@ -24,7 +24,7 @@ _DISTRIBUTIONS = {"dagster": "dagster", "airflow": "apache-airflow"}
 _READ_OUTSIDE = "read-outside-project"
 
 
-class Project:
+class ProjectFolder:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._start = str(target.path if target.path.is_dir() else target.path.parent)
@@ -55,7 +55,7 @@ class Project:
             name == FILE_NAME or self._now.note(name) == digest for name, digest in sources.files.items()
         ) and all(self._now.search_digest(pattern) == digest for pattern, digest in sources.searches.items())
 
-    def compile(self, selection: Selection, timeout: float) -> list[Plan]:
+    def compile(self, selection: PlanFilter, timeout: float) -> list[Plan]:
         known: Collection[str]
         if self.target.kind == "meltano":
             meltano = _meltano_compiler(self.root)
@@ -95,7 +95,7 @@ class Project:
             return dict(zip(environments, loads, strict=True))
 
     def _load(self, environment: str | None, timeout: float) -> Compiled:
-        from runfacts.plans.isolation import run_isolated
+        from runfacts.plans.loader import run_isolated
 
         try:
             loaded = run_isolated(

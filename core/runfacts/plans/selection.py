@@ -1,5 +1,6 @@
 """Which plans are asked for, and whether a set of them is whole."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import UNSET, Struct, UnsetType
@@ -14,15 +15,15 @@ Choice = str | None | UnsetType  # a name, none, or any
 _MOST_NAMES = 50
 
 
-class Selection(Struct, frozen=True):
+class PlanFilter(Struct, frozen=True):
     environment: Choice = UNSET
     schedule: Choice = UNSET
     job: Choice = UNSET
 
-    def single(self) -> "Selection":
+    def single(self) -> "PlanFilter":
         """Narrow to one plan: what is left out means none, except that a schedule implies its job."""
         job = self.job if self.schedule else self.job or None
-        return Selection(self.environment or None, self.schedule or None, job)
+        return PlanFilter(self.environment or None, self.schedule or None, job)
 
     def takes(self, context: PlanContext) -> bool:
         return (
@@ -73,3 +74,18 @@ def _neighbours(plan: Plan) -> Iterator[PlanContext]:
         yield replace(context, schedule=schedule)
     for job in (None, *names.jobs):
         yield replace(context, schedule=None, job=job)
+
+
+_UNSAFE = re.compile(rb"[^a-z0-9_-]")
+
+
+def plan_file_name(environment: str | None, schedule: str | None, job: str | None) -> str:
+    return _PREFIX + ".".join(_escaped(name or "") for name in (environment, schedule, job)) + _SUFFIX
+
+
+def is_plan_file(name: str) -> bool:
+    return name.startswith(_PREFIX) and name.endswith(_SUFFIX) and name.count(".") == 4
+
+
+def _escaped(name: str) -> str:
+    return _UNSAFE.sub(lambda byte: b"%%%02X" % byte[0][0], name.encode(errors="surrogatepass")).decode()

@@ -11,7 +11,7 @@ from blake3 import blake3
 from runfacts.errors import cause_of
 from runfacts.model.paths import escape, is_pattern
 from runfacts.plans.compiled import CompileError
-from runfacts.plans.names import is_plan_file
+from runfacts.plans.selection import is_plan_file
 
 MAX_SOURCE_BYTES = 256 << 20
 

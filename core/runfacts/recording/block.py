@@ -17,7 +17,7 @@ from runfacts.recording.current import Location, activate, as_opened, dataset_of
 from runfacts.recording.guard import Guard
 from runfacts.recording.literals import is_written_in
 from runfacts.recording.recorder import Recorder, Recording
-from runfacts.recording.step import Dataset, Step
+from runfacts.recording.step import Dataset, StepSpec
 from runfacts.settings import Settings, check_keywords, load_settings, with_default_root
 
 # A dataset is a path, or a mapping with "path" and any of the keywords of `current().output`.
@@ -27,7 +27,9 @@ Datasets = Mapping[str, Location | Mapping[str, Any]]
 class RecordedRun:
     """The context manager that `record` returns."""
 
-    def __init__(self, name: str, settings: Mapping[str, Any], describe: Callable[[Settings], Step]) -> None:
+    def __init__(
+        self, name: str, settings: Mapping[str, Any], describe: Callable[[Settings], StepSpec]
+    ) -> None:
         self._name = name
         self._settings = settings
         self._describe = describe
@@ -101,14 +103,14 @@ def record(
         SecretRef(one, "env") for one in ([secrets] if isinstance(secrets, str) else secrets or ())
     ]
 
-    def describe(loaded: Settings) -> Step:
+    def describe(loaded: Settings) -> StepSpec:
         arguments = [Argument(str(key), value) for key, value in (parameters or {}).items()]
         code_root = code_root_of(caller) if caller else os.getcwd()
         is_written = partial(is_written_in, [caller] if caller else [], code_root)
         as_text = disclose([Argument("(seed)", seed)], loaded, is_written=is_written).parameters
         seed_is_withheld = isinstance(seed, str) and as_text[0].withheld is not None
         arguments += [Argument("(seed)", seed)] if seed_is_withheld else []
-        return Step(
+        return StepSpec(
             name=name,
             context=Context(orchestrator="python"),
             run_id=str(run_id or uuid.uuid4()),

@@ -8,15 +8,15 @@ from msgspec.structs import replace
 from runfacts.errors import StoreError
 from runfacts.evidence.budget import UnresolvedError
 from runfacts.evidence.clocks import file_clock
+from runfacts.evidence.drivers import FileSet, Stamp, changed_at, is_same_write
 from runfacts.evidence.observe import Observation, Observer
-from runfacts.evidence.source import Selection, Stamp, changed_at, is_same_write
 from runfacts.model.attempt import Declarations, Watched
 from runfacts.model.canonical import Listing
 from runfacts.model.manifest import Entry, Gap, Manifest, Run
 from runfacts.recording.code import declare_code
-from runfacts.recording.links import complete_input
+from runfacts.recording.file_changes import copy_mark, fingerprint, marks, output_gap, predates
+from runfacts.recording.producers import complete_input
 from runfacts.recording.step import Dataset, declare
-from runfacts.recording.touches import copy_mark, fingerprint, marks, output_gap, predates
 from runfacts.store.producers import ProducerFinder
 
 _CLOCK_SLACK_NS = 20_000_000
@@ -199,7 +199,7 @@ class Ledger:
 
     def _has_changed(self, watched: Watched) -> bool:
         """Tell whether an input was written. The same bytes prove nothing: they may have been put back."""
-        found = self._observer.survey(watched.entry)
+        found = self._observer.try_stat(watched.entry)
         if found is None or fingerprint(*found) == watched.stamp:
             return found is None
         files, stamps = found
@@ -219,7 +219,7 @@ class Ledger:
         key = (entry.root, entry.path, entry.exclude, entry.unresolved, entry.id is None)
         cached = self._cache.get(key)
         if cached is not None and cached.files is not None:
-            found = self._observer.survey(entry)
+            found = self._observer.try_stat(entry)
             if found is not None and fingerprint(*found) == fingerprint(cached.files, cached.stamps):
                 labels = {"id": entry.id, "partition": entry.partition, "version": entry.version}
                 return replace(cached, entry=replace(cached.entry, **labels))
@@ -236,7 +236,7 @@ class Ledger:
         self._stamps[stamp] = (seen.files.names, seen.stamps)
         return Watched(entry=seen.entry, stamp=stamp, copy=copy_mark(seen.stamps))
 
-    def _settle_after(self, files: Selection, stamps: list[Stamp]) -> None:
+    def _settle_after(self, files: FileSet, stamps: list[Stamp]) -> None:
         due = max(map(changed_at, stamps), default=0) + files.tick_ns
         # A stamp from further in the future is another clock's, and is not worth waiting for.
         if due - file_clock() <= files.tick_ns + _CLOCK_SLACK_NS:

@@ -8,8 +8,8 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 
 from runfacts.model.policy import MAX_DEPTH, Argument, flatten
+from runfacts.pycode.files import Nodes, per_file
 from runfacts.recording.code import project_listing
-from runfacts.recording.sources import Nodes, per_file
 
 
 def written_strings(files: Iterable[str]) -> frozenset[str]:

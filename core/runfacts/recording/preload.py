@@ -7,7 +7,8 @@ import msgspec
 from runfacts.model import plan, reasons  # noqa: F401
 from runfacts.model.attempt import Start
 from runfacts.model.manifest import Manifest
-from runfacts.recording import ambient, current, literals, locators, recorder  # noqa: F401
+from runfacts.pycode import environment  # noqa: F401
+from runfacts.recording import current, literals, locators, recorder  # noqa: F401
 from runfacts.recording.code import modules_outside_libraries
 from runfacts.recording.runtime import installed_packages
 

@@ -23,7 +23,7 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def stamp(run: Run, store: Store, ancestors: Iterable[int]) -> Run:
+def assign_time(run: Run, store: Store, ancestors: Iterable[int]) -> Run:
     """Stamp the clock, or just after what must come before, since another worker's clock may be ahead."""
     keys = {index.by_dataset(output.id or "") for output in run.outputs}
     try:
@@ -35,7 +35,7 @@ def stamp(run: Run, store: Store, ancestors: Iterable[int]) -> Run:
     return replace(run, recorded_at=format_time(max(now(), latest + 1)))
 
 
-def sealed(run: Run, listings: dict[str, Listing], limits: Limits) -> Manifest:
+def seal_checked(run: Run, listings: dict[str, Listing], limits: Limits) -> Manifest:
     """Seal a run, and raise DocumentError rather than write what a reader would refuse."""
     manifest = seal(run)
     read_manifest(encode(manifest), limits)

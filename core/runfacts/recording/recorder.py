@@ -25,10 +25,10 @@ from runfacts.recording.code import project_listing
 from runfacts.recording.command import verify_command
 from runfacts.recording.guard import Guard, Warn, log_warning
 from runfacts.recording.ledger import InputCache, Ledger
-from runfacts.recording.links import changed_outside, declared_parents
-from runfacts.recording.publish import UnsignedError, now, publish, sealed, stamp
+from runfacts.recording.producers import changed_outside, declared_parents
+from runfacts.recording.publish import UnsignedError, assign_time, now, publish, seal_checked
 from runfacts.recording.runtime import observe_runtime
-from runfacts.recording.step import Dataset, Step, Upstream, declare, outline
+from runfacts.recording.step import Dataset, StepSpec, Upstream, declare, outline
 from runfacts.settings import Settings
 from runfacts.store.attempts import new_attempt_id, slot_prefix, time_of
 from runfacts.store.producers import MOST_RUNS, ProducerFinder
@@ -60,7 +60,7 @@ class Recorder:
             self._store = Store(self.settings, recording=True, warn=self.warn)
         return self._store
 
-    def begin(self, step: Step, *, late: bool = False, resumable: bool = False) -> "Recording":
+    def begin(self, step: StepSpec, *, late: bool = False, resumable: bool = False) -> "Recording":
         """Hash the inputs and write the start record. Raises GateError if the step must not run.
 
         `late`: the step has run already, since `began_ns`. `resumable`: another process may finish it.
@@ -69,13 +69,13 @@ class Recorder:
         recording.start(late=late)
         return recording
 
-    def resume(self, step: Step) -> "Recording":
+    def resume(self, step: StepSpec) -> "Recording":
         """Take up the attempt that began with this context. If there is none, begin late."""
         recording = Recording(self, step, resumable=True)
         recording.start(late=True, resume=True)
         return recording
 
-    def end_latest(self, step: Step, outcome: Outcome) -> None:
+    def end_latest(self, step: StepSpec, outcome: Outcome) -> None:
         """End the latest attempt with this context, from a process that did not begin it."""
         with Guard(step.name, strict=False, warn=self.warn)():
             attempt = next(self.store.attempts.find(slot_prefix(outline(step, self.settings))), None)
@@ -91,7 +91,7 @@ class Recording:
     _rivals: Rivals
     _start: Start
 
-    def __init__(self, recorder: Recorder, step: Step, *, resumable: bool) -> None:
+    def __init__(self, recorder: Recorder, step: StepSpec, *, resumable: bool) -> None:
         self.step = step
         self.manifest: Manifest | None = None
         self.outcome: Outcome | None = None
@@ -283,7 +283,9 @@ class Recording:
             self._ledger.settle()
             news, store = self._ledger.take_news(), self._recorder.store
             if self._started and news.outputs:
-                store.attempts.aim(self._attempt_id, self._start, [watched.entry for watched in news.outputs])
+                store.attempts.index_outputs(
+                    self._attempt_id, self._start, [watched.entry for watched in news.outputs]
+                )
             if self._started and self._resumable:
                 self._amendments += 1
                 store.save_listings(self._ledger.listings)
@@ -319,6 +321,6 @@ class Recording:
         overlaps = (Gap(OVERLAP, output.name) for output in self._contested(list(run.outputs)))
         run = replace(run, parents=tuple(set(run.parents) - proven), gaps=(*run.gaps, *overlaps))
         times = [ledger.latest_writer, time_of(self._attempt_id or "")]
-        return sealed(
-            stamp(run, self._recorder.store, times), {**ledger.listings, **listings}, self._settings
+        return seal_checked(
+            assign_time(run, self._recorder.store, times), {**ledger.listings, **listings}, self._settings
         )

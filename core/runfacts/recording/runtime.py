@@ -12,13 +12,13 @@ from runfacts.model.canonical import Listing, listing_digest
 from runfacts.model.manifest import Runtime
 from runfacts.model.text import printable, without_credentials
 from runfacts.recording.code import project_listing
-from runfacts.recording.step import Step
+from runfacts.recording.step import StepSpec
 
 _INSTALLED = re.compile(r"([A-Za-z0-9_.]+)-([^-]+)(?:-py[0-9.]+)?\.(?:dist|egg)-info")
 _GIT_SECONDS = 5
 
 
-def observe_runtime(step: Step) -> tuple[Runtime, dict[str, Listing]]:
+def observe_runtime(step: StepSpec) -> tuple[Runtime, dict[str, Listing]]:
     """Return the runtime, and the listing behind its `project` digest."""
     modules = project_listing(step.code_root, step.code) if step.code_root else []
     project = listing_digest(modules, "blake3") if modules else None

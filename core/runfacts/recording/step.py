@@ -47,7 +47,7 @@ class Upstream(Struct, frozen=True, kw_only=True):
     partition: str | None = None
 
 
-class Step(Struct, frozen=True, kw_only=True):
+class StepSpec(Struct, frozen=True, kw_only=True):
     name: str  # the transformation's id
     context: Context
     run_id: str = "-"
@@ -98,7 +98,7 @@ def declare(dataset: Dataset, roots: Roots) -> Entry:
     return replace(entry, root=root, path=path)
 
 
-def outline(step: Step, settings: Settings) -> Run:
+def outline(step: StepSpec, settings: Settings) -> Run:
     """Return the facts of a step that are known without looking at any data."""
     seed = step.seed
     context = step.context

@@ -27,7 +27,7 @@ def aligned(rows: Iterable[Sequence[Span]]) -> Iterator[Line]:
         yield [*padded, *row[-1:]]
 
 
-def moment(recorded_at: str | None) -> str:
+def short_time(recorded_at: str | None) -> str:
     """A time to the second, in UTC."""
     time = parse_time(recorded_at)
     return recorded_at or "no time" if time is None else format_time(time)[:19].replace("T", " ") + "Z"

@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Iterator
 
-from runfacts.history.graph import Graph, Link, Step
+from runfacts.history.graph import Graph, Link, TracedStep
 from runfacts.model.text import counted, listed
-from runfacts.render.columns import moment, state
+from runfacts.render.columns import short_time, state
 from runfacts.render.terminal import Line, Span
 
 _DEEPEST_INDENT = 12  # a deeper branch goes on in a tree of its own, at the margin
@@ -85,7 +85,7 @@ class _Tree:
             return [(link.dataset or "", "bold"), place, *mark]
         return [*self._step(self._steps[far], link.dataset if self._graph.direction == "up" else None), *mark]
 
-    def _step(self, step: Step, dataset: str | None) -> list[Span]:
+    def _step(self, step: TracedStep, dataset: str | None) -> list[Span]:
         about = step.manifest
         if about is None:
             return [(dataset or "a step", "bold"), f"  {step.id[:12]}  ", state(step.state)]
@@ -93,7 +93,7 @@ class _Tree:
         same_name = about.step in (title, title.removesuffix(f"@{about.partition}"))
         spans: list[Span] = [(title, "bold"), "" if same_name else f"  by {about.step}"]
         spans.append(
-            (f"  {step.id[:12]}  {about.orchestrator or 'record'}  {moment(about.recorded_at)}", "dim")
+            (f"  {step.id[:12]}  {about.orchestrator or 'record'}  {short_time(about.recorded_at)}", "dim")
         )
         spans += [] if step.state == "succeeded" else ["  ", state(step.state)]
         return [*spans, ("  (more beyond --depth)", "dim")] if step.cut else spans

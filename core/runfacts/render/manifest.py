@@ -6,7 +6,7 @@ from runfacts.audit.differences import shown
 from runfacts.model.manifest import Entry, Manifest, Run
 from runfacts.model.reasons import describe_unresolved, explain
 from runfacts.model.text import counted, listed
-from runfacts.render.columns import aligned, moment, state
+from runfacts.render.columns import aligned, short_time, state
 from runfacts.render.terminal import Line, Span
 
 MOST_SHOWN = 50
@@ -16,7 +16,7 @@ _Rows = list[list[Span]]
 
 def manifest_lines(manifest: Manifest, outcome: str, damage: str | None) -> Iterator[Line]:
     run = manifest.run
-    yield [(run.transformation.id, "bold"), "  ", state(outcome), "  ", moment(run.recorded_at)]
+    yield [(run.transformation.id, "bold"), "  ", state(outcome), "  ", short_time(run.recorded_at)]
     if damage is not None:
         yield [(f"Do not rely on what follows. It was changed after it was written: {damage}.", "bold red")]
     yield from aligned(["", (name, "dim"), value] for name, value in _facts(manifest) if value)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from runfacts.model.text import listed
-from runfacts.render.columns import aligned, moment, state
+from runfacts.render.columns import aligned, short_time, state
 from runfacts.render.terminal import Line, Span
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def _log_row(row: "Row") -> list[Span]:
     retry = f" (try {row.attempt})" if row.attempt and row.attempt > 1 else ""
     digest = row.outputs[0].digest if len(row.outputs) == 1 else None
     return [
-        moment(row.time),
+        short_time(row.time),
         state(row.state),
         (row.manifest or "-")[:12],
         ((row.step or "?") + retry, "bold"),
@@ -52,7 +52,7 @@ def which_lines(answer: "Which") -> Iterator[Line]:
         [
             "",
             match.manifest.id[:12],
-            moment(match.manifest.recorded_at),
+            short_time(match.manifest.recorded_at),
             state(match.state),
             (match.manifest.step, "bold"),
             f"as {match.dataset}" + (f" ({match.path})" if match.path not in (None, match.dataset) else ""),

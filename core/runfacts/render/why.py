@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from runfacts.history.causes import Cause, Explanation
 from runfacts.history.subjects import Brief
+from runfacts.history.why.causes import Cause, Explanation
 from runfacts.model.text import counted, listed
-from runfacts.render.columns import aligned, moment
+from runfacts.render.columns import aligned, short_time
 from runfacts.render.terminal import Line, Span
 
 MOST_SHOWN = 20
@@ -41,7 +41,7 @@ def why_lines(answer: Explanation) -> Iterator[Line]:
 
 def _side(name: str, side: Brief) -> list[Span]:
     partition = "" if side.partition is None else f"partition {side.partition}"
-    return ["", (name, "dim"), side.id[:12], moment(side.recorded_at), f"run {side.run_id}", partition]
+    return ["", (name, "dim"), side.id[:12], short_time(side.recorded_at), f"run {side.run_id}", partition]
 
 
 def _section(title: str, colour: str, causes: Sequence[Cause]) -> Iterator[Line]:

@@ -62,10 +62,10 @@ class Attempts:
         self._limits = limits
 
     def start(self, attempt_id: str, start: Start) -> None:
-        self.aim(attempt_id, start, [watched.entry for watched in start.declared.outputs])
+        self.index_outputs(attempt_id, start, [watched.entry for watched in start.declared.outputs])
         self._write(f"{key_prefix(attempt_id)}.start.json", start)
 
-    def aim(self, attempt_id: str, start: Start, outputs: list[Entry]) -> None:
+    def index_outputs(self, attempt_id: str, start: Start, outputs: list[Entry]) -> None:
         """Index what an attempt sets out to write, so that `gate` knows who touched it last."""
         self._backend.mark(index.attempt_markers(attempt_id, time_of(attempt_id), start.run.run_id, outputs))
 

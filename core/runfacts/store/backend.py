@@ -8,8 +8,8 @@ from typing import Protocol
 
 from runfacts.errors import StoreError, cause_of, is_interrupt
 from runfacts.settings import Settings
-from runfacts.store.files import TEMPORARY_PREFIX, read_bounded, write_atomically
-from runfacts.urls import is_url
+from runfacts.store.files import read_bounded, write_atomically
+from runfacts.urls import TEMPORARY_PREFIX, is_url
 
 # How long one request to a remote store may take.
 STEP_PATIENCE_SECONDS = 10.0
@@ -54,7 +54,7 @@ def open_backend(
         return LocalBackend(location)
     import logging
 
-    from runfacts.store.objects import ObjectBackend
+    from runfacts.store.remote_backend import ObjectBackend
     from runfacts.store.spool import SpoolingBackend, spool_of, spooling_notice
 
     if not recording:

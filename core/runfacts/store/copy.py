@@ -27,7 +27,7 @@ _Done = tuple[_Result, list[Damage]]
 _ATTEMPT_MARKERS = f"{index.PREFIX}attempt-"
 
 
-class Selection(Struct, frozen=True, kw_only=True):
+class KeysToCopy(Struct, frozen=True, kw_only=True):
     """The keys to copy."""
 
     manifests: list[str]
@@ -62,7 +62,7 @@ def sync(source: Store, destination: Store) -> Copied:
                 continue
             lost.append(records.lost_manifest(key))
         whole_attempts.append(keys)
-    selection = Selection(
+    selection = KeysToCopy(
         manifests=manifests,
         listings=record_keys(source, LISTINGS),
         signatures=record_keys(source, SIGNATURES),
@@ -72,7 +72,7 @@ def sync(source: Store, destination: Store) -> Copied:
     return copy(selection, source, destination)
 
 
-def copy(selection: Selection, source: Store, destination: Store) -> Copied:
+def copy(selection: KeysToCopy, source: Store, destination: Store) -> Copied:
     """Raises StoreError if either store does not answer. What was copied until then is sound."""
     copier = _Copier(source, destination, selection.given)
     counts: Counter[str] = Counter()

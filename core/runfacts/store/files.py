@@ -11,8 +11,7 @@ from runfacts.errors import cause_of, is_interrupt
 from runfacts.model.documents import DocumentError
 from runfacts.model.text import without_credentials
 from runfacts.store.descriptors import open_file
-
-TEMPORARY_PREFIX = ".tmp-"
+from runfacts.urls import TEMPORARY_PREFIX
 
 
 def read_bounded(path: str, limit: int, *, ours: bool = False) -> bytes:

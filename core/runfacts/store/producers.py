@@ -90,7 +90,7 @@ class ProducerFinder:
         if manifest.run.environment != self._environment:
             return False
         if manifest.id not in self._standing:
-            self._standing[manifest.id] = self._store.stands(manifest)
+            self._standing[manifest.id] = self._store.may_be_producer(manifest)
         return self._standing[manifest.id]
 
     def _whole_match(self, entry: Entry, preferred: str | None = None) -> tuple[Manifest, Entry] | None:

@@ -12,7 +12,7 @@ from runfacts.errors import StoreError
 from runfacts.model.attempt import Attempt
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest
-from runfacts.model.reading import MANIFEST_MARKS, Loaded, read_manifest
+from runfacts.model.reading import MANIFEST_MARKS, ParsedManifest, read_manifest
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.store import index
 from runfacts.store.files import read_document
@@ -29,7 +29,7 @@ _STEPS_BACK = re.compile(r"(.+)~([0-9]{1,9})", re.DOTALL)
 class Resolved(Struct, frozen=True):
     """The manifest that a REF names."""
 
-    loaded: Loaded
+    loaded: ParsedManifest
     store: Store  # where its attempt, listings and ancestors are looked for
     is_file: bool = False
     dataset: str | None = None  # set if the REF named a dataset
@@ -87,7 +87,7 @@ def resolve(ref: str, store: Store) -> Resolved:
     return found
 
 
-def load_one(store: Store, manifest_id: str) -> Loaded | None:
+def load_one(store: Store, manifest_id: str) -> ParsedManifest | None:
     """As `Store.load`, but one file that cannot be read is a DocumentError, and does not hide the others."""
     try:
         return store.load(manifest_id)
@@ -96,7 +96,7 @@ def load_one(store: Store, manifest_id: str) -> Loaded | None:
         raise DocumentError("unreadable", f"cannot be read: {str(error).rpartition(': ')[2]}") from None
 
 
-def _history(store: Store, dataset: str, partition: str | None) -> Iterator[Loaded | DocumentError]:
+def _history(store: Store, dataset: str, partition: str | None) -> Iterator[ParsedManifest | DocumentError]:
     """Yield the manifests that wrote a dataset and whose attempts stand, newest first.
 
     A damaged or lost one keeps its place, so the run before it can be reached, but not as the latest.
@@ -115,7 +115,7 @@ def _history(store: Store, dataset: str, partition: str | None) -> Iterator[Load
         run = loaded.manifest.run
         wrote = any(output.id == dataset and partition in (None, output.partition) for output in run.outputs)
         if loaded.damage or (
-            wrote and environment in (None, run.environment) and store.stands(loaded.manifest)
+            wrote and environment in (None, run.environment) and store.may_be_producer(loaded.manifest)
         ):
             yield loaded
 

@@ -10,7 +10,7 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Context, Entry, Run
 from runfacts.model.text import is_unicode, listed, without_credentials
 from runfacts.store import index
-from runfacts.store.lineage import Lineage
+from runfacts.store.catalog import Lineage
 from runfacts.store.refs import RUN_PREFIX
 from runfacts.store.store import Store
 

@@ -11,7 +11,7 @@ from runfacts.model.attempt import Attempt, Outcome
 from runfacts.model.canonical import Listing, is_listing_of
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest, encode
-from runfacts.model.reading import Loaded, read_manifest
+from runfacts.model.reading import ParsedManifest, read_manifest
 from runfacts.model.text import without_credentials
 from runfacts.settings import Settings
 from runfacts.store import index
@@ -72,14 +72,14 @@ class Store:
                 self.backend.write(listing_key(digest), msgspec.json.encode(listings[digest]))
             self._saved_listings.add(digest)
 
-    def load(self, manifest_id: str) -> Loaded | None:
+    def load(self, manifest_id: str) -> ParsedManifest | None:
         """Fetch a manifest by id. Raises DocumentError if it is there but cannot be used."""
         data = self.backend.read(manifest_key(manifest_id), self.settings.max_document_bytes)
         if data is None:
             return None
         loaded = read_manifest(data, self.settings)
         if loaded.damage is None and loaded.manifest.id != manifest_id:
-            return Loaded(
+            return ParsedManifest(
                 loaded.manifest, loaded.payload, f"it is not the manifest {manifest_id[:12]} of its name"
             )
         return loaded
@@ -140,7 +140,7 @@ class Store:
         attempt = self.attempts.of_manifest(manifest.run, manifest.id)
         return attempt.outcome if attempt else None
 
-    def stands(self, manifest: Manifest) -> bool:
+    def may_be_producer(self, manifest: Manifest) -> bool:
         """Tell whether a manifest can be a producer or a dataset's REF."""
         return self.outcome(manifest) in (None, "succeeded")
 
@@ -157,7 +157,7 @@ def each(work: Callable[[T], R], items: Iterable[T], *stores: Store) -> Iterator
     if not any(is_url(store.name) for store in stores):
         yield from map(work, items)
         return
-    from runfacts.store.remote.bucket import in_background, running_ahead
+    from runfacts.objectstore.bucket import in_background, running_ahead
 
     with running_ahead((in_background(partial(work, item)) for item in items), _REMOTE_THREADS) as in_order:
         for started in in_order:

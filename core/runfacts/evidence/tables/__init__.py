@@ -12,9 +12,9 @@ from msgspec.structs import asdict, replace
 
 from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.problems import TableError
 from runfacts.evidence.tables.addresses import is_database, locate_table
 from runfacts.evidence.tables.layout import is_arrow, looks_tabular, named_like_parts
-from runfacts.evidence.tables.problems import TableError
 from runfacts.model.table import ALGORITHM, Slice, Table, TableOptions
 
 __all__ = [
@@ -44,9 +44,9 @@ def digest_files(
     """Digest one file, or the parts of a tree. `open_file` opens one of `names`, seekable."""
 
     def digest(_: Table) -> Table:
-        from runfacts.evidence.tables import isolation
+        from runfacts.evidence.tables import arrow_process
 
-        return isolation.digest(names, open_file, options, budget)
+        return arrow_process.digest(names, open_file, options, budget)
 
     if not is_arrow(names, options.format):
         return digest_files_in_process(names, open_file, options, budget)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
-from runfacts.evidence.tables.problems import TableError
+from runfacts.evidence.problems import TableError
 from runfacts.urls import scheme_of
 
 _ENGINES = {"duckdb": "duckdb", "sqlite": "sqlite", "postgres": "postgresql", "postgresql": "postgresql"}

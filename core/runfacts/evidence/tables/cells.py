@@ -1,7 +1,7 @@
 """The canonical bytes of a cell, worked out for a whole Arrow array at a time.
 
 A cell is a tag byte, a 64-bit word and a tail; where there is a tail, the word is its length. docs/tables.md
-has the rule for each type, and tests/tables/reference.py says the same in plain Python.
+has the rule for each type, and tests/evidence/tables/reference.py says the same in plain Python.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from runfacts.evidence.problems import TableError
 from runfacts.evidence.tables import buffers
 from runfacts.evidence.tables.buffers import Vector
-from runfacts.evidence.tables.problems import TableError
 
 EXTENSION_KEY = b"ARROW:extension:name"  # where a field names an extension type that nobody registered
 
@@ -45,7 +45,7 @@ class Cells(NamedTuple):
     tails: pa.Array | None = None  # large_binary, with no nulls
 
 
-class Rule(NamedTuple):
+class CellRule(NamedTuple):
     """How one type is digested. `values` may give anything for a null."""
 
     name: str
@@ -89,7 +89,7 @@ def text_cell(text: str) -> bytes:
     return bytes([Tag.TEXT]) + len(data).to_bytes(8, "little") + data
 
 
-def rule_for(field: pa.Field) -> Rule:
+def rule_for(field: pa.Field) -> CellRule:
     """Find a field's rule. Raises TableError for a type that has none."""
     kind = field.type
     if isinstance(kind, pa.BaseExtensionType):
@@ -99,45 +99,47 @@ def rule_for(field: pa.Field) -> Rule:
     return _scalar_rule(kind) or _nested_rule(kind)
 
 
-def _extension_rule(name: str, storage: pa.DataType) -> Rule:
+def _extension_rule(name: str, storage: pa.DataType) -> CellRule:
     if name == "arrow.uuid" and storage == pa.binary(16):
-        return Rule("text", _uuids)
+        return CellRule("text", _uuids)
     if name == "arrow.bool8":
-        return Rule("boolean", lambda array: _fixed(Tag.BOOLEAN, buffers.fixed_values(array, np.int8) != 0))
+        return CellRule(
+            "boolean", lambda array: _fixed(Tag.BOOLEAN, buffers.fixed_values(array, np.int8) != 0)
+        )
     if name in ("arrow.json", "geoarrow.wkb"):
         return rule_for(pa.field("", storage))
     raise TableError("unsupported-type")  # its storage alone would not say what the values mean
 
 
-def _scalar_rule(kind: pa.DataType) -> Rule | None:
+def _scalar_rule(kind: pa.DataType) -> CellRule | None:
     if types.is_timestamp(kind):
         name, tag = ("instant", Tag.INSTANT) if kind.tz else ("timestamp", Tag.TIMESTAMP)
-        return Rule(name, partial(_timestamps, tag))
+        return CellRule(name, partial(_timestamps, tag))
     return next((rule for tests, rule in _SCALARS if any(test(kind) for test in tests)), None)
 
 
-def _nested_rule(kind: pa.DataType) -> Rule:
+def _nested_rule(kind: pa.DataType) -> CellRule:
     # Field names stay out of a type's name: in a frame of dicts they are data.
     if types.is_dictionary(kind):
         rule = rule_for(pa.field("", kind.value_type))
-        return Rule(
+        return CellRule(
             rule.name, lambda array: rule.encode(_without_views(array.dictionary).take(array.indices))
         )
     if types.is_run_end_encoded(kind):
         rule = rule_for(pa.field("", kind.value_type))
-        return Rule(rule.name, lambda array: rule.encode(pc.run_end_decode(array)))
+        return CellRule(rule.name, lambda array: rule.encode(pc.run_end_decode(array)))
     if types.is_map(kind):
-        return Rule("map", partial(_maps, rule_for(kind.key_field), rule_for(kind.item_field)))
+        return CellRule("map", partial(_maps, rule_for(kind.key_field), rule_for(kind.item_field)))
     if any(test(kind) for test in _LIST_TESTS):
         rule = rule_for(kind.value_field)
-        return Rule(f"list<{rule.name}>", partial(_lists, rule))
+        return CellRule(f"list<{rule.name}>", partial(_lists, rule))
     if types.is_struct(kind):
         if len({field.name for field in kind}) < kind.num_fields:
             raise TableError("duplicate-column")
-        return Rule("struct", partial(_structs, [rule_for(field) for field in kind]))
+        return CellRule("struct", partial(_structs, [rule_for(field) for field in kind]))
     if types.is_union(kind):
         rules = [rule_for(field) for field in kind]
-        return Rule("|".join(rule.name for rule in rules), partial(_unions, rules))
+        return CellRule("|".join(rule.name for rule in rules), partial(_unions, rules))
     raise TableError("unsupported-type")
 
 
@@ -288,12 +290,12 @@ def _spans(months: Vector, days: Vector, nanoseconds: Vector) -> Cells:
     return _tailed(Tag.INTERVAL, buffers.binary_rows(np.stack([months, days, nanoseconds], 1).astype("<i8")))
 
 
-def _lists(item: Rule, array: pa.Array) -> Cells:
+def _lists(item: CellRule, array: pa.Array) -> Cells:
     bounds = buffers.running_total(_signed(pc.list_value_length(array)))
     return _tailed(Tag.LIST, buffers.regroup(row_bytes([item.encode(array.flatten())]), bounds))
 
 
-def _structs(rules: Sequence[Rule], array: pa.Array) -> Cells:
+def _structs(rules: Sequence[CellRule], array: pa.Array) -> Cells:
     children = array.flatten()
     pieces = [buffers.repeated(b"", len(array))]
     for name, position in sorted((field.name, position) for position, field in enumerate(array.type)):
@@ -302,7 +304,7 @@ def _structs(rules: Sequence[Rule], array: pa.Array) -> Cells:
     return _tailed(Tag.STRUCT, buffers.join(pieces))
 
 
-def _maps(key: Rule, item: Rule, array: pa.Array) -> Cells:
+def _maps(key: CellRule, item: CellRule, array: pa.Array) -> Cells:
     offsets = buffers.fixed_values(array.offsets, np.int32)
     keys, items = array.values.slice(offsets[0], offsets[-1] - offsets[0]).flatten()
     entries = buffers.join([row_bytes([key.encode(keys)]), row_bytes([item.encode(items)])])
@@ -314,7 +316,7 @@ def _maps(key: Rule, item: Rule, array: pa.Array) -> Cells:
     return _tailed(Tag.MAP, buffers.regroup(entries.take(order), offsets - offsets[0]))
 
 
-def _unions(rules: Sequence[Rule], array: pa.Array) -> Cells:
+def _unions(rules: Sequence[CellRule], array: pa.Array) -> Cells:
     """A union's cell is that of the member in use."""
     array = array.take(buffers.integers(np.arange(len(array))))  # a slice's members would still be whole
     codes = buffers.fixed_values(array, np.int8)
@@ -339,22 +341,22 @@ _LIST_TESTS = (
     types.is_list_view,
     types.is_large_list_view,
 )
-_SCALARS: Sequence[tuple[Sequence[Callable[[pa.DataType], bool]], Rule]] = (
-    ([types.is_integer], Rule("integer", _integers)),
-    ([types.is_floating], Rule("float", _floats)),
+_SCALARS: Sequence[tuple[Sequence[Callable[[pa.DataType], bool]], CellRule]] = (
+    ([types.is_integer], CellRule("integer", _integers)),
+    ([types.is_floating], CellRule("float", _floats)),
     (
         [types.is_string, types.is_large_string, types.is_string_view],
-        Rule("text", partial(_strings, Tag.TEXT)),
+        CellRule("text", partial(_strings, Tag.TEXT)),
     ),
-    ([types.is_boolean], Rule("boolean", _booleans)),
-    ([types.is_decimal], Rule("decimal", _decimals)),
-    ([types.is_date], Rule("date", _dates)),
-    ([types.is_time], Rule("time", _times)),
-    ([types.is_duration], Rule("interval", _durations)),
-    ([types.is_interval], Rule("interval", _intervals)),
-    ([types.is_null], Rule("null", _nulls)),
+    ([types.is_boolean], CellRule("boolean", _booleans)),
+    ([types.is_decimal], CellRule("decimal", _decimals)),
+    ([types.is_date], CellRule("date", _dates)),
+    ([types.is_time], CellRule("time", _times)),
+    ([types.is_duration], CellRule("interval", _durations)),
+    ([types.is_interval], CellRule("interval", _intervals)),
+    ([types.is_null], CellRule("null", _nulls)),
     (
         [types.is_binary, types.is_large_binary, types.is_binary_view, types.is_fixed_size_binary],
-        Rule("binary", partial(_strings, Tag.BINARY)),
+        CellRule("binary", partial(_strings, Tag.BINARY)),
     ),
 )

@@ -11,7 +11,7 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 
 from runfacts.evidence.budget import Budget
-from runfacts.evidence.tables.problems import TableError, blaming
+from runfacts.evidence.problems import TableError, blaming
 
 _START = """
 import sys

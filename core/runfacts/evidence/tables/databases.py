@@ -15,10 +15,10 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.problems import TableError, blaming
 from runfacts.evidence.tables import children, engine
 from runfacts.evidence.tables.addresses import engine_of, file_of, join_name, quote, split_name
 from runfacts.evidence.tables.engine import BATCH_ROWS, Batches
-from runfacts.evidence.tables.problems import TableError, blaming
 from runfacts.evidence.tables.queries import interruptible, load_driver, run_interruptibly, select
 from runfacts.model.table import Condition, Slice, Table
 

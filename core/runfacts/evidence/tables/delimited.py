@@ -16,9 +16,9 @@ import numpy as np
 import pyarrow as pa
 
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.problems import TableError
 from runfacts.evidence.tables import buffers, engine
 from runfacts.evidence.tables.engine import Batches
-from runfacts.evidence.tables.problems import TableError
 from runfacts.model.table import TableOptions
 
 MAX_ROW_LENGTH = 32 << 20  # in characters

@@ -16,9 +16,9 @@ import duckdb
 from fsspec import AbstractFileSystem
 
 from runfacts.evidence.budget import Budget
-from runfacts.evidence.database_files import DUCKDB_LOGS, Watch
+from runfacts.evidence.database_files import DUCKDB_LOGS, WriteCheck
+from runfacts.evidence.problems import TableError, blaming
 from runfacts.evidence.tables.addresses import quote
-from runfacts.evidence.tables.problems import TableError, blaming
 from runfacts.evidence.tables.queries import run_interruptibly
 from runfacts.store import descriptors
 
@@ -48,7 +48,7 @@ def connect(path: str, budget: Budget) -> Iterator[Any]:
     with ExitStack() as stack:
         with blaming("database-unreadable"):
             files = {_NAME: stack.enter_context(descriptors.opened(path))}
-            watch = Watch(files[_NAME])
+            watch = WriteCheck(files[_NAME])
             for suffix in DUCKDB_LOGS:
                 with suppress(FileNotFoundError):
                     files[_NAME + suffix] = stack.enter_context(descriptors.opened(path + suffix))
@@ -76,7 +76,7 @@ class _Files(AbstractFileSystem):  # type: ignore[misc]
     protocol = _PROTOCOL
     cachable = False
 
-    def __init__(self, files: dict[str, int], watch: Watch) -> None:
+    def __init__(self, files: dict[str, int], watch: WriteCheck) -> None:
         super().__init__()
         self._files = files
         self._sizes = {name: os.fstat(descriptor).st_size for name, descriptor in files.items()}
@@ -95,7 +95,7 @@ class _Files(AbstractFileSystem):  # type: ignore[misc]
 class _File(io.RawIOBase):
     """DuckDB's threads share a file, and each seeks before it reads, so each has its own position."""
 
-    def __init__(self, descriptor: int, size: int, watch: Watch) -> None:
+    def __init__(self, descriptor: int, size: int, watch: WriteCheck) -> None:
         self._descriptor = descriptor
         self._size = size
         self._watch = watch

@@ -10,9 +10,9 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.problems import TableError, blaming
 from runfacts.evidence.tables.buffers import Vector
 from runfacts.evidence.tables.cells import rule_for, text_cell
-from runfacts.evidence.tables.problems import TableError, blaming
 from runfacts.evidence.tables.rows import Job
 from runfacts.evidence.tables.tally import Tally
 from runfacts.evidence.tables.workers import hash_batches

@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.problems import TableError, blaming
 from runfacts.evidence.tables import buffers, delimited, engine
 from runfacts.evidence.tables.cells import EXTENSION_KEY
 from runfacts.evidence.tables.engine import BATCH_ROWS, Batches
-from runfacts.evidence.tables.layout import Part, find_parts
-from runfacts.evidence.tables.problems import TableError, blaming
+from runfacts.evidence.tables.layout import TablePart, find_parts
 from runfacts.model.plain import reads_as_name
 from runfacts.model.table import Table
 
@@ -182,7 +182,7 @@ def _lone_pandas_index(schema: pa.Schema) -> Any:
     return None
 
 
-def _partition_types(parts: Sequence[Part]) -> dict[str, pa.DataType]:
+def _partition_types(parts: Sequence[TablePart]) -> dict[str, pa.DataType]:
     values: dict[str, set[str]] = {}
     for part in parts:
         for key, value in part.partition.items():
@@ -197,7 +197,7 @@ def _partition_types(parts: Sequence[Part]) -> dict[str, pa.DataType]:
     return found
 
 
-def _with_partition(batch: pa.RecordBatch, part: Part, types: dict[str, pa.DataType]) -> pa.RecordBatch:
+def _with_partition(batch: pa.RecordBatch, part: TablePart, types: dict[str, pa.DataType]) -> pa.RecordBatch:
     for key, text in part.partition.items():
         value = pa.scalar(text, pa.string())
         if key not in batch.schema.names:

@@ -5,9 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from runfacts.evidence.problems import TableError, blaming
 from runfacts.evidence.tables import engine
 from runfacts.evidence.tables.engine import BATCH_ROWS, Batches
-from runfacts.evidence.tables.problems import TableError, blaming
 
 
 def batches(frame: Any) -> Batches:
@@ -69,8 +69,8 @@ def _index_columns(frame: Any) -> list[tuple[str, Any]]:
 
 def _object_type(series: Any) -> pa.DataType | None:
     """None leaves the type to the column's dtype."""
-    from runfacts.evidence.tables import objects  # which imports pandas
+    from runfacts.evidence.tables import python_values  # which imports pandas
 
     if series.dtype.name == "category" and series.cat.categories.dtype == object:
-        objects.check_members(series.cat.categories)
-    return objects.type_of(series.to_numpy()) if series.dtype == object else None
+        python_values.check_members(series.cat.categories)
+    return python_values.type_of(series.to_numpy()) if series.dtype == object else None

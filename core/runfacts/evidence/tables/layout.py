@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from runfacts.evidence.tables.problems import TableError
+from runfacts.evidence.problems import TableError
 
 FORMATS = ("parquet", "arrow", "csv", "tsv")
 _SUFFIXES = {
@@ -19,7 +19,7 @@ _HEX_WORD = r"(?<![^\W_])[0-9a-f]+(?![^\W_])"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-class Part(Struct, frozen=True):
+class TablePart(Struct, frozen=True):
     name: str
     partition: dict[str, str | None]  # from the `key=value` folders above it
 
@@ -48,7 +48,7 @@ def named_like_parts(names: Sequence[str]) -> bool:
     return len({tuple(re.findall(r"[^\W\d_]+", re.sub(_HEX_WORD, "", file))) for file in files}) <= 1
 
 
-def find_parts(names: Sequence[str], given_format: str | None) -> tuple[str, list[Part]]:
+def find_parts(names: Sequence[str], given_format: str | None) -> tuple[str, list[TablePart]]:
     """Return the format and the parts. Raises TableError, naming the file, if they are not one table."""
     if given_format is not None and given_format not in FORMATS:
         raise TableError("unknown-format")
@@ -68,7 +68,7 @@ def find_parts(names: Sequence[str], given_format: str | None) -> tuple[str, lis
         # Folders such as train/ and test/ say something about their rows that no column would record.
         if _plain_folders(name) != plain_folders:
             raise TableError("not-a-table", file=name)
-    return table_format, [Part(name, _partition_of(name)) for name in data]
+    return table_format, [TablePart(name, _partition_of(name)) for name in data]
 
 
 def _is_side_file(name: str) -> bool:

@@ -18,8 +18,8 @@ from psycopg.pq import Format
 from psycopg.types import TypeInfo
 
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.problems import TableError, blaming
 from runfacts.evidence.tables.engine import Batches
-from runfacts.evidence.tables.problems import TableError, blaming
 from runfacts.evidence.tables.queries import fetch_columns, interruptible, select
 from runfacts.model.table import Slice
 

@@ -8,9 +8,9 @@ from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.problems import TableError
 from runfacts.evidence.tables.addresses import quote, split_name
 from runfacts.evidence.tables.engine import Batches, rows_per_batch
-from runfacts.evidence.tables.problems import TableError
 from runfacts.model.table import Slice
 
 _FIRST_FETCH = 64

@@ -8,10 +8,10 @@ import pyarrow as pa
 from blake3 import blake3
 from msgspec import Struct
 
+from runfacts.evidence.problems import blaming
 from runfacts.evidence.tables import buffers
 from runfacts.evidence.tables.buffers import Vector
 from runfacts.evidence.tables.cells import Cells, row_bytes, rule_for
-from runfacts.evidence.tables.problems import blaming
 
 
 class Job(Struct, frozen=True):
@@ -21,20 +21,20 @@ class Job(Struct, frozen=True):
     hints: bool
 
 
-class Hashed(Struct, frozen=True):
+class HashedBatch(Struct, frozen=True):
     rows: bytes  # 32 bytes for each row
     rows_ignoring: bytes  # the same without the ignored columns, if there are any
     sums: bytes  # two uint64 for each column, if hints are wanted
 
 
-def hash_batch(batch: pa.RecordBatch, job: Job) -> Hashed:
+def hash_batch(batch: pa.RecordBatch, job: Job) -> HashedBatch:
     """Hash a batch whose columns are in name order."""
     columns = {}
     for field, array in zip(batch.schema, batch.columns, strict=True):
         with blaming("unsupported-value", column=field.name):
             columns[field.name] = rule_for(field).encode(array)
     kept = [cells for name, cells in columns.items() if name not in job.ignored]
-    return Hashed(
+    return HashedBatch(
         rows=_hash_rows(list(columns.values())),
         rows_ignoring=_hash_rows(kept) if job.ignored and kept else b"",
         sums=_hint_sums(columns, job.ignored).tobytes() if job.hints else b"",

@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 from urllib.parse import quote
 
 from runfacts.evidence.budget import UnresolvedError
-from runfacts.evidence.database_files import Watch, pending_logs
+from runfacts.evidence.database_files import WriteCheck, pending_logs
 from runfacts.store import descriptors
 
 _FIRST_FETCH = 64
@@ -69,7 +69,7 @@ def _send_rows(cursor: sqlite3.Cursor, replies: Connection) -> None:
 @contextmanager
 def _connect(path: bytes, scratch: bytes) -> Iterator[sqlite3.Connection]:
     with descriptors.opened(path) as descriptor:
-        watch = Watch(descriptor)
+        watch = WriteCheck(descriptor)
         lock = _lock_of_others(descriptor)
         if lock == fcntl.F_WRLCK:
             raise UnresolvedError("database-locked")
@@ -97,12 +97,12 @@ def _open(path: bytes, options: str) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
-def _copy(path: bytes, logs: list[str], scratch: bytes, watch: Watch) -> bytes:
+def _copy(path: bytes, logs: list[str], scratch: bytes, watch: WriteCheck) -> bytes:
     copy = os.path.join(scratch, b"database")
     try:
         for suffix in map(str.encode, logs):
             with descriptors.opened(path + suffix) as descriptor:
-                log_watch = Watch(descriptor)
+                log_watch = WriteCheck(descriptor)
                 shutil.copyfile(path + suffix, copy + suffix)
                 log_watch.check()
     except FileNotFoundError:

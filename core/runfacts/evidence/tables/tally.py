@@ -11,8 +11,8 @@ from typing import IO
 
 import numpy as np
 
+from runfacts.evidence.problems import blaming
 from runfacts.evidence.tables.buffers import Vector
-from runfacts.evidence.tables.problems import blaming
 
 RUN_ROWS = 1 << 19
 _BUCKET_BITS = 12

@@ -16,7 +16,7 @@ from msgspec import msgpack
 from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.tables import children
-from runfacts.evidence.tables.rows import Hashed, Job, hash_batch
+from runfacts.evidence.tables.rows import HashedBatch, Job, hash_batch
 
 SERIAL_ROWS = 300_000  # up to here, starting workers costs more than it saves
 _MAX_WORKERS = 8  # the parent, which reads and sorts, cannot feed more
@@ -29,7 +29,7 @@ _PRELUDE = "sys.modules['pandas'] = None"
 
 def hash_batches(
     batches: Iterable[pa.RecordBatch], job: Job, budget: Budget
-) -> Generator[Hashed, None, None]:
+) -> Generator[HashedBatch, None, None]:
     """Hash every batch once, in any order. Closing the iterator ends the workers."""
     pool = _Pool(job, budget)
     rows = 0
@@ -103,7 +103,7 @@ class _Pool:
             if is_interrupt(error):
                 raise
 
-    def submit(self, batch: pa.RecordBatch) -> Iterator[Hashed]:
+    def submit(self, batch: pa.RecordBatch) -> Iterator[HashedBatch]:
         """Hand a batch to a worker, or hash it here if none has started yet; yield whatever is done."""
         done = self._collect(timeout=0)
         message = _serialise(batch) if any(worker.ready for worker in self._workers) else None
@@ -118,7 +118,7 @@ class _Pool:
             done.append(hash_batch(batch, self._job))
         yield from done
 
-    def drain(self) -> Iterator[Hashed]:
+    def drain(self) -> Iterator[HashedBatch]:
         while any(worker.batch is not None for worker in self._workers):
             yield from self._collect(timeout=0.1)
 
@@ -126,7 +126,7 @@ class _Pool:
         while self._workers:
             self._workers.pop().close()
 
-    def _collect(self, timeout: float) -> list[Hashed]:
+    def _collect(self, timeout: float) -> list[HashedBatch]:
         self._budget.spend()
         answered = wait([worker.replies for worker in self._workers], timeout) if self._workers else []
         done = []
@@ -141,7 +141,9 @@ class _Pool:
                 worker.close()
                 reply = b""
             if batch is not None:
-                done.append(msgpack.decode(reply, type=Hashed) if reply else hash_batch(batch, self._job))
+                done.append(
+                    msgpack.decode(reply, type=HashedBatch) if reply else hash_batch(batch, self._job)
+                )
         return done
 
 

@@ -5,12 +5,12 @@ import hashlib
 from importlib.resources import files
 
 from runfacts import __version__
-from runfacts.history.causes import Cause, Explanation
 from runfacts.history.page import INPUT_CAUSES, Page
+from runfacts.history.why.causes import Cause, Explanation
 from runfacts.model.report import Finding
 from runfacts.model.rules import RULES
 from runfacts.model.text import counted
-from runfacts.render.columns import moment
+from runfacts.render.columns import short_time
 from runfacts.render.html.graph import button, lineage
 from runfacts.render.html.markup import Content, Markup, tag
 from runfacts.render.html.panels import MAX_ITEMS, Panels, badge, finding_note, more, note
@@ -61,7 +61,7 @@ def _masthead(page: Page) -> Markup:
     if node is not None and not page.is_run:
         facts.append(f"manifest {node.id[:12]}")
         if node.manifest is not None:
-            facts += [f"run {node.manifest.run.run_id}", moment(node.manifest.run.recorded_at)]
+            facts += [f"run {node.manifest.run.run_id}", short_time(node.manifest.run.recorded_at)]
     title = [
         tag("p", "runfacts report", class_="brand"),
         tag("h1", page.title),
@@ -144,7 +144,7 @@ def _change(page: Page, panels: Panels) -> Markup:
 def _comparison(why: Explanation) -> str:
     if why.baseline is None:
         return "There is no earlier run to compare with."
-    when = f" of {moment(why.baseline.recorded_at)}" if why.baseline.recorded_at else ""
+    when = f" of {short_time(why.baseline.recorded_at)}" if why.baseline.recorded_at else ""
     return " ".join([f"Compared with {why.baseline.id[:12]}{when}.", *why.changes[:MAX_ITEMS]])
 
 

@@ -1,6 +1,6 @@
 """The lineage, drawn: boxes over their links, an overview for a graph too large to see, and the controls."""
 
-from runfacts.history.page import Box, Link, Page
+from runfacts.history.page import Box, Edge, Page
 from runfacts.model.text import counted
 from runfacts.render.html.layout import NODE_HEIGHT, Layout, lay_out
 from runfacts.render.html.markup import Content, Markup, tag
@@ -46,11 +46,11 @@ def _is_notable(box: Box) -> bool:
     return box.status in _TROUBLE or box.change == "cause"
 
 
-def _carries_change(link: Link, page: Page) -> bool:
+def _carries_change(link: Edge, page: Page) -> bool:
     return bool(page.boxes[link.start].change and page.boxes[link.end].change) and not link.declared
 
 
-def _link(link: Link, path: str, page: Page) -> Markup:
+def _link(link: Edge, path: str, page: Page) -> Markup:
     kind = " declared" if link.declared else " changed" if _carries_change(link, page) else ""
     return tag("path", class_=f"link{kind}", d=path, data_from=link.start, data_to=link.end)
 

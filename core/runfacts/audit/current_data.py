@@ -1,0 +1,101 @@
+"""What lies at recorded locations now. A file is hashed once, however many entries name or hold it."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from runfacts.evidence.budget import Budget
+from runfacts.evidence.hashing import core_count, in_threads
+from runfacts.evidence.observe import Observation, Observer
+from runfacts.model.canonical import TREE_SUFFIX, Listing, listing_digest
+from runfacts.model.manifest import Entry
+from runfacts.model.paths import ancestors, below, split_glob, tree_folder, tree_takes
+from runfacts.settings import Settings
+
+_WORTH_A_THREAD_BYTES = 256 * 1024
+
+
+class CurrentData:
+    def __init__(self, settings: Settings, budget: Budget | None = None) -> None:
+        self._observer = Observer(settings, budget)
+        self._seen: dict[tuple[object, ...], Observation] = {}
+        self._trees: dict[tuple[str | None, str, tuple[str, ...]], list[Observation]] = {}
+
+    def prepare(self, entries: Iterable[Entry]) -> None:
+        """Hash the widest trees first, which answer for what they hold, then large files side by side."""
+        distinct = {_key(entry): entry for entry in entries if entry.digests}.values()
+        for tree in sorted((entry for entry in distinct if entry.is_tree), key=_width):
+            self.observe(tree)
+        large = [one for one in distinct if one.kind == "file" and (one.bytes or 0) >= _WORTH_A_THREAD_BYTES]
+        in_threads(self.observe, large, self._observer.budget, core_count())
+
+    def observe(self, entry: Entry) -> Observation:
+        key = _key(entry)
+        if key not in self._seen:
+            seen = self._from_tree(entry) or self._observer.observe_again(entry)
+            self._seen[key] = seen = replace(seen, files=None, stamps=[])
+            if entry.is_tree and seen.entry.digests:
+                self._trees.setdefault((entry.root, _folder(entry), entry.algorithms), []).append(seen)
+        return self._seen[key]
+
+    def _from_tree(self, entry: Entry) -> Observation | None:
+        if not (self._trees and entry.digests):
+            return None
+        folder = _folder(entry)
+        for holder in (folder, *ancestors(folder)):
+            for tree in self._trees.get((entry.root, holder, entry.algorithms), ()):
+                inside = below(holder, folder)
+                part = _subtree(entry, tree, inside) if entry.is_tree else _member(entry, tree, inside or "")
+                if part is not None:
+                    return part
+        return None
+
+
+def _key(entry: Entry) -> tuple[object, ...]:
+    table = None if entry.digests else repr(entry.table)
+    return entry.location, entry.kind, entry.exclude, entry.algorithms, table
+
+
+def _folder(entry: Entry) -> str:
+    return tree_folder(entry.path or "", entry.kind)
+
+
+def _width(tree: Entry) -> tuple[int, bool]:
+    return len(ancestors(_folder(tree))), tree.kind == "glob"
+
+
+def _member(file: Entry, tree: Observation, name: str) -> Observation | None:
+    digests: dict[Any, str] = {}
+    for algorithm, digest in tree.entry.digests.items():
+        listing = tree.listings[digest]
+        at = bisect_left(listing, (name,))
+        if at == len(listing) or listing[at][0] != name:
+            return None
+        _, size, digests[algorithm.removesuffix(TREE_SUFFIX)] = listing[at]
+    return Observation(replace(file, bytes=size, digests=digests, table=None))
+
+
+def _subtree(entry: Entry, tree: Observation, inside: str | None) -> Observation | None:
+    """Cut a tree out of a directory that left out just the same names, at every depth."""
+    anywhere = all(pattern.startswith("**/") and "/" not in pattern[3:] for pattern in entry.exclude)
+    if tree.entry.kind != "directory" or tree.entry.exclude != entry.exclude or not anywhere:
+        return None
+    prefix, path = "" if inside is None else inside + "/", entry.path or ""
+    takes_all = entry.kind == "directory" or split_glob(path)[1] == "**"
+    digests: dict[Any, str] = {}
+    listings: dict[str, Listing] = {}
+    for algorithm, digest in tree.entry.digests.items():
+        held = (
+            (name[len(prefix) :], size, member)
+            for name, size, member in tree.listings[digest]
+            if name.startswith(prefix)
+        )
+        listing = [row for row in held if takes_all or tree_takes(path, entry.kind, (), row[0])]
+        if not listing:  # a listing cannot tell an empty directory from a missing one
+            return None
+        digests[algorithm] = listing_digest(listing, algorithm.removesuffix(TREE_SUFFIX))
+        listings[digests[algorithm]] = listing
+    size = sum(row[1] for row in listing)
+    return Observation(replace(entry, bytes=size, digests=digests, table=None), listings)

@@ -1,0 +1,313 @@
+"""Files, directories and globs under a local root.
+
+Paths go to the operating system as UTF-8 bytes, so that the locale changes nothing.
+"""
+
+import errno
+import math
+import os
+import stat
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from runfacts.errors import is_interrupt
+from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.clocks import clock_skew
+from runfacts.evidence.database_files import SIDE_FILES, is_database_file, pending_logs
+from runfacts.evidence.drivers import Hashed, Stamp, pack_local_stamp
+from runfacts.evidence.hashing import core_count, hash_descriptor, in_threads
+from runfacts.model.canonical import Listing, hasher_type
+from runfacts.model.manifest import Kind
+from runfacts.model.paths import Filter, is_pattern, split_glob
+from runfacts.model.text import is_unicode
+from runfacts.settings import Limits
+from runfacts.store import descriptors
+from runfacts.store.descriptors import HEAD_BYTES, PAGE_BYTES
+
+# Links are resolved and checked beforehand, and a FIFO swapped in meanwhile must not block us.
+_OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_SMALL_BYTES = 128 * 1024  # below this, threads cost more than they gain
+_LARGE_BYTES = 16 * 1024 * 1024
+_REASONS = {
+    errno.ENOENT: "not-found",
+    errno.ENOTDIR: "not-found",
+    errno.ELOOP: "link-cycle",
+    errno.EACCES: "permission-denied",
+    errno.EPERM: "permission-denied",
+    errno.ENAMETOOLONG: "name-too-long",
+}
+
+
+def _stamp(info: os.stat_result) -> Stamp:
+    return pack_local_stamp(
+        info.st_ctime_ns, info.st_size, info.st_mtime, info.st_ino, info.st_nlink, info.st_mode
+    )
+
+
+def _unresolved(error: OSError, culprit: str | None = None) -> BaseException:
+    if is_interrupt(error):
+        return error
+    return UnresolvedError(_REASONS.get(error.errno or 0, "unreadable"), culprit)
+
+
+@contextmanager
+def _as_reason(culprit: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _unresolved(error, culprit) from None
+
+
+def _inodes_open_besides(descriptor: int) -> set[int]:
+    return {inode for other, (_, inode) in descriptors.open_files().items() if other != descriptor}
+
+
+class LocalDriver:
+    def __init__(self, base: str, limits: Limits) -> None:
+        self._base = os.path.join(os.path.realpath(os.fsencode(base)), b"")
+        self.limits = limits
+
+    def select(self, path: str, kind: Kind | None, exclude: Sequence[str], budget: Budget) -> "LocalFiles":
+        written = self._base + path.encode()
+        if kind == "glob" or (kind is None and is_pattern(path) and not os.path.lexists(written)):
+            folder, pattern = split_glob(path)
+            if not os.path.lexists(self._base + folder.encode()):
+                raise UnresolvedError("no-match")
+            real, _ = self.resolve(self._base + folder.encode())
+            return LocalFiles(self, "glob", real, Filter.of(pattern, exclude), budget)
+        real, mode = self.resolve(written)
+        if stat.S_ISDIR(mode) and kind != "file":
+            return LocalFiles(self, "directory", real, Filter.of("**", exclude), budget)
+        if kind == "directory":
+            raise UnresolvedError("not-a-directory")
+        if not stat.S_ISREG(mode):
+            raise UnresolvedError("not-a-file")
+        return LocalFiles(self, "file", real, path.rpartition("/")[2], budget)
+
+    def resolve(self, path: bytes, culprit: str | None = None) -> tuple[bytes, int]:
+        """Follow links, and return the real path and its mode if it lies in the root."""
+        with _as_reason(culprit):
+            mode = os.stat(path).st_mode  # first, because the kernel bounds a chain of links
+            real = os.path.realpath(path, strict=True)
+        if not (real + b"/").startswith(self._base):
+            raise UnresolvedError("outside-root", culprit)
+        return real, mode
+
+
+class LocalFiles:
+    """One file, given by its name, or the files below a directory that a filter takes."""
+
+    tick_ns = 0  # `file_clock` has allowed for it
+
+    def __init__(
+        self, source: LocalDriver, kind: Kind, real: bytes, wanted: Filter | str, budget: Budget
+    ) -> None:
+        self.kind = kind
+        self._source = source
+        self._filter = wanted if isinstance(wanted, Filter) else None
+        self._folder = os.path.join(real, b"")
+        self._listed: dict[bytes, int] = {}  # by directory, a hash of all the names in it
+        self.names, self._targets = (
+            ([wanted], {wanted: real}) if isinstance(wanted, str) else self._walk(budget)
+        )
+        if kind == "glob" and not self.names:
+            raise UnresolvedError("no-match")
+
+    @property
+    def skew_ns(self) -> int:
+        return clock_skew(self._real(self.names[0]) if self.names else self._folder)
+
+    def stamps(self) -> list[Stamp]:
+        with _as_reason(), self._opened_folder() as folder:
+            return [_stamp(os.lstat(path, dir_fd=folder)) for path in self._paths()]
+
+    def open(self, name: str) -> BinaryIO:
+        with _as_reason(self._culprit(name)):
+            return descriptors.open_file(self._real(name), _OPEN_FLAGS)
+
+    def hash(self, algorithms: Sequence[str], budget: Budget) -> Hashed:
+        listings: dict[str, Listing] = {algorithm: [] for algorithm in algorithms}
+        stamps, large, databases = self._hash_small(listings, budget)
+        self._check_logs(databases)
+        cores = core_count() if large else 1
+
+        def hash_large(index: int) -> None:
+            name, size, _ = listings[algorithms[0]][index]
+            digests = self._hash_large(name, size, algorithms, budget, math.ceil(cores / len(large)))
+            for digest, listing in zip(digests, listings.values(), strict=True):
+                listing[index] = (name, size, digest)
+
+        in_threads(hash_large, large, budget, cores)
+        descriptors.close_unneeded()
+        self._check_logs(databases)
+        self._check_unchanged(stamps, budget)
+        return Hashed(listings, stamps)
+
+    def _real(self, name: str) -> bytes:
+        return self._targets.get(name) or self._folder + name.encode()
+
+    def _paths(self) -> Iterator[bytes]:
+        """Each file's path: from the open folder, which spares the kernel a walk, or a link's real one."""
+        if not self._targets:
+            return map(str.encode, self.names)
+        return (self._targets.get(name) or name.encode() for name in self.names)
+
+    @contextmanager
+    def _opened_folder(self) -> Iterator[int | None]:
+        folder = None if self._filter is None else os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield folder
+        finally:
+            if folder is not None:
+                os.close(folder)
+
+    def _culprit(self, name: str) -> str | None:
+        return None if self.kind == "file" else name
+
+    def _hash_small(
+        self, listings: dict[str, Listing], budget: Budget
+    ) -> tuple[list[Stamp], list[int], list[str]]:
+        """Stamp every file and hash the small ones. Return stamps, the others' indices, and the databases.
+
+        With many small files this loop is most of the time, so it calls as little as it can: a file that is
+        no database, and that the process does not have open, is opened and closed directly.
+        """
+        hashers = [(hasher_type(algorithm), listing.append) for algorithm, listing in listings.items()]
+        stamps: list[Stamp] = []
+        large: list[int] = []
+        databases: list[str] = []
+        name, limit = None, self._source.limits.max_file_bytes
+        acquire = descriptors.acquire if descriptors.any_kept() else os.open
+        usual_descriptor, held = None, set[int]()
+        try:
+            with self._opened_folder() as folder:
+                for name, path in zip(self.names, self._paths(), strict=True):
+                    descriptor = acquire(path, _OPEN_FLAGS, dir_fd=folder)
+                    release: Callable[[int], None] = descriptors.release
+                    try:
+                        if descriptor != usual_descriptor:  # at first, and when a thread has opened a file
+                            usual_descriptor, held = descriptor, _inodes_open_besides(descriptor)
+                        info = os.fstat(descriptor)
+                        size = info.st_size
+                        if size > limit or not stat.S_ISREG(info.st_mode):
+                            raise UnresolvedError(
+                                "too-large" if size > limit else "not-a-file", self._culprit(name)
+                            )
+                        data = os.read(descriptor, size + 1) if size < _SMALL_BYTES else b""
+                        if size % PAGE_BYTES or not descriptors.is_lockable(
+                            head := data or os.pread(descriptor, HEAD_BYTES, 0)
+                        ):
+                            if info.st_ino not in held:
+                                release = os.close
+                        elif descriptors.is_database(head):
+                            databases.append(name)
+                    finally:
+                        release(descriptor)
+                    if len(data) != size:
+                        large.append(len(stamps))
+                    stamps.append(_stamp(info))
+                    for hasher, add_row in hashers:
+                        add_row((name, size, hasher(data).hexdigest()))
+                    budget.spend(len(data))
+        except OSError as error:
+            raise _unresolved(error, name and self._culprit(name)) from None
+        return stamps, large, databases
+
+    def _check_logs(self, databases: list[str]) -> None:
+        for name in databases:
+            with _as_reason(self._culprit(name)):
+                if pending_logs(self._real(name)):
+                    raise UnresolvedError("database-log-pending", self._culprit(name))
+
+    def _hash_large(
+        self, name: str, size: int, algorithms: Sequence[str], budget: Budget, cores: int
+    ) -> list[str]:
+        try:
+            with descriptors.opened(self._real(name), _OPEN_FLAGS) as descriptor:
+                digests = hash_descriptor(
+                    descriptor, size, algorithms, budget, cores=cores if size > _LARGE_BYTES else 1
+                )
+        except OSError as error:
+            raise _unresolved(error, self._culprit(name)) from None
+        if digests is None:
+            raise UnresolvedError("changed-while-read", self._culprit(name))
+        return digests
+
+    def _check_unchanged(self, stamps: list[Stamp], budget: Budget) -> None:
+        """Look again after the last file, so that the digest is of one moment of the whole tree."""
+        try:
+            now = self.stamps()
+        except UnresolvedError:
+            raise UnresolvedError("changed-while-read") from None
+        if now != stamps:
+            name = next(
+                name for name, one, other in zip(self.names, now, stamps, strict=True) if one != other
+            )
+            raise UnresolvedError("changed-while-read", self._culprit(name))
+        if self._filter is None:
+            return
+        with _as_reason():  # listing is far quicker than walking, which can tell what was excluded
+            same = not self._targets and all(
+                os.path.isdir(folder) and hash(tuple(os.listdir(folder))) == listed
+                for folder, listed in self._listed.items()
+            )
+        if not same and self._walk(budget) != (self.names, self._targets):
+            raise UnresolvedError("changed-while-read")
+
+    def _walk(self, budget: Budget) -> tuple[list[str], dict[str, bytes]]:
+        """Return the names that belong, and the real paths of those that are links."""
+        names: list[str] = []
+        odd: list[tuple[str, bool]] = []
+        pending = [("", self._filter)] if self._filter else []
+        limit = self._source.limits.max_tree_files
+        while pending:
+            prefix, wanted = pending.pop()
+            takes = wanted.file_test()
+            budget.spend()
+            folder = self._folder + prefix.encode(errors="surrogateescape")
+            listed = []
+            with _as_reason(prefix[:-1] or None), os.scandir(folder) as entries:
+                for entry in entries:
+                    listed.append(entry.name)
+                    name = entry.name.decode("utf-8", "surrogateescape")
+                    if entry.is_file(follow_symlinks=False):
+                        if takes(name):
+                            names.append(prefix + name)
+                    elif entry.is_dir(follow_symlinks=False):
+                        if inner := wanted.enter(name):
+                            pending.append((f"{prefix}{name}/", inner))
+                    elif takes(name) or (wanted.enter(name) and os.path.isdir(entry.path)):
+                        names.append(prefix + name)
+                        odd.append((prefix + name, entry.is_symlink()))
+                    if len(names) > limit:
+                        raise UnresolvedError("too-many-files")
+            self._listed[folder] = hash(tuple(listed))
+        names.sort()  # the order of code points is the order of UTF-8 bytes
+        if not is_unicode("".join(names)):
+            raise UnresolvedError("name-not-utf8", next(name for name in names if not is_unicode(name)))
+        targets = {name: self._link_target(name, is_link) for name, is_link in sorted(odd)}
+        if passing := {
+            name for name in names if name.endswith(SIDE_FILES) and self._is_side_file(name, names)
+        }:
+            names = [name for name in names if name in targets or name not in passing]
+        return names, targets
+
+    def _is_side_file(self, name: str, names: list[str]) -> bool:
+        """Tell whether this comes and goes with the connections to a database that is among the files.
+
+        Such a file is no data, unless it is a pending log, and then the database has no digest.
+        """
+        database = name.removesuffix(next(filter(name.endswith, SIDE_FILES)))
+        path = self._folder + database.encode()
+        if names[bisect_left(names, database)] != database or os.path.islink(path):
+            return False
+        with _as_reason(database):
+            return is_database_file(path)
+
+    def _link_target(self, name: str, is_link: bool) -> bytes:
+        real, mode = self._source.resolve(self._folder + name.encode(), name)
+        if not is_link or not stat.S_ISREG(mode):
+            raise UnresolvedError("link-to-directory" if stat.S_ISDIR(mode) else "not-a-file", name)
+        return real

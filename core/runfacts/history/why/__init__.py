@@ -1,0 +1,1 @@
+"""`why`: following a change in a dataset back to where it entered."""

@@ -1,0 +1,1 @@
+"""Reading Python: its files, its loaded modules, and what a function names."""

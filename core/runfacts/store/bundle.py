@@ -1,0 +1,87 @@
+"""`bundle`: a small store that holds one ancestry, and gives the same verdict on it as the whole store."""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfacts.errors import SettingsError
+from runfacts.model.canonical import pretty
+from runfacts.model.manifest import Manifest, tree_digests
+from runfacts.model.reading import ParsedManifest
+from runfacts.store import index
+from runfacts.store.ancestry import Ancestry
+from runfacts.store.attempts import key_prefix, slot_prefix
+from runfacts.store.catalog import Node
+from runfacts.store.copy import Copied, KeysToCopy, copy
+from runfacts.store.records import Damage, attempt_groups, linked_manifest, record_keys
+from runfacts.store.refs import Resolved
+from runfacts.store.runs import WholeRun
+from runfacts.store.signatures import signature_prefix
+from runfacts.store.store import Store, listing_key, manifest_key
+
+
+class Bundled(Struct, frozen=True):
+    ref: str  # what to verify in the bundle
+    copied: Copied  # its `damaged` also names each ancestor that could not be found
+
+
+def bundle(ancestry: Ancestry, destination: Store) -> Bundled:
+    """Raises SettingsError, before anything is written, if the bundle could pass where the store does not."""
+    source, subject, nodes = ancestry.lineage.store, ancestry.subject, ancestry.walk()
+    if isinstance(subject, Resolved) and subject.loaded.damage:
+        raise SettingsError(f"the manifest was changed after it was written: {subject.loaded.damage}")
+    manifests = [node.manifest for node in nodes if node.manifest]
+    lacking = [lack for node in nodes for lack in _lacks(node)]
+    attempts = [keys for manifest in manifests for keys in _attempts_of(manifest, source)]
+    if isinstance(subject, WholeRun):
+        attempts += _attempts_in(subject, source)
+    digests = sorted({digest for manifest in manifests for digest in tree_digests(manifest.run)})
+    selection = KeysToCopy(
+        manifests=[manifest_key(node.id) for node in reversed(nodes) if node.state != "missing"],
+        listings=map(listing_key, digests),
+        signatures=(key for node in nodes for key in record_keys(source, signature_prefix(node.id))),
+        attempts=list({keys[0]: keys for keys in attempts}.values()),
+        given=_records_of(subject.loaded) if isinstance(subject, Resolved) and subject.is_file else {},
+    )
+    copied = copy(selection, source, destination)
+    ref = f"run:{subject.name}" if isinstance(subject, WholeRun) else f"id:{subject.manifest.id[:12]}"
+    return Bundled(ref, replace(copied, damaged=sorted([*copied.damaged, *lacking])))
+
+
+def _lacks(node: Node) -> Iterator[Damage]:
+    key = manifest_key(node.id)
+    if node.state == "missing":
+        yield Damage(key, "is an ancestor, and is not in the store", unknown=True)
+    for origin in (one for one in node.origins if one.unknown):
+        if not origin.entry.producer_unknown or origin.producers != origin.entry.producers:
+            # Only the rest of the store shows the miss: the manifest does not say so, or a producer that was
+            # found since would seem to settle what it says.
+            raise SettingsError(
+                f"no manifest wrote all of the input {origin.entry.name} of {node.id[:12]}, and a bundle"
+                " would show it as a source; deliver any spool first, or copy the store with runfacts sync"
+            )
+        yield Damage(key, f"no manifest is known to have written its input {origin.entry.name}", unknown=True)
+
+
+def _attempts_of(manifest: Manifest, store: Store) -> Iterator[list[str]]:
+    groups = attempt_groups(store, key_prefix(slot_prefix(manifest.run)))
+    return (keys for keys in groups if linked_manifest(keys) == manifest.id)
+
+
+def _attempts_in(run: WholeRun, store: Store) -> Iterator[list[str]]:
+    """A step that failed left no manifest, and the run must not pass without it."""
+    for hit in index.attempts_by_run(run.run_id).hits(store.backend):
+        start = store.attempts.read_start(hit.id)
+        context = start.run.context if start else None
+        if context is None or context.job in (None, run.job):
+            yield from attempt_groups(store, key_prefix(hit.id))
+
+
+def _records_of(loaded: ParsedManifest) -> dict[str, bytes]:
+    """Split a manifest's file into a store's records. Its payload keeps it in its own format."""
+    manifest = loaded.manifest
+    document = {**msgspec.json.decode(loaded.payload), "integrity": manifest.integrity}
+    listings = {listing_key(digest): msgspec.json.encode(rows) for digest, rows in manifest.listings.items()}
+    return {manifest_key(manifest.id): pretty(document), **listings}

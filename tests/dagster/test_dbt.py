@@ -1,0 +1,76 @@
+"""A project that we did not write: dbt's starter project on DuckDB, in dagster-dbt's own scaffold."""
+
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+from importlib.resources import files
+from pathlib import Path
+
+import dagster as dg
+import duckdb
+import pytest
+
+from tests.dagster.helpers import gaps, inputs, metadata, outputs, verify_as_shown
+from tests.support import cli, write
+
+BIN = Path(sys.executable).parent
+FIRST, SECOND = "my_first_dbt_model", "my_second_dbt_model"
+THE_LINE = "\nimport runfacts_dagster\ndefs = runfacts_dagster.with_manifests(defs)\n"
+
+
+@pytest.fixture
+def scaffold(pipeline, monkeypatch, offline_dbt):
+    monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
+    shutil.copytree(files("dbt.include.starter_project"), "jaffle", ignore=shutil.ignore_patterns("__*"))
+    settings = Path("jaffle/dbt_project.yml")
+    settings.write_text(settings.read_text().format(project_name="jaffle", profile_name="jaffle"))
+    write("jaffle/profiles.yml", "jaffle: {target: dev, outputs: {dev: {type: duckdb, path: dev.duckdb}}}\n")
+    subprocess.run(["dbt", "parse", "--quiet"], cwd="jaffle", check=True)
+    options = ["--project-name", "shop", "--dbt-project-dir", "jaffle", "--ignore-package-conflict"]
+    subprocess.run(["dagster-dbt", "project", "scaffold", *options], check=True, capture_output=True)
+    with open("shop/shop/definitions.py", "a") as stream:
+        stream.write(THE_LINE)
+    write("runfacts.toml", 'store = "store"\ntables = true\nstrict = true\n')
+    monkeypatch.syspath_prepend(pipeline.folder / "shop")
+    return importlib.import_module("shop.definitions").defs
+
+
+def test_the_starter_project_is_recorded_with_the_one_line(pipeline, scaffold):
+    assert cli("doctor", "dagster", "shop.definitions").code == 0
+
+    # The starter project's own not_null test fails, after its first model was built.
+    result = pipeline.run(scaffold, succeeds=False)
+    assert sorted(pipeline.outcomes()) == [(FIRST, "succeeded"), (SECOND, "failed")]
+    assert outputs(pipeline.latest(FIRST))[FIRST]["table"]["rows"] == 2
+    assert metadata(result, FIRST)["runfacts/complete"] is True
+
+    pipeline.run(scaffold, FIRST, succeeds=False)
+    assert pipeline.outcomes()[-1] == (FIRST, "succeeded")
+
+    sql = Path(f"jaffle/models/example/{FIRST}.sql")
+    sql.write_text(sql.read_text().replace("-- where id is not null", "where id is not null"))
+    assert verify_as_shown(result, FIRST).verdict == (1, "code-digest-mismatch")
+    result = pipeline.run(scaffold)
+
+    run = pipeline.latest(SECOND)
+    code = {one["path"].rpartition("/")[2] for one in run["transformation"]["code"]}
+    assert code == {"assets.py", "dbt_project.yml", f"{SECOND}.sql"}
+    assert (outputs(run)[SECOND]["path"], outputs(run)[SECOND]["table"]["rows"], gaps(run)) == (
+        f"main.{SECOND}",
+        1,
+        [],
+    )
+    assert inputs(run)[FIRST]["producers"] == [pipeline.id_of(FIRST)]
+    targets = [one.target_materialization_data.run_id for one in result.get_asset_check_evaluations()]
+    assert targets == [result.run_id] * 4
+    assert verify_as_shown(result, SECOND, "--chain").code == 0
+
+    after = dg.asset(name="after", deps=[SECOND])(lambda: 1)
+    pipeline.run(dg.Definitions.merge(scaffold, dg.Definitions([after])), "after")
+    assert inputs(pipeline.latest("after"))[SECOND]["producers"] == [pipeline.id_of(SECOND)]
+
+    with duckdb.connect("jaffle/dev.duckdb") as connection:
+        connection.execute(f"insert into {FIRST} values (7)")
+    assert verify_as_shown(result, SECOND).code == 1

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.meltano_project.support import copy_shop
-
-
-@pytest.fixture
-def shop(here):
-    return copy_shop(here / "shop")
