@@ -155,9 +155,6 @@ def _outcome(files: list[PlanFile], plans: dict[Path, Plan]) -> CompileResult:
     return CompileResult(files, sorted({gap for plan in plans.values() for gap in plan.gaps}))
 
 
-_PREFIX, _SUFFIX = "runfacts-plan.", ".json"
-
-
 _IN_ANY_PROJECT = {FILE_NAME, "meltano.yml"}
 
 

@@ -76,6 +76,7 @@ def _neighbours(plan: Plan) -> Iterator[PlanContext]:
         yield replace(context, schedule=None, job=job)
 
 
+_PREFIX, _SUFFIX = "runfacts-plan.", ".json"
 _UNSAFE = re.compile(rb"[^a-z0-9_-]")
 
 
