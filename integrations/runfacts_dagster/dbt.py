@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from runfacts.evidence.drivers import engine_of
+from runfacts.evidence.drivers.addresses import file_of, join_name
 from runfacts.evidence.roots import Root
-from runfacts.evidence.tables.addresses import engine_of, file_of, join_name
 from runfacts.model.policy import Argument
 from runfacts.recording.step import Dataset
 from runfacts.settings import Settings

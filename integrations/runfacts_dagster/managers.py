@@ -8,8 +8,8 @@ import dagster as dg
 from msgspec.structs import replace
 
 from runfacts.errors import is_interrupt
+from runfacts.evidence.drivers.addresses import join_name
 from runfacts.evidence.roots import Root
-from runfacts.evidence.tables.addresses import join_name
 from runfacts.model.policy import Argument
 from runfacts.model.table import Condition
 from runfacts.recording.locators import find_locator

@@ -11,9 +11,8 @@ import dagster as dg
 from msgspec.structs import replace
 
 from runfacts.errors import GateError, RecordingError
-from runfacts.evidence.drivers import changed_at
-from runfacts.evidence.tables import is_database
-from runfacts.evidence.tables.addresses import file_of
+from runfacts.evidence.drivers import changed_at, is_database
+from runfacts.evidence.drivers.addresses import file_of
 from runfacts.model.manifest import Gap
 from runfacts.model.policy import PARTITION, Argument, disclose, joined
 from runfacts.model.text import printable

@@ -16,6 +16,8 @@ _MAX_NAMED = 10
 
 
 class TableComparison(Struct, frozen=True):
+    """Whether two tables have the same rows, and how to say so."""
+
     outcome: Literal["equal", "different", "not-comparable"]
     explanation: str  # clauses for a finding, with no full stop
     remedy: str | None = None

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 
+TICK_NS = 20_000_000  # longer than a tick of the clock that a kernel stamps files from
 _CLOCK_REALTIME_COARSE = 5  # Linux stamps files from this clock, which lags the other by up to a tick
 _SERVED = ("nfs", "cifs", "smb", "fuse", "ceph", "lustre", "gpfs", "beegfs", "9p", "virtiofs", "afs")
 _SERVER_SKEW_NS = 5 * 10**9

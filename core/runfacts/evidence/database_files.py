@@ -4,13 +4,13 @@ import os
 import time
 
 from runfacts.evidence.budget import UnresolvedError
+from runfacts.evidence.clocks import TICK_NS
 from runfacts.store import descriptors
 
 DUCKDB_LOGS = (".wal", ".wal.checkpoint", ".wal.recovery")
 SQLITE_LOGS = ("-wal", "-journal")
 SIDE_FILES = (*DUCKDB_LOGS, *SQLITE_LOGS, "-shm")
 
-_TICK_SECONDS = 0.02  # longer than a tick of the clock that a kernel stamps files from
 _HEADERS_BYTES = 3 * 4096  # in which both kinds of database count their changes
 
 
@@ -44,8 +44,8 @@ class WriteCheck:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         # A second write within the tick of the last would leave the file's times as they are.
-        if abs(time.time() - os.fstat(descriptor).st_ctime) < _TICK_SECONDS:
-            time.sleep(_TICK_SECONDS)
+        if abs(time.time_ns() - os.fstat(descriptor).st_ctime_ns) < TICK_NS:
+            time.sleep(TICK_NS / 1e9)
         self._state = self._look()
 
     def check(self) -> None:

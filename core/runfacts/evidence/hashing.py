@@ -11,7 +11,7 @@ from runfacts.model.canonical import new_hasher
 
 _BLOCK_BYTES = 1024 * 1024
 _BUFFERS_AHEAD = 4
-_MOST_THREADS = 8
+_MOST_CORES = 8
 _MOST_THREADS_PER_FILE = 4  # a block is read three times as fast as it is hashed, so more would only wait
 
 _spare_buffers: list[memoryview] = []
@@ -21,8 +21,9 @@ R = TypeVar("R")
 
 
 def core_count() -> int:
+    """Count the cores that this process may use, up to the most that any of our work gains from."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, _MOST_THREADS)
+    return min(usable or 1, _MOST_CORES)
 
 
 def hash_descriptor(

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from runfacts.errors import SettingsError
 from runfacts.evidence import tables
 from runfacts.evidence.budget import Budget, UnresolvedError
-from runfacts.evidence.drivers import FileSet, Stamp
+from runfacts.evidence.drivers import FileSet, Stamp, digest_database_table, is_database
 from runfacts.evidence.roots import Roots, is_implicit
 from runfacts.model.canonical import TREE_SUFFIX, Listing, listing_digest
 from runfacts.model.manifest import Entry
@@ -36,7 +36,9 @@ def options_for(request: TableRequest, setting: bool | dict[str, Any]) -> TableO
     """Return the setting's options, overridden by the entry's, or None if neither asks for a digest."""
     if request is False or (request is None and setting is False):
         return None
-    given = {key: value for one in (setting, request) if isinstance(one, dict) for key, value in one.items()}
+    given = {
+        key: value for layer in (setting, request) if isinstance(layer, dict) for key, value in layer.items()
+    }
     try:
         options = msgspec.convert(given, TableOptions)
     except msgspec.ValidationError:
@@ -55,6 +57,8 @@ def check_setting(setting: bool | dict[str, Any]) -> None:
 
 
 class Observation(Struct, frozen=True):
+    """An entry as it was just seen, with the listings and files behind its digests."""
+
     entry: Entry
     listings: dict[str, Listing] = {}  # by tree digest
     files: FileSet | None = None
@@ -63,6 +67,8 @@ class Observation(Struct, frozen=True):
 
 
 class Observer:
+    """Hashes and digests entries under the roots of one set of settings."""
+
     def __init__(self, settings: Settings, budget: Budget | None = None) -> None:
         check_setting(settings.tables)
         self.settings = settings
@@ -81,9 +87,7 @@ class Observer:
     def observe_again(self, recorded: Entry) -> Observation:
         """Hash a recorded entry's location as it is now, in the way that it was hashed then."""
         if recorded.kind == "table" and recorded.table is not None:
-            if recorded.table.algorithm != ALGORITHM:
-                return Observation(replace(recorded, table=None, unresolved="table-algorithm-unknown"))
-            return Observation(self._read_database(recorded, TableOptions()))
+            return Observation(self._read_database(recorded, TableOptions(), recorded.table.algorithm))
         entry = replace(recorded, bytes=None, digests={}, table=None)
         if entry.is_tree:
             entry = replace(entry, exclude=(*entry.exclude, *self._store_exclusions(entry)))
@@ -142,14 +146,14 @@ class Observer:
         return _no_table("changed-while-read")  # these may be the rows of other bytes than were hashed
 
     def _database(self, entry: Entry) -> bool:
-        return entry.path is not None and tables.is_database(self.roots.base(entry.root) or "")
+        return entry.path is not None and is_database(self.roots.base(entry.root) or "")
 
-    def _read_database(self, entry: Entry, options: TableOptions) -> Entry:
+    def _read_database(self, entry: Entry, options: TableOptions, algorithm: str | None = None) -> Entry:
         url = self.roots.base(entry.root)
         if url is None or entry.path is None:
             return replace(entry, table=None, unresolved="root-unmapped")
         where = entry.table.where if entry.table else None
-        table = tables.digest_database_table(url, entry.path, options, self.budget, where)
+        table = digest_database_table(url, entry.path, options, self.budget, where, algorithm)
         return replace(entry, table=table, unresolved=table.unresolved)
 
     def try_stat(self, declared: Entry) -> tuple[FileSet, list[Stamp]] | None:

@@ -1,6 +1,5 @@
 """A project on disk: how it is compiled, and whether an earlier plan of it still holds."""
 
-import os
 from collections.abc import Collection
 from functools import cached_property
 from importlib import import_module
@@ -11,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runfacts import __version__
+from runfacts.evidence.hashing import core_count
 from runfacts.model.manifest import Gap
 from runfacts.model.plan import Draft, Plan, PlanContext, Sources, seal_plan
 from runfacts.plans.compiled import Compiled, CompileError
@@ -90,7 +90,7 @@ class ProjectFolder:
     def _load_all(self, environments: list[str | None], timeout: float) -> dict[str | None, Compiled]:
         from concurrent.futures import ThreadPoolExecutor
 
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        with ThreadPoolExecutor(min(core_count(), 4)) as pool:
             loads = pool.map(lambda environment: self._load(environment, timeout), environments)
             return dict(zip(environments, loads, strict=True))
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from runfacts.errors import StoreError
 from runfacts.evidence.budget import UnresolvedError
-from runfacts.evidence.clocks import file_clock
+from runfacts.evidence.clocks import TICK_NS, file_clock
 from runfacts.evidence.drivers import FileSet, Stamp, changed_at, is_same_write
 from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.attempt import Declarations, Watched
@@ -19,7 +19,6 @@ from runfacts.recording.producers import complete_input
 from runfacts.recording.step import Dataset, declare
 from runfacts.store.producers import ProducerFinder
 
-_CLOCK_SLACK_NS = 20_000_000
 _LONGEST_SETTLE_NS = 1_100_000_000  # object stores tell time in whole seconds
 _ABSENT = ("not-found", "no-match")  # unless there is a culprit: then only that file of a tree is
 
@@ -239,7 +238,7 @@ class Ledger:
     def _settle_after(self, files: FileSet, stamps: list[Stamp]) -> None:
         due = max(map(changed_at, stamps), default=0) + files.tick_ns
         # A stamp from further in the future is another clock's, and is not worth waiting for.
-        if due - file_clock() <= files.tick_ns + _CLOCK_SLACK_NS:
+        if due - file_clock() <= files.tick_ns + TICK_NS:
             self._settled_ns = max(self._settled_ns, due)
 
 

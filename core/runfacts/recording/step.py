@@ -4,9 +4,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runfacts.evidence.budget import UnresolvedError
+from runfacts.evidence.drivers import locate_table
 from runfacts.evidence.observe import TableRequest
 from runfacts.evidence.roots import Root, Roots
-from runfacts.evidence.tables import locate_table
 from runfacts.model.canonical import new_hasher
 from runfacts.model.credentials import without_tokens
 from runfacts.model.manifest import Context, Entry, Gap, Run, Transformation, exact

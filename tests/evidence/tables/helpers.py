@@ -3,7 +3,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from runfacts.evidence.budget import Budget
-from runfacts.evidence.tables import digest_database_table, digest_files_in_process, digest_frame
+from runfacts.evidence.drivers import digest_database_table
+from runfacts.evidence.tables import digest_files_in_process, digest_frame
 from runfacts.model.table import TableOptions
 
 

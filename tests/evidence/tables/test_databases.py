@@ -13,7 +13,7 @@ import pytest
 from msgspec.structs import replace
 
 from runfacts.evidence.budget import Budget
-from runfacts.evidence.tables import digest_database_table, locate_table
+from runfacts.evidence.drivers import digest_database_table, locate_table
 from runfacts.model.table import Condition, TableOptions
 from tests.evidence.tables import reference, warehouse
 from tests.evidence.tables.helpers import digest_of, of_database, of_path, problem_of

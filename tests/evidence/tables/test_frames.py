@@ -135,9 +135,9 @@ def test_nothing_heavy_is_imported_until_asked_and_a_missing_extra_is_a_reason()
     script = """
 import sys
 from runfacts.evidence.budget import Budget
-from runfacts.evidence import tables
+from runfacts.evidence import drivers, tables
 from runfacts.model.table import TableOptions
-assert not tables.is_frame(1) and tables.looks_tabular(["a.csv"]) and tables.is_database("sqlite:////a")
+assert not tables.is_frame(1) and tables.looks_tabular(["a.csv"]) and drivers.is_database("sqlite:////a")
 assert not {"pyarrow", "numpy", "pandas", "duckdb", "psycopg"} & set(sys.modules)
 sys.modules["pyarrow"] = None
 print(tables.digest_files(["a.csv"], open, TableOptions(), Budget()).unresolved)

@@ -5,8 +5,9 @@ import sys
 
 import pyarrow as pa
 
+from runfacts.evidence import children
 from runfacts.evidence.budget import Budget
-from runfacts.evidence.tables import children, digest_files
+from runfacts.evidence.tables import digest_files
 from runfacts.model.table import TableOptions
 from tests.evidence.tables.helpers import digest_of, of_path, problem_of
 

@@ -143,5 +143,5 @@ def test_a_containers_limits_bound_the_workers(files, count, tmp_path, monkeypat
         (tmp_path / name).write_text(content)
     monkeypatch.setattr(workers, "_CGROUP", tmp_path)
     monkeypatch.setattr(pa, "cpu_count", lambda: 64)
-    monkeypatch.setattr(workers.os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(workers, "core_count", lambda: 8)
     assert workers.worker_count() == count

@@ -65,6 +65,8 @@ def _inodes_open_besides(descriptor: int) -> set[int]:
 
 
 class LocalDriver:
+    """Finds files below a local directory, and follows no link out of it."""
+
     def __init__(self, base: str, limits: Limits) -> None:
         self._base = os.path.join(os.path.realpath(os.fsencode(base)), b"")
         self.limits = limits
@@ -243,7 +245,7 @@ class LocalFiles:
             raise UnresolvedError("changed-while-read") from None
         if now != stamps:
             name = next(
-                name for name, one, other in zip(self.names, now, stamps, strict=True) if one != other
+                name for name, late, early in zip(self.names, now, stamps, strict=True) if late != early
             )
             raise UnresolvedError("changed-while-read", self._culprit(name))
         if self._filter is None:

@@ -33,6 +33,8 @@ _Files = dict[str, Info]
 
 
 class ObjectDriver:
+    """Finds objects below a URL, and stops asking a server that does not answer."""
+
     def __init__(self, bucket: Bucket, limits: Limits) -> None:
         self._bucket = bucket
         self._limits = limits
@@ -85,15 +87,15 @@ class ObjectDriver:
 
     def _single(self, path: str, budget: Budget) -> _Files | None:
         try:
-            one = await_listing(self._bucket.head("" if path == "." else path), budget)
+            info = await_listing(self._bucket.head("" if path == "." else path), budget)
         except RemoteError as error:
             if error.failure == "not-found":
                 return None
             raise
-        if not one.regular:
+        if not info.regular:
             raise UnresolvedError("not-a-file")
-        is_marker = not one.size and self._is_prefix(path, budget)
-        return None if is_marker else {path.rpartition("/")[2]: one}
+        is_marker = not info.size and self._is_prefix(path, budget)
+        return None if is_marker else {path.rpartition("/")[2]: info}
 
     def _is_prefix(self, path: str, budget: Budget) -> bool:
         try:
@@ -156,7 +158,7 @@ class ObjectFiles:
     def stamps(self) -> list[Stamp]:
         if self._just_listed:
             self._just_listed = False
-            return [_stamp(one) for one in self._files.values()]
+            return [_stamp(info) for info in self._files.values()]
         now = self._look_again()
         if not self._files.keys() <= now.keys():
             raise UnresolvedError("not-found")
@@ -164,28 +166,28 @@ class ObjectFiles:
 
     def open(self, name: str) -> BinaryIO:
         self._just_listed = False
-        one = self._files[name]
+        info = self._files[name]
 
         def fetch(start: int, length: int) -> bytes:
-            span = _Span(one, start, length, self._culprit(name))
+            span = _Span(info, start, length, self._culprit(name))
             return span.receive(span.request(self._bucket), self._budget)
 
-        reader = RangeFile(fetch, one.size, PART_BYTES)
+        reader = RangeFile(fetch, info.size, PART_BYTES)
         return (
-            io.BytesIO(reader.readall()) if one.size <= PART_BYTES else io.BufferedReader(reader, PART_BYTES)
+            io.BytesIO(reader.readall()) if info.size <= PART_BYTES else io.BufferedReader(reader, PART_BYTES)
         )
 
     def hash(self, algorithms: Sequence[str], budget: Budget) -> Hashed:
         self._just_listed = False
-        for name, one in self._files.items():
-            if one.size > self._limits.max_file_bytes:
+        for name, info in self._files.items():
+            if info.size > self._limits.max_file_bytes:
                 raise UnresolvedError("too-large", self._culprit(name))
-        largest = min(PART_BYTES, max((one.size for one in self._files.values()), default=0))
+        largest = min(PART_BYTES, max((info.size for info in self._files.values()), default=0))
         window = min(self._bucket.concurrency, _BYTES_IN_FLIGHT // max(largest, 1))
         requests = (span.request(self._bucket) for name in self.names for span in self._spans(name))
         listings: list[Listing] = [[] for _ in algorithms]
         with running_ahead(requests, window) as in_order:
-            for name, one in self._files.items():
+            for name, info in self._files.items():
                 hashers = [new_hasher(algorithm) for algorithm in algorithms]
                 for span in self._spans(name):
                     data = span.receive(next(in_order), budget)
@@ -193,16 +195,16 @@ class ObjectFiles:
                         hasher.update(data)
                     budget.spend(len(data))
                 for hasher, listing in zip(hashers, listings, strict=True):
-                    listing.append((name, one.size, hasher.hexdigest()))
+                    listing.append((name, info.size, hasher.hexdigest()))
         # Look again after the last object, so that the digest is of one moment of the whole tree.
         if changed := self._look_again().items() ^ self._files.items():
             raise UnresolvedError("changed-while-read", self._culprit(min(changed)[0]))
         return Hashed(dict(zip(algorithms, listings, strict=True)), list(map(_stamp, self._files.values())))
 
     def _spans(self, name: str) -> Iterator[_Span]:
-        one = self._files[name]
-        for start in range(0, one.size or 1, PART_BYTES):  # an empty object is fetched too: it may be denied
-            yield _Span(one, start, min(PART_BYTES, one.size - start), self._culprit(name))
+        info = self._files[name]
+        for start in range(0, info.size or 1, PART_BYTES):  # an empty object is fetched too: it may be denied
+            yield _Span(info, start, min(PART_BYTES, info.size - start), self._culprit(name))
 
     def _look_again(self) -> _Files:
         with _as_reason(None):
@@ -227,5 +229,5 @@ def _prefix(folder: str) -> str:
     return "" if folder == "." else folder + "/"
 
 
-def _stamp(one: Info) -> Stamp:
-    return struct.pack("<qq", one.modified * 10**9, one.size) + blake3(one.tag.encode()).digest(8)
+def _stamp(info: Info) -> Stamp:
+    return struct.pack("<qq", info.modified * 10**9, info.size) + blake3(info.tag.encode()).digest(8)

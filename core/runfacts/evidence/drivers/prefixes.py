@@ -57,8 +57,8 @@ class _Walk:
             page = await_listing(request, self._budget)
             self._budget.spend()
             self.saw_anything = self.saw_anything or bool(page.objects or page.folders)
-            useful = [self._take(one) for one in page.objects]
-            folders += [one for one in page.folders if self._filter_of(one[self._skip :]) is not None]
+            useful = [self._take(info) for info in page.objects]
+            folders += [below for below in page.folders if self._filter_of(below[self._skip :]) is not None]
             if page.token is None:
                 return folders
             if deep and useful and not any(useful):
@@ -71,29 +71,29 @@ class _Walk:
     def files(self) -> dict[str, Info]:
         # Some tools mark a directory with an empty object of its name, with no final "/".
         files = {
-            name: one
-            for name, one in sorted(self._found.items())
-            if one.size or name + "/" not in self._filters
+            name: info
+            for name, info in sorted(self._found.items())
+            if info.size or name + "/" not in self._filters
         }
-        for name, one in files.items():
-            if not one.regular:
+        for name, info in files.items():
+            if not info.regular:
                 raise UnresolvedError("not-a-file", name)
             if {"", ".", ".."} & set(name.split("/")):
                 raise UnresolvedError("name-not-a-path", name)
         return files
 
-    def _take(self, one: Info) -> bool:
+    def _take(self, info: Info) -> bool:
         """Keep an object if it belongs. Tell whether anything in its folder could."""
-        name = one.key[self._skip :]
+        name = info.key[self._skip :]
         cut = name.rfind("/") + 1
         wanted = self._filter_of(name[:cut])
         if wanted is None:
             return False
         if wanted not in self._tests:
             self._tests[wanted] = wanted.file_test()
-        is_marker = cut == len(name) and not one.size
+        is_marker = cut == len(name) and not info.size
         if not is_marker and self._tests[wanted](name[cut:]):
-            self._found[name] = one
+            self._found[name] = info
             if len(self._found) > self._limit:
                 raise UnresolvedError("too-many-files")
         return True

@@ -6,6 +6,8 @@ from typing import Any
 
 
 class RangeFile(io.RawIOBase):
+    """A read-only file whose bytes are fetched as they are read."""
+
     def __init__(self, fetch: Callable[[int, int], bytes], size: int, longest: int) -> None:
         """`fetch` takes an offset and a length, which is never over `longest`."""
         self._fetch = fetch

@@ -1,7 +1,7 @@
-"""Table digests of files, data frames and databases, as docs/tables.md defines them.
+"""Table digests of files and data frames, as docs/tables.md defines them.
 
 Each `digest_*` function returns a Table with a digest or a reason, and raises only to let an interrupt
-through. Importing this package is cheap: pyarrow and the drivers are loaded when a digest is asked for.
+through. Importing this package is cheap: pyarrow is loaded when a digest is asked for.
 """
 
 import sys
@@ -13,17 +13,14 @@ from msgspec.structs import asdict, replace
 from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.problems import TableError
-from runfacts.evidence.tables.addresses import is_database, locate_table
 from runfacts.evidence.tables.layout import is_arrow, looks_tabular, named_like_parts
 from runfacts.model.table import ALGORITHM, Slice, Table, TableOptions
 
 __all__ = [
-    "digest_database_table",
     "digest_files",
     "digest_frame",
-    "is_database",
+    "digest_or_reason",
     "is_frame",
-    "locate_table",
     "looks_tabular",
     "named_like_parts",
 ]
@@ -50,7 +47,7 @@ def digest_files(
 
     if not is_arrow(names, options.format):
         return digest_files_in_process(names, open_file, options, budget)
-    table = _attempt(digest, options, budget)
+    table = digest_or_reason(digest, options, budget)
     return replace(table, file=None) if len(names) == 1 else table
 
 
@@ -64,7 +61,7 @@ def digest_files_in_process(
 
         return files.digest(names, open_file, blank, budget)
 
-    table = _attempt(digest, options, budget)
+    table = digest_or_reason(digest, options, budget)
     if len(names) != 1:
         return table
 
@@ -74,7 +71,7 @@ def digest_files_in_process(
         with open_file(names[0]) as file:
             return replace(table, gzip=describe_gzip(file, budget))
 
-    if names[0].lower().endswith(".gz") and (described := _attempt(add_gzip, options, budget)).gzip:
+    if names[0].lower().endswith(".gz") and (described := digest_or_reason(add_gzip, options, budget)).gzip:
         table = described
     return replace(table, file=None)  # the entry's path names it already
 
@@ -89,25 +86,13 @@ def digest_frame(value: object, options: TableOptions, budget: Budget) -> Table:
 
         return engine.digest(frames.batches(value), blank, budget)
 
-    return _attempt(digest, options, budget)
+    return digest_or_reason(digest, options, budget)
 
 
-def digest_database_table(
-    url: str, table: str, options: TableOptions, budget: Budget, where: Slice | None = None
-) -> Table:
-    """Digest a table or view, or a slice of it. To repeat that later, pass the result's `where`."""
-
-    def digest(blank: Table) -> Table:
-        from runfacts.evidence.tables import databases
-
-        return databases.digest(url, table, blank, budget)
-
-    return _attempt(digest, options, budget, where or ())
-
-
-def _attempt(
+def digest_or_reason(
     digest: Callable[[Table], Table], options: TableOptions, budget: Budget, where: Slice = ()
 ) -> Table:
+    """Have `digest` fill in a Table that holds the options, and turn whatever it raises into a reason."""
     asked = {name: value for name, value in asdict(options).items() if name in TableOptions.__struct_fields__}
     asked["ignore_columns"] = tuple(sorted(set(options.ignore_columns)))
     blank = Table(algorithm=ALGORITHM, where=where, **asked)

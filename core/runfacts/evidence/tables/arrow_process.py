@@ -11,10 +11,10 @@ from typing import BinaryIO
 
 from msgspec import Struct, msgpack
 
+from runfacts.evidence import children
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.drivers.ranges import RangeFile
 from runfacts.evidence.problems import blaming
-from runfacts.evidence.tables import children
 from runfacts.model.table import Table, TableOptions
 
 _MAX_READ = 1 << 20

@@ -22,6 +22,8 @@ EXTENSION_KEY = b"ARROW:extension:name"  # where a field names an extension type
 
 
 class Tag(IntEnum):
+    """The first byte of a cell, which says what kind of value it is."""
+
     NULL = 0
     BOOLEAN = 1
     FLOAT = 2
@@ -40,6 +42,8 @@ class Tag(IntEnum):
 
 
 class Cells(NamedTuple):
+    """The canonical cells of one column."""
+
     tags: Vector  # uint8
     words: Vector  # int64
     tails: pa.Array | None = None  # large_binary, with no nulls

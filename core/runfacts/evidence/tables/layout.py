@@ -20,6 +20,8 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 class TablePart(Struct, frozen=True):
+    """One file of a table."""
+
     name: str
     partition: dict[str, str | None]  # from the `key=value` folders above it
 

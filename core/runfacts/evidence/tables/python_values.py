@@ -78,9 +78,9 @@ def _inspect(values: Vector) -> bool:
     return False
 
 
-def _family_of(one: type) -> str:
+def _family_of(kind: type) -> str:
     for family, classes in _FAMILIES.items():
-        if issubclass(one, classes) and not issubclass(one, np.ma.MaskedArray):
+        if issubclass(kind, classes) and not issubclass(kind, np.ma.MaskedArray):
             return family
     raise TableError("unsupported-type")
 
@@ -92,8 +92,8 @@ def _telling_items(items: Any) -> Any:
 
 def _by_key(dicts: Vector) -> Iterable[list[object]]:
     members = defaultdict(list)
-    for one in dicts:
-        for key, value in one.items():
+    for mapping in dicts:
+        for key, value in mapping.items():
             members[key].append(value)
         if len(members) > MAX_KEYS:
             raise TableError("too-many-keys")

@@ -22,6 +22,8 @@ class Job(Struct, frozen=True):
 
 
 class HashedBatch(Struct, frozen=True):
+    """The row hashes of one batch."""
+
     rows: bytes  # 32 bytes for each row
     rows_ignoring: bytes  # the same without the ignored columns, if there are any
     sums: bytes  # two uint64 for each column, if hints are wanted

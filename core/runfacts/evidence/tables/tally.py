@@ -21,6 +21,8 @@ _RECORD_BYTES = 40  # as five little-endian words: four of the hash, and its cou
 
 
 class Tally:
+    """A multiset of row hashes."""
+
     def __init__(self) -> None:
         self._pending = bytearray()
         self._file: IO[bytes] | None = None

@@ -4,7 +4,6 @@ Hashing a row holds the GIL, so this takes processes. Workers only save time: a 
 on, for any cause, is hashed by the parent.
 """
 
-import os
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -14,12 +13,12 @@ import pyarrow as pa
 from msgspec import msgpack
 
 from runfacts.errors import is_interrupt
+from runfacts.evidence import children
 from runfacts.evidence.budget import Budget
-from runfacts.evidence.tables import children
+from runfacts.evidence.hashing import core_count
 from runfacts.evidence.tables.rows import HashedBatch, Job, hash_batch
 
 SERIAL_ROWS = 300_000  # up to here, starting workers costs more than it saves
-_MAX_WORKERS = 8  # the parent, which reads and sorts, cannot feed more
 _MEMORY_PER_WORKER = 350 << 20
 _MAX_MESSAGE = 32 << 20
 _CGROUP = Path("/sys/fs/cgroup")
@@ -48,9 +47,7 @@ def worker_count() -> int:
     """One worker for each core that we may use, within a container's limits; none for a single core."""
     if not children.can_start():
         return 0
-    limits = [_MAX_WORKERS, pa.cpu_count()]  # which heeds OMP_NUM_THREADS
-    if hasattr(os, "sched_getaffinity"):
-        limits.append(len(os.sched_getaffinity(0)))
+    limits = [core_count(), pa.cpu_count()]  # pyarrow heeds OMP_NUM_THREADS
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         if len(quota := _cgroup_numbers(files)) == 2:
             limits.append(quota[0] // quota[1])

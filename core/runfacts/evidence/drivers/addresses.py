@@ -2,25 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
 from runfacts.evidence.problems import TableError
-from runfacts.urls import scheme_of
 
-_ENGINES = {"duckdb": "duckdb", "sqlite": "sqlite", "postgres": "postgresql", "postgresql": "postgresql"}
 _POSTGRESQL_PORT = 5432
 _NAME = r'"(?:[^"\0]|"")+"|[^".\0][^.\0]*'
-
-
-def engine_of(url: str) -> str | None:
-    """Name the kind of database. SQLAlchemy's `+driver` is accepted and ignored."""
-    return _ENGINES.get(scheme_of(url) or "")
-
-
-def is_database(url: str) -> bool:
-    """Tell whether a root is a database, whose paths are table names."""
-    return engine_of(url) is not None
 
 
 def file_of(url: str) -> str:
@@ -43,28 +31,8 @@ def join_name(parts: Sequence[str]) -> str:
     return ".".join(quote(part) if "." in part or '"' in part else part for part in parts)
 
 
-def locate_table(url: str, roots: Mapping[str, str]) -> tuple[str, str] | None:
-    """Find the root and the table that an asset's URI names.
-
-    The URI is `postgres://host:port/database/schema/table`, or a DuckDB or SQLite file's URL followed by
-    `/table` or `/schema/table`.
-    """
-    engine = engine_of(url)
-    if engine is None:
-        return None
-    for name, root in sorted(roots.items()):
-        if engine_of(root) != engine:
-            continue
-        try:
-            below = _below_server(url, root) if engine == "postgresql" else _below_file(url, root)
-        except ValueError:  # a port that is no number, say
-            continue
-        if 1 <= len(below) <= 2 and all(below):
-            return name, below[0] if len(below) == 1 else join_name(below)
-    return None
-
-
-def _below_server(url: str, root: str) -> list[str]:
+def below_server(url: str, root: str) -> list[str]:
+    """Return the table's name in `postgres://host:port/database/schema/table`, if it lies in the root."""
     asset, server = urlsplit(url), urlsplit(root)
     if (asset.hostname, asset.port or _POSTGRESQL_PORT) != (server.hostname, server.port or _POSTGRESQL_PORT):
         return []
@@ -72,7 +40,8 @@ def _below_server(url: str, root: str) -> list[str]:
     return below if database == unquote(server.path.strip("/")) else []
 
 
-def _below_file(url: str, root: str) -> list[str]:
+def below_file(url: str, root: str) -> list[str]:
+    """Return the table's name in a database file's URL followed by `/table` or `/schema/table`."""
     # Airflow normalises URIs, so the number of slashes after the scheme says nothing.
     asset = urlsplit(url)
     steps = [unquote(step) for step in f"{asset.netloc}/{asset.path}".split("/") if step]

@@ -17,9 +17,9 @@ from fsspec import AbstractFileSystem
 
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.database_files import DUCKDB_LOGS, WriteCheck
+from runfacts.evidence.drivers.addresses import quote
+from runfacts.evidence.drivers.sql import run_interruptibly
 from runfacts.evidence.problems import TableError, blaming
-from runfacts.evidence.tables.addresses import quote
-from runfacts.evidence.tables.queries import run_interruptibly
 from runfacts.store import descriptors
 
 # With these and no external access, a name is never taken for a file, a URL or a Python variable.

@@ -1,21 +1,51 @@
-"""What the database readers share: the one query, its time limit, and fetching in batches."""
+"""What the SQL drivers share: the one query, its time limit, and fetching in batches.
+
+Names are always quoted and values always bound, since both can come from a manifest that someone else wrote.
+"""
 
 import importlib
+import os
 import sys
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
-from runfacts.evidence.budget import Budget
+from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.drivers.addresses import file_of, quote, split_name
 from runfacts.evidence.problems import TableError
-from runfacts.evidence.tables.addresses import quote, split_name
 from runfacts.evidence.tables.engine import Batches, rows_per_batch
-from runfacts.model.table import Slice
+from runfacts.model.table import ALGORITHM, Slice, Table
 
 _FIRST_FETCH = 64
+_PAUSES_SECONDS = (0.05, 0.2)  # before each further try at a file that a writer was busy with
+_PASSING_REASONS = ("changed-while-read", "database-locked")
 
 T = TypeVar("T")
+
+
+class DatabaseFileDriver(ABC):
+    """The base of a driver whose database is one local file. It tries again if a writer is in the way."""
+
+    algorithms = (ALGORITHM,)
+
+    def digest(self, url: str, name: str, asked: Table, budget: Budget) -> Table:
+        if not os.path.isfile(path := file_of(url)):
+            raise TableError("not-found")
+        for pause in _PAUSES_SECONDS:
+            try:
+                return self.digest_file(path, name, asked, budget)
+            except UnresolvedError as error:
+                if error.reason not in _PASSING_REASONS:
+                    raise
+            time.sleep(pause)
+        return self.digest_file(path, name, asked, budget)
+
+    @abstractmethod
+    def digest_file(self, path: str, name: str, asked: Table, budget: Budget) -> Table:
+        """Try once."""
 
 
 def load_driver(module: str) -> Any:

@@ -18,10 +18,11 @@ from psycopg.pq import Format
 from psycopg.types import TypeInfo
 
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.drivers.sql import fetch_columns, interruptible, select
 from runfacts.evidence.problems import TableError, blaming
+from runfacts.evidence.tables import engine
 from runfacts.evidence.tables.engine import Batches
-from runfacts.evidence.tables.queries import fetch_columns, interruptible, select
-from runfacts.model.table import Slice
+from runfacts.model.table import ALGORITHM, Slice, Table
 
 _CONNECT_SECONDS = 10
 _EPOCH_DAYS = 10_957  # PostgreSQL counts from 2000
@@ -76,7 +77,16 @@ _DESCRIBE_TYPE = """
 """
 
 
-def batches(url: str, name: str, where: Slice, budget: Budget) -> Batches:
+class PostgresqlDriver:
+    """The driver of `postgresql://` roots."""
+
+    algorithms = (ALGORITHM,)
+
+    def digest(self, url: str, name: str, asked: Table, budget: Budget) -> Table:
+        return engine.digest(_batches(url, name, asked.where, budget), asked, budget)
+
+
+def _batches(url: str, name: str, where: Slice, budget: Budget) -> Batches:
     query, parameters = select(name, where, "%s")
     with blaming("database-unreachable"):
         settings: dict[str, Any] = conninfo_to_dict("postgresql://" + url.partition("://")[2])
