@@ -187,10 +187,10 @@ def test_what_is_cut_from_a_tree_equals_a_fresh_look(seed):
     ]
     Path(files[0]).unlink()
     write(files[1], "changed")
-    sightings = CurrentData(settings)
-    sightings.prepare(recorded)
+    current = CurrentData(settings)
+    current.prepare(recorded)
     for entry in filter(lambda one: one.digests, recorded):
-        fresh, cut = observer.observe_again(entry), sightings.look(entry)
+        fresh, cut = observer.observe_again(entry), current.observe(entry)
         assert (cut.entry.digests, cut.entry.bytes, cut.listings) == (
             fresh.entry.digests,
             fresh.entry.bytes,

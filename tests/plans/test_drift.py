@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from runfacts.audit.drift import judge_drift
 from runfacts.model.manifest import Entry, Parameter, Run, SecretRef, Transformation
 from runfacts.model.plan import DECLARED_AT_RUN_TIME, Draft, PlanContext, Sources, Step, seal_plan
-from runfacts.model.report import Findings
+from runfacts.model.report import Findings, Subject
 
 CODE = Entry(root="code", path="dag.py", kind="file", digests={"blake3": "a" * 64})
 LIMIT, FOLDER = Parameter("limit", 1), Parameter("folder", "/srv/checkout/sql")
@@ -36,7 +36,7 @@ def judged(**changes):
     sources = Sources(target=".", versions={}, files={})
     plan = seal_plan(Draft(steps=(STEP,)), PlanContext("airflow", None, None, None), sources)
     findings = Findings(100)
-    judge_drift(findings, plan, replace(RUN, **changes), lambda digest: None, "(manifest)")
+    judge_drift(findings, plan, replace(RUN, **changes), lambda digest: None, Subject())
     report = findings.report()
     return report.status, " ".join(finding.message for finding in report.findings)
 

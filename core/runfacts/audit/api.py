@@ -3,23 +3,24 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from runfacts.audit.drift import judge_plans
-from runfacts.audit.verifier import LABEL, Check, Verifier, listings_of, without_replaced
+from runfacts.audit.verifier import Check, Verifier, listings_of, without_replaced
 from runfacts.audit.verify_rules import judge_integrity
 from runfacts.errors import SettingsError, StoreError
 from runfacts.evidence.budget import Budget
 from runfacts.model.canonical import Listing
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest
-from runfacts.model.plan import Plan, read_plan
-from runfacts.model.report import Findings, Report
+from runfacts.model.report import Findings, Label, Report, Subject
 from runfacts.settings import Settings, check_keywords, load_settings, with_default_root
 from runfacts.store.files import read_document
 from runfacts.store.refs import Resolved, is_run_ref, resolve
 from runfacts.store.sniffing import may_hold
 from runfacts.store.store import Store
+
+if TYPE_CHECKING:
+    from runfacts.model.plan import Plan
 
 File = str | os.PathLike[str]
 Ref = File | Manifest
@@ -79,24 +80,24 @@ def verify_ref(
 ) -> Report:
     findings = Findings(settings.max_findings)
     verifier = Verifier(settings, findings, budget, records_only=records_only)
-    for_all = [_signature_check(trust)] if trust else []
+    for_all = [_signature_check(trust, findings)] if trust else []
     for_named = [] if plan is None else _plan_checks(plan, findings, settings)
     name = ""
-    with _reading(findings, LABEL):
+    with _reading(findings, Label.MANIFEST):
         if is_run_ref(ref):
             from runfacts.audit.chain import Chain
 
             name = Chain(verifier, Store(settings), for_all, for_named).verify_run(ref, ancestors=chain)
         else:
-            subject = _resolve(ref, settings, findings, LABEL)
+            subject = _resolve(ref, settings, findings, Label.MANIFEST)
             name = f"{subject.manifest.run.transformation.id} ({subject.manifest.id[:12]})"
             if chain:
                 from runfacts.audit.chain import Chain
 
                 name += Chain(verifier, subject.store, for_all, for_named).verify_ancestry(subject)
             else:
-                claims = verifier.check_record(subject, findings, [*for_all, *for_named])
-                verifier.check_data(without_replaced(claims, subject.manifest))
+                claims = verifier.check_record(subject, Subject(subject.manifest.id), [*for_all, *for_named])
+                verifier.check_data(without_replaced(findings, claims, subject.manifest))
     return verifier.report(name, signed=bool(trust))
 
 
@@ -111,7 +112,7 @@ def compare_refs(baseline: str, candidate: str, settings: Settings, *, exact: bo
     findings = Findings(settings.max_findings)
     subjects, sides = [], []
     listings: dict[str, Listing] = {}
-    for ref, label in ((baseline, "(baseline)"), (candidate, "(candidate)")):
+    for ref, label in ((baseline, Label.BASELINE), (candidate, Label.CANDIDATE)):
         with _reading(findings, label):
             subject = _resolve(ref, settings, findings, label)
             own, damage = listings_of(subject)
@@ -126,7 +127,9 @@ def compare_refs(baseline: str, candidate: str, settings: Settings, *, exact: bo
     most_files = 1 if first.manifest.run.context else 0
     if first.manifest.id == second.manifest.id and first.is_file + second.is_file <= most_files:
         message = f"Both REFs name the manifest {first.manifest.id[:12]}, and a run cannot reproduce itself."
-        findings.add("evidence-unresolved", message, "(candidate)", None, "Name the run before as DATASET~1.")
+        findings.add(
+            "evidence-unresolved", message, Label.CANDIDATE, None, "Name the run before as DATASET~1."
+        )
     found = differences(sides[0].run, sides[1].run, listings.get, exact=exact)
     return findings.report(**judge_comparison(findings, sides[0], sides[1], found))
 
@@ -136,32 +139,34 @@ def _compare_runs(baseline: str, candidate: str, settings: Settings, exact: bool
     from runfacts.store.runs import resolve_run
 
     findings, store, runs = Findings(settings.max_findings), Store(settings), []
-    for ref, label in ((baseline, "(baseline)"), (candidate, "(candidate)")):
+    for ref, label in ((baseline, Label.BASELINE), (candidate, Label.CANDIDATE)):
         with _reading(findings, label):
             runs.append(resolve_run(ref, store))
     counts = {"checked": 0, "differing": 0, "unresolved": 0}
     if len(runs) == 2:
-        with _reading(findings, "(candidate)"):
+        with _reading(findings, Label.CANDIDATE):
             counts = compare_runs(findings, runs[0], runs[1], store, exact=exact)
     return findings.report(**counts)
 
 
-def _signature_check(paths: Sequence[str]) -> Check:
+def _signature_check(paths: Sequence[str], findings: Findings) -> Check:
     from runfacts.audit.trust import judge_signatures, load_trusted
 
     if not all(paths):
         raise SettingsError("--trust is empty")
     keys = load_trusted(paths)
-    return lambda findings, subject, listings: judge_signatures(findings, subject, keys, LABEL)
+    return lambda subject, listings, about: judge_signatures(findings, subject, keys, about)
 
 
 def _plan_checks(file: str, findings: Findings, settings: Settings) -> list[Check]:
     from runfacts.audit.drift import judge_drift
 
-    plan = read_plan_file(findings, file, "(plan)", settings)
+    plan = read_plan_file(findings, file, Label.PLAN, settings)
     if plan is None:
         return []
-    return [lambda own, subject, listings: judge_drift(own, plan, subject.manifest.run, listings, LABEL)]
+    return [
+        lambda subject, listings, about: judge_drift(findings, plan, subject.manifest.run, listings, about)
+    ]
 
 
 def _text(ref: Ref) -> str:
@@ -170,22 +175,22 @@ def _text(ref: Ref) -> str:
     return ref if isinstance(ref, str) else f"file:{os.fspath(ref)}"
 
 
-def _resolve(ref: str, settings: Settings, findings: Findings, label: str) -> Resolved:
+def _resolve(ref: str, settings: Settings, findings: Findings, label: Label) -> Resolved:
     subject = resolve(ref, Store(settings))
     if not subject.is_file:
-        findings.manifests[label.strip("()")] = subject.manifest.id
+        findings.manifests[label.word] = subject.manifest.id
     return subject
 
 
 @contextmanager
-def _reading(findings: Findings, label: str) -> Iterator[None]:
+def _reading(findings: Findings, label: Label) -> Iterator[None]:
     """Turn a manifest or store that cannot be read into findings."""
     try:
         yield
     except DocumentError as error:
         findings.add_unusable(error, "manifest", label)
     except StoreError as error:
-        findings.add("manifest-unreadable", f"The {label.strip('()')} cannot be checked: {error}.", label)
+        findings.add("manifest-unreadable", f"The {label.word} cannot be checked: {error}.", label)
 
 
 def compare_plans(baseline: str, candidate: str, settings: Settings) -> Report | None:
@@ -193,9 +198,11 @@ def compare_plans(baseline: str, candidate: str, settings: Settings) -> Report |
     files = [ref.removeprefix("file:") for ref in (baseline, candidate)]
     if not any(_is_plan(file, settings) for file in files):
         return None
+    from runfacts.audit.drift import judge_plans
+
     findings = Findings(settings.max_findings)
-    before = read_plan_file(findings, files[0], "(baseline)", settings)
-    after = read_plan_file(findings, files[1], "(candidate)", settings)
+    before = read_plan_file(findings, files[0], Label.BASELINE, settings)
+    after = read_plan_file(findings, files[1], Label.CANDIDATE, settings)
     if before is None or after is None:
         return findings.report(checked=0, differing=0, unresolved=0)
     return findings.report(**judge_plans(findings, before, after))
@@ -211,7 +218,9 @@ def _is_plan(file: str, settings: Settings) -> bool:
     return b'"runfacts.plan/' in data and b'"runfacts.manifest/' not in data
 
 
-def read_plan_file(findings: Findings, file: str, label: str, settings: Settings) -> Plan | None:
+def read_plan_file(findings: Findings, file: str, label: Label, settings: Settings) -> "Plan | None":
+    from runfacts.model.plan import read_plan
+
     try:
         return read_plan(read_document(file, settings.max_document_bytes))
     except DocumentError as error:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from runfacts.audit import verify_rules
 from runfacts.audit.contents import Contents
 from runfacts.audit.last_writer import Authors
-from runfacts.audit.verifier import LABEL, Check, Claim, Verifier
-from runfacts.model.manifest import POINTERS, Entry, Manifest
-from runfacts.model.report import Findings
+from runfacts.audit.verifier import Check, Claim, Verifier
+from runfacts.model.manifest import Entry, Manifest
+from runfacts.model.report import Label, Subject
 from runfacts.model.text import counted
 from runfacts.store import index
 from runfacts.store.catalog import InputOrigin, Lineage, Node
@@ -19,25 +19,11 @@ from runfacts.store.store import Store
 _FETCH = "Use the store that the pipeline wrote to, or copy it here with runfacts sync."
 
 
-class _Scoped(Findings):
-    """The findings on one manifest of several. Each names it, in its message and in its pointer."""
-
-    def __init__(self, whole: Findings, node: Node) -> None:
-        super().__init__(0)
-        self._whole = whole
-        self._node = node
-
-    def add(
-        self, rule_id: str, message: str, file: str, pointer: str | None = None, suggestion: str | None = None
-    ) -> None:
-        before = self._whole.problems
-        pointer = f"/manifests/{self._node.id}{pointer or ''}"
-        self._whole.add(rule_id, f"{_title(self._node)}: {message}", file, pointer, suggestion)
-        self.problems += self._whole.problems - before
-
-
 class Chain:
-    """`for_all` are checks of every manifest; `for_named`, of those that the REF itself names."""
+    """Verifies several manifests as one.
+
+    `for_all` are checks of every manifest; `for_named`, of those that the REF itself names.
+    """
 
     def __init__(
         self, verifier: Verifier, store: Store, for_all: Sequence[Check], for_named: Sequence[Check]
@@ -89,58 +75,63 @@ class Chain:
         counts |= {"manifests": 0, "links": 0} if ancestors else {"manifests": 0}
         claims: list[Claim] = []
         for node in self._lineage.walk(*starts) if ancestors else starts:
-            findings = self._findings if node is subject else _Scoped(self._findings, node)
+            about = Subject(node.id, None if node is subject else _title(node))
             if node.error is not None:
-                findings.add_unusable(node.error, "manifest", LABEL)
+                self._findings.add_unusable(node.error, "manifest", Label.MANIFEST, about=about)
             if node.loaded is None:  # whoever links to a missing one reports it
                 continue
             counts["manifests"] += 1
             checks = [*self._for_all, *(self._for_named if node.id in named else ())]
-            claims += self._verifier.check_record(Resolved(node.loaded, self._store), findings, checks)
+            claims += self._verifier.check_record(Resolved(node.loaded, self._store), about, checks)
             if ancestors:
-                counts["links"] += self._check_links(node, findings)
+                counts["links"] += self._check_links(node, about)
         self._verifier.check_data(self._still_current(claims), Authors(self._store).describe)
         return counts["manifests"]
 
-    def _check_links(self, node: Node, findings: Findings) -> int:
+    def _check_links(self, node: Node, about: Subject) -> int:
         """Return the number of links that digests prove."""
         for parent in node.declared:
             if self._lineage.node(parent).state == "missing":
                 message = f"The declared parent {parent[:12]} is not in the store."
-                findings.add("ancestor-missing", message, LABEL, "/run/parents", _FETCH)
+                self._findings.add(
+                    "ancestor-missing", message, Label.MANIFEST, "/run/parents", _FETCH, about=about
+                )
         proven = 0
         for number, origin in enumerate(node.origins):
-            pointer = f"{POINTERS['input']}/{number}"
             if origin.unknown:
-                self._report_unknown(findings, origin, pointer)
+                self._report_unknown(origin, about.entry("input", number))
             for producer in map(self._lineage.node, origin.producers):
-                proven += self._check_link(findings, origin.entry, producer, pointer)
+                proven += self._check_link(origin.entry, producer, about.entry("input", number))
         return proven
 
-    def _check_link(self, findings: Findings, entry: Entry, producer: Node, pointer: str) -> bool:
-        file = entry.path or LABEL
+    def _check_link(self, entry: Entry, producer: Node, about: Subject) -> bool:
+        file = entry.path or Label.MANIFEST
         if producer.state == "missing":
             message = f"The manifest {producer.id[:12]}, which wrote {entry.name}, is not in the store."
-            findings.add("ancestor-missing", message, file, pointer, _FETCH)
+            self._findings.add("ancestor-missing", message, file, None, _FETCH, about=about)
         if producer.manifest is None:
             return False
         supplies = self._contents.supplies(producer.manifest.run, entry)
         if supplies is None:
             message = f"A listing is missing, so {entry.name} cannot be matched to {_title(producer)}."
-            findings.add("link-unproven", message, file, pointer, _FETCH)
+            self._findings.add("link-unproven", message, file, None, _FETCH, about=about)
         elif not supplies:
             message = f"{entry.name} names {_title(producer)} as its producer, which wrote no such content."
-            findings.add("link-digest-mismatch", message, file, pointer, "Fetch an untouched copy.")
+            self._findings.add(
+                "link-digest-mismatch", message, file, None, "Fetch an untouched copy.", about=about
+            )
         return bool(supplies)
 
-    def _report_unknown(self, findings: Findings, origin: InputOrigin, pointer: str) -> None:
+    def _report_unknown(self, origin: InputOrigin, about: Subject) -> None:
         entry = origin.entry
         part = "some of the files in the input" if origin.producers else "the input"
         message = f"No recorded run wrote {part} {entry.name} as it was read, so the chain ends there."
         if origin.changed_outside is not None:
             message += f" It is not what {_title(self._lineage.node(origin.changed_outside))} wrote."
         remedy = "Run the step that writes it again, with recording on, and then the steps that read it."
-        findings.add("producer-unknown", message, entry.path or LABEL, pointer, remedy)
+        self._findings.add(
+            "producer-unknown", message, entry.path or Label.MANIFEST, None, remedy, about=about
+        )
 
     def _still_current(self, claims: list[Claim]) -> list[Claim]:
         """Leave out each state that one of these steps updated in place. Its output stands for it."""
@@ -157,7 +148,7 @@ class Chain:
             update, own = updated.get(_state(claim.entry)), places[claim.manifest.id]
             # Only a later step excuses an output, so the last state of every location is checked.
             if update is not None and (update > own or (update == own and claim.role == "input")):
-                replaced[claim.entry.path or LABEL] += 1
+                replaced[claim.entry.path or claim.entry.name] += 1
             else:
                 kept.append(claim)
         for path in replaced:

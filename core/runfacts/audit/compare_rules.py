@@ -8,10 +8,9 @@ from runfacts.model.attempt import Attempt, gaps_of
 from runfacts.model.manifest import POINTERS, Entry, Run
 from runfacts.model.paths import split_glob
 from runfacts.model.reasons import explain, meaning
-from runfacts.model.report import Findings
+from runfacts.model.report import Findings, Label
 from runfacts.model.text import counted, listed
 
-_CANDIDATE = "(candidate)"
 _FACTS = {
     "id": ("transformation-differs", "The transformation's", "/run/transformation"),
     "version": ("transformation-differs", "The transformation's", "/run/transformation"),
@@ -22,7 +21,9 @@ _PAIR_RULES = {"code": "transformation-differs", "input": "inputs-differ", "outp
 
 
 class Side(Struct, frozen=True):
-    label: str  # "(baseline)" or "(candidate)"
+    """One of the two runs that are compared."""
+
+    label: Label
     run: Run
     attempt: Attempt | None = None
 
@@ -36,7 +37,7 @@ def judge_comparison(
     if not (baseline.run.has_evidence or candidate.run.has_evidence):
         message = "Neither manifest names any data, so nothing can be said of the runs."
         findings.add(
-            "no-evidence-recorded", message, _CANDIDATE, "/run", "Declare the step's inputs and outputs."
+            "no-evidence-recorded", message, Label.CANDIDATE, "/run", "Declare the step's inputs and outputs."
         )
     for fact in found.facts:
         _add_fact(findings, fact)
@@ -52,7 +53,7 @@ def judge_comparison(
         names = listed([pair.entry.name for pair in changed])
         message = f"The same code, parameters and inputs gave different outputs: {names}."
         remedy = "Look for an unseeded random number, the clock, an unordered result or an undeclared input."
-        findings.add("output-nondeterministic", message, _CANDIDATE, "/run/outputs", remedy)
+        findings.add("output-nondeterministic", message, Label.CANDIDATE, "/run/outputs", remedy)
     elif all_else_agrees and not changed:
         _add_agreement(findings, found)
     _add_information(findings, baseline.run, candidate.run, found)
@@ -97,7 +98,7 @@ def _takes_other_files(before: Entry, after: Entry) -> bool:
 
 
 def _judge_side(findings: Findings, side: Side) -> None:
-    name = side.label.strip("()")
+    name = side.label.word
     if side.attempt is None:
         if side.run.context is not None:
             message = f"The store has no record of the {name}'s attempt, so it is unconfirmed."
@@ -118,7 +119,11 @@ def _add_fact(findings: Findings, fact: Fact) -> None:
         rule, subject, pointer = _FACTS[fact.kind]
         rule = rule if fact.verdict == "differs" else "evidence-unresolved"
         findings.add(
-            rule, f"{subject} {fact.name} {fact.detail}.", _CANDIDATE, f"{pointer}/{fact.name}", fact.remedy
+            rule,
+            f"{subject} {fact.name} {fact.detail}.",
+            Label.CANDIDATE,
+            f"{pointer}/{fact.name}",
+            fact.remedy,
         )
 
 
@@ -130,7 +135,7 @@ def _add_pair(findings: Findings, pair: Pair, suspects: list[str] | None = None)
         if suspects:
             message += f" Suspects: {'; '.join(suspects)}."
         findings.add(
-            rule, message, entry.path or _CANDIDATE, f"{POINTERS[pair.role]}/{entry.name}", pair.remedy
+            rule, message, entry.path or Label.CANDIDATE, f"{POINTERS[pair.role]}/{entry.name}", pair.remedy
         )
 
 
@@ -139,24 +144,27 @@ def _add_agreement(findings: Findings, found: Differences) -> None:
     if not found.outputs:
         message = "The runs agree, but neither has an output, so nothing was reproduced."
         findings.add(
-            "evidence-unresolved", message, _CANDIDATE, "/run/outputs", "Declare the step's outputs."
+            "evidence-unresolved", message, Label.CANDIDATE, "/run/outputs", "Declare the step's outputs."
         )
     elif equivalent:
         details = listed(
             [f"the {pair.role} {pair.entry.name} {pair.detail}" for pair in equivalent], len(equivalent)
         )
-        findings.add("runs-equivalent", f"The runs are equivalent: {details}.", _CANDIDATE)
+        findings.add("runs-equivalent", f"The runs are equivalent: {details}.", Label.CANDIDATE)
     else:
         outputs = counted(len(found.outputs), "output")
         message = f"The same code, parameters and inputs gave the same bytes in {outputs}."
-        findings.add("runs-reproduced", message, _CANDIDATE)
+        findings.add("runs-reproduced", message, Label.CANDIDATE)
 
 
 def _add_information(findings: Findings, baseline: Run, candidate: Run, found: Differences) -> None:
     if changed := sorted(set(baseline.secret_refs) ^ set(candidate.secret_refs)):
         names = listed([f"{secret.name} ({secret.source})" for secret in changed])
         findings.add(
-            "secret-refs-differ", f"Only one run names the secrets {names}.", _CANDIDATE, "/run/secretRefs"
+            "secret-refs-differ",
+            f"Only one run names the secrets {names}.",
+            Label.CANDIDATE,
+            "/run/secretRefs",
         )
     changes = list(found.runtime)
     before, after = (run.runtime.revision if run.runtime else None for run in (baseline, candidate))
@@ -164,5 +172,5 @@ def _add_information(findings: Findings, baseline: Run, candidate: Run, found: D
         changes.append(f"the revision changed from {before[:12]} to {after[:12]}")
     if changes:
         findings.add(
-            "runtime-differs", f"The runtime differs: {'; '.join(changes)}.", _CANDIDATE, "/run/runtime"
+            "runtime-differs", f"The runtime differs: {'; '.join(changes)}.", Label.CANDIDATE, "/run/runtime"
         )

@@ -18,6 +18,8 @@ _WORTH_A_THREAD_BYTES = 256 * 1024
 
 
 class CurrentData:
+    """Observes recorded entries again, and remembers what it saw."""
+
     def __init__(self, settings: Settings, budget: Budget | None = None) -> None:
         self._observer = Observer(settings, budget)
         self._seen: dict[tuple[object, ...], Observation] = {}
@@ -28,7 +30,9 @@ class CurrentData:
         distinct = {_key(entry): entry for entry in entries if entry.digests}.values()
         for tree in sorted((entry for entry in distinct if entry.is_tree), key=_width):
             self.observe(tree)
-        large = [one for one in distinct if one.kind == "file" and (one.bytes or 0) >= _WORTH_A_THREAD_BYTES]
+        large = [
+            file for file in distinct if file.kind == "file" and (file.bytes or 0) >= _WORTH_A_THREAD_BYTES
+        ]
         in_threads(self.observe, large, self._observer.budget, core_count())
 
     def observe(self, entry: Entry) -> Observation:

@@ -24,9 +24,12 @@ class Fact(Struct, frozen=True):
     verdict: Literal["same", "differs", "unknown"]
     detail: str = ""  # completes a sentence that starts with its name
     remedy: str | None = None
+    change: str | None = None  # "from 1 to 2", if both values are known
 
 
 class Differences(Struct, frozen=True):
+    """All that two runs of a step have in common or not."""
+
     facts: list[Fact]
     code: list[Pair]
     inputs: list[Pair]
@@ -82,7 +85,8 @@ def _fact(
 ) -> Fact:
     if same_value(before, after):
         return Fact(kind, name, "same")
-    return Fact(kind, name, "differs", f"changed from {shown(before)} to {shown(after)}")
+    change = f"from {shown(before)} to {shown(after)}"
+    return Fact(kind, name, "differs", f"changed {change}", change=change)
 
 
 def _parameters(baseline: tuple[Parameter, ...], candidate: tuple[Parameter, ...]) -> Iterator[Fact]:

@@ -15,7 +15,7 @@ from runfacts.model.paths import join
 from runfacts.model.plan import DECLARED_AT_RUN_TIME, FOLDERS, Plan, Step, Stream
 from runfacts.model.policy import SCHEDULING_PREFIX, same_value
 from runfacts.model.reasons import explain, meaning, remedy_for
-from runfacts.model.report import Findings
+from runfacts.model.report import Findings, Label, Subject
 from runfacts.model.text import counted, listed
 
 # What only a run fills in: folders in a parameter, variables in a dataset's id, and templates too in a path.
@@ -50,13 +50,18 @@ _PLAN_AND_RUN = _Sides("plan", "run")
 _TWO_PLANS = _Sides("baseline", "candidate")
 
 
-def judge_drift(findings: Findings, plan: Plan, run: Run, listings: ListingSource, label: str) -> None:
+def judge_drift(findings: Findings, plan: Plan, run: Run, listings: ListingSource, about: Subject) -> None:
     """Report each way in which a run's code, parameters, secret names or datasets are not the plan's."""
     name = run.transformation.id
     step = next((step for step in plan.steps if step.id == name), None)
     if step is None:
         findings.add(
-            "plan-drift", f"The plan has no step {name}.", label, "/run/transformation/id", _RECOMPILE
+            "plan-drift",
+            f"The plan has no step {name}.",
+            Label.MANIFEST,
+            "/run/transformation/id",
+            _RECOMPILE,
+            about=about,
         )
         return
     ran = Step(
@@ -77,14 +82,18 @@ def judge_drift(findings: Findings, plan: Plan, run: Run, listings: ListingSourc
         rule, remedy = (
             ("plan-drift", _RECOMPILE) if change.is_known else ("evidence-unresolved", change.remedy)
         )
-        findings.add(rule, f"{name}: {change.text}.", label, f"/run/{change.key}", remedy)
+        findings.add(
+            rule, f"{name}: {change.text}.", Label.MANIFEST, f"/run/{change.key}", remedy, about=about
+        )
     if not changes:
-        findings.add("plan-followed", f"{name} ran as the plan {plan.id[:12]} says.", label)
+        findings.add(
+            "plan-followed", f"{name} ran as the plan {plan.id[:12]} says.", Label.MANIFEST, about=about
+        )
 
 
 def judge_plans(findings: Findings, baseline: Plan, candidate: Plan) -> dict[str, int]:
     """Report what replacing one plan by the other changes. Returns the counts for the report's summary."""
-    label = "(candidate)"
+    label = Label.CANDIDATE
     files = _changed_keys(baseline.sources.files, candidate.sources.files)
     differing: set[str] = set()
     unresolved: set[str] = set()
@@ -135,8 +144,8 @@ def _plan_changes(baseline: Plan, candidate: Plan, *, same_sources: bool) -> Ite
             yield "(modules)", _Change("/sources/modules", f"{name} differs, and any step may use it")
     yield from _left_out_changes(baseline, candidate)
     yield from _stream_changes(baseline.streams, candidate.streams)
-    for text in _value_changes(*map(msgspec.to_builtins, (baseline.schedule, candidate.schedule))):
-        yield "(schedule)", _Change("/schedule", text)
+    for moved in _value_changes(*map(msgspec.to_builtins, (baseline.schedule, candidate.schedule))):
+        yield "(schedule)", _Change("/schedule", moved.text)
     yield from (("(meltano)", _Change("/meltano", text)) for text in _project_changes(baseline, candidate))
 
 
@@ -154,10 +163,12 @@ def _left_out_changes(baseline: Plan, candidate: Plan) -> Iterator[tuple[str, _C
 
 def _project_changes(baseline: Plan, candidate: Plan) -> list[str]:
     """Every plugin has the variables of the project, environment and schedule. Name each change once."""
-    texts = list(_value_changes(baseline.meltano, candidate.meltano))
-    shared = {f".{text}".partition(".env.")[2] for text in texts if not text.startswith("plugins.")} - {""}
+    changes = list(_value_changes(baseline.meltano, candidate.meltano))
+    shared = {change.of_variable for change in changes if change.keys[:1] != ("plugins",)} - {None}
     return [
-        text for text in texts if not (text.startswith("plugins.") and text.partition(".env.")[2] in shared)
+        change.text
+        for change in changes
+        if change.keys[:1] != ("plugins",) or change.of_variable not in shared
     ]
 
 
@@ -179,9 +190,11 @@ def _step_changes(before: Step, after: Step, namer: "_FileNamer") -> Iterator[_C
         old, new = ({entry.name: entry for entry in getattr(step, key)} for step in (before, after))
         yield from _name_changes(key, key[:-1], set(old), set(new), _TWO_PLANS)
         for name in sorted(old.keys() & new.keys()):
-            for text in _value_changes(msgspec.to_builtins(old[name]), msgspec.to_builtins(new[name])):
-                yield _Change(key, f"the {key[:-1]} {name}: {text}")
-    yield from (_Change("attributes", text) for text in _value_changes(before.attributes, after.attributes))
+            for change in _value_changes(msgspec.to_builtins(old[name]), msgspec.to_builtins(new[name])):
+                yield _Change(key, f"the {key[:-1]} {name}: {change.text}")
+    yield from (
+        _Change("attributes", change.text) for change in _value_changes(before.attributes, after.attributes)
+    )
 
 
 class _FileNamer(NamedTuple):
@@ -333,28 +346,40 @@ def _stream_changes(baseline: Sequence[Stream], candidate: Sequence[Stream]) -> 
         if key not in before or key not in after:
             yield step, _Change("/streams", f"the stream {name} {_TWO_PLANS.only_in(key in before)}")
         else:
-            for text in _value_changes(msgspec.to_builtins(before[key]), msgspec.to_builtins(after[key])):
-                yield step, _Change("/streams", f"the stream {name}: {text}")
+            for change in _value_changes(msgspec.to_builtins(before[key]), msgspec.to_builtins(after[key])):
+                yield step, _Change("/streams", f"the stream {name}: {change.text}")
 
 
 def _changed_keys(before: dict[str, str], after: dict[str, str]) -> list[str]:
     return sorted({name for name, _ in before.items() ^ after.items()})
 
 
-def _value_changes(before: Any, after: Any, name: str = "") -> Iterator[str]:
-    """Say how two JSON values differ, by dotted name. Lists of named objects pair by name."""
+class _ValueChange(NamedTuple):
+    keys: tuple[str, ...]
+    how: str
+
+    @property
+    def text(self) -> str:
+        return f"{'.'.join(self.keys) or 'it'} {self.how}"
+
+    @property
+    def of_variable(self) -> tuple[str, ...] | None:
+        """What is left of it without the owner of the `env` that it lies in."""
+        return (*self.keys[self.keys.index("env") :], self.how) if "env" in self.keys[:-1] else None
+
+
+def _value_changes(before: Any, after: Any, keys: tuple[str, ...] = ()) -> Iterator[_ValueChange]:
+    """Say how two JSON values differ. Lists of named objects pair by name."""
     old, new = _members(before), _members(after)
     if old is not None and new is not None:
         for key in sorted(old.keys() | new.keys()):
-            yield from _value_changes(
-                old.get(key, UNSET), new.get(key, UNSET), f"{name}.{key}" if name else key
-            )
+            yield from _value_changes(old.get(key, UNSET), new.get(key, UNSET), (*keys, key))
     elif before in (UNSET, None) and new:
-        yield f"{name or 'it'} is added"
+        yield _ValueChange(keys, "is added")
     elif after in (UNSET, None) and old:
-        yield f"{name or 'it'} is removed"
+        yield _ValueChange(keys, "is removed")
     elif UNSET in (before, after) or canonical(before) != canonical(after):
-        yield f"{name} changed from {shown(before)} to {shown(after)}"
+        yield _ValueChange(keys, f"changed from {shown(before)} to {shown(after)}")
 
 
 def _members(value: Any) -> dict[str, Any] | None:

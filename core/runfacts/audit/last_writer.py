@@ -12,6 +12,8 @@ _NOBODY = "No recorded run that succeeded wrote what is there now."
 
 
 class Authors:
+    """Finds the recorded run that wrote what is at a place now."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._finders: dict[str | None, ProducerFinder] = {}

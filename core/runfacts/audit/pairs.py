@@ -26,6 +26,7 @@ class Pair(Struct, frozen=True):
     detail: str = ""  # completes a sentence that starts with the entry's name
     remedy: str | None = None
     label_only: bool = False  # it differs in its `version`, while its content is not known to
+    rows: str | None = None  # the end of `detail`: how the rows compare, where the bytes differ
 
     @property
     def entry(self) -> Entry:
@@ -65,7 +66,8 @@ def _judge(
 ) -> Pair:
     if before is None or after is None:
         return Pair(role, before, after, "differs", f"is only in the {'baseline' if before else 'candidate'}")
-    verdict, detail, remedy = _content(role, before, after, listings, exact)
+    tables = compare_tables(before.table, after.table, may_ignore=role == "output")
+    verdict, detail, remedy = _content(before, after, tables, listings, exact)
     if (
         verdict != "differs"
         and None not in (before.version, after.version)
@@ -73,10 +75,13 @@ def _judge(
     ):
         detail = f"has another version: {before.version} to {after.version}"
         return Pair(role, before, after, "differs", detail, label_only=True)
-    return Pair(role, before, after, verdict, detail, remedy)
+    has_rows = verdict == "differs" and (before.table or after.table)
+    return Pair(role, before, after, verdict, detail, remedy, rows=tables.explanation if has_rows else None)
 
 
-def _content(role: Role, before: Entry, after: Entry, listings: ListingSource, exact: bool) -> _Finding:
+def _content(
+    before: Entry, after: Entry, tables: TableComparison, listings: ListingSource, exact: bool
+) -> _Finding:
     for side, entry in (("baseline", before), ("candidate", after)):
         if not entry.identity:
             reason = entry.unresolved or (entry.table and entry.table.unresolved) or "unreadable"
@@ -86,7 +91,6 @@ def _content(role: Role, before: Entry, after: Entry, listings: ListingSource, e
                 else explain(reason)
             )
             return "unknown", f"has no digest in the {side}: {cause}", meaning(reason).remedy
-    tables = compare_tables(before.table, after.table, may_ignore=role == "output")
     if not (before.digests and after.digests):
         return _rows_alone(tables, exact)
     verdict, detail, remedy = _bytes(before, after, listings)

@@ -7,7 +7,7 @@ from runfacts.audit.compare_rules import Side, judge_comparison
 from runfacts.audit.differences import Differences, differences
 from runfacts.audit.verifier import listings_of
 from runfacts.model.canonical import Listing
-from runfacts.model.report import Finding, Findings
+from runfacts.model.report import Finding, Findings, Label, Subject
 from runfacts.model.rules import RULES
 from runfacts.model.text import counted, listed
 from runfacts.store.catalog import Lineage
@@ -15,7 +15,6 @@ from runfacts.store.refs import Resolved
 from runfacts.store.runs import RunStep, WholeRun
 from runfacts.store.store import Store
 
-_LABELS = ("(baseline)", "(candidate)")
 _NO_MANIFEST = {None: "has not ended", "failed": "failed", "succeeded": "has no manifest in the store"}
 
 
@@ -25,7 +24,7 @@ def compare_runs(
     """Add each step's findings, under its name, and return the summary's counts of steps."""
     if baseline == candidate:
         message = f"Both REFs name the run {candidate.name}, and a run cannot reproduce itself."
-        findings.add("evidence-unresolved", message, _LABELS[1])
+        findings.add("evidence-unresolved", message, Label.CANDIDATE)
         return {"checked": 0, "differing": 0, "unresolved": 0}
     comparer = _StepComparer(findings, store, exact)
     verdicts = [comparer.compare(*pair) for pair in _paired(baseline.steps, candidate.steps)]
@@ -33,11 +32,11 @@ def compare_runs(
     if not findings.problems:
         steps = counted(sum(own != ["step-skipped"] for own in verdicts), "step")
         if rules == {"step-skipped"}:
-            findings.add("no-evidence-recorded", "Every step of both runs was skipped.", _LABELS[1])
+            findings.add("no-evidence-recorded", "Every step of both runs was skipped.", Label.CANDIDATE)
         elif "step-equivalent" in rules:
-            findings.add("runs-equivalent", f"{steps} gave the same bytes or the same rows.", _LABELS[1])
+            findings.add("runs-equivalent", f"{steps} gave the same bytes or the same rows.", Label.CANDIDATE)
         else:
-            findings.add("runs-reproduced", f"{steps} gave the same bytes.", _LABELS[1])
+            findings.add("runs-reproduced", f"{steps} gave the same bytes.", Label.CANDIDATE)
     return {
         "checked": len(verdicts),
         "differing": sum(any(RULES[rule].severity == "error" for rule in own) for own in verdicts),
@@ -50,19 +49,19 @@ def _paired(
 ) -> Iterator[tuple[RunStep | None, RunStep | None]]:
     """Pair by step, index, partition and outputs, using only as many as it takes to tell steps apart."""
 
-    def names(one: RunStep) -> list[tuple[object, ...]]:
-        whole = (one.step, one.context.step, one.partitions, one.outputs)
+    def names(step: RunStep) -> list[tuple[object, ...]]:
+        whole = (step.step, step.context.step, step.partitions, step.outputs)
         return [whole[:length] for length in range(1, len(whole) + 1)]
 
     sides = (baseline, candidate)
-    first, second = (Counter(name for one in side for name in names(one)) for side in sides)
+    first, second = (Counter(name for step in side for name in names(step)) for side in sides)
 
-    def key(one: RunStep) -> tuple[object, ...]:
-        if one.step is None:
-            return (one.time, one.manifest_id)
-        return next((name for name in names(one) if first[name] == second[name] == 1), names(one)[-1])
+    def key(step: RunStep) -> tuple[object, ...]:
+        if step.step is None:
+            return (step.time, step.manifest_id)
+        return next((name for name in names(step) if first[name] == second[name] == 1), names(step)[-1])
 
-    before, after = ({key(one): one for one in side} for side in sides)
+    before, after = ({key(step): step for step in side} for side in sides)
     return ((before.get(name), after.get(name)) for name in {**after, **before})
 
 
@@ -78,18 +77,18 @@ class _StepComparer:
         assert step is not None
         lines = list(self._lines(before, after))
         for rule, message, remedy in lines:
-            self._findings.add(rule, f"{step.name}: {message}", step.name, None, remedy)
+            self._findings.add(rule, message, step.name, None, remedy, about=Subject(title=step.name))
         return [rule for rule, _, _ in lines]
 
     def _lines(self, *steps: RunStep | None) -> Iterator[tuple[str, str, str | None]]:
         ran = {
             label: step
-            for label, step in zip(_LABELS, steps, strict=True)
+            for label, step in zip((Label.BASELINE, Label.CANDIDATE), steps, strict=True)
             if step is not None and step.outcome != "skipped"
         }
         sides, listings = [], dict[str, Listing]()
         for label, step in ran.items():
-            name = label.strip("()")
+            name = label.word
             node = self._lineage.node(step.manifest_id) if step.manifest_id else None
             if node is None or node.state == "missing":
                 yield "evidence-unresolved", f"In the {name} it {_NO_MANIFEST[step.outcome]}.", None
@@ -107,7 +106,7 @@ class _StepComparer:
         if not ran:
             yield "step-skipped", "It was skipped.", None
         elif len(ran) == 1:
-            yield "steps-differ", f"It ran only in the {next(iter(ran)).strip('()')}.", None
+            yield "steps-differ", f"It ran only in the {next(iter(ran)).word}.", None
         elif len(sides) == 2:
             found = differences(sides[0].run, sides[1].run, listings.get, exact=self._exact)
             own_findings = Findings(self._lineage.store.settings.max_findings)
@@ -130,7 +129,7 @@ def _condensed(findings: tuple[Finding, ...], found: Differences) -> Iterator[tu
                 if pair.verdict == "differs"
             ),
             *(
-                f"{fact.name} {fact.detail.removeprefix('changed ')}"
+                f"{fact.name} {fact.change or fact.detail}"
                 for fact in found.facts
                 if fact.verdict == "differs"
             ),

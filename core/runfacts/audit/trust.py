@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from runfacts.model.documents import DocumentError
 from runfacts.model.reading import ParsedManifest
-from runfacts.model.report import Findings
+from runfacts.model.report import Findings, Label, Subject
 from runfacts.signing.envelope import open_envelope
 from runfacts.store.records import record_keys
 from runfacts.store.refs import Resolved
@@ -41,11 +41,20 @@ def load_trusted(paths: Sequence[str]) -> list["PublicKey"]:
     return [load_public_key(os.path.expanduser(path)) for path in paths]
 
 
-def judge_signatures(findings: Findings, subject: Resolved, keys: Sequence["PublicKey"], label: str) -> None:
+def judge_signatures(
+    findings: Findings, subject: Resolved, keys: Sequence["PublicKey"], about: Subject
+) -> None:
     standing = _standing(subject.loaded, subject.store, keys)
     if standing != "trusted":
         problem, remedy = _FINDINGS[standing]
-        findings.add(f"signature-{standing}", f"The manifest {problem}.", label, "/integrity", remedy)
+        findings.add(
+            f"signature-{standing}",
+            f"The manifest {problem}.",
+            Label.MANIFEST,
+            "/integrity",
+            remedy,
+            about=about,
+        )
 
 
 def _standing(loaded: ParsedManifest, store: Store, keys: Sequence["PublicKey"]) -> Standing:

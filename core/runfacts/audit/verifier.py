@@ -15,16 +15,14 @@ from runfacts.evidence.observe import Observation
 from runfacts.model.canonical import Listing
 from runfacts.model.documents import DocumentError
 from runfacts.model.listings import ListingSource
-from runfacts.model.manifest import POINTERS, Entry, Manifest, Role, tree_digests
-from runfacts.model.report import Findings, Report
+from runfacts.model.manifest import Entry, Manifest, Role, tree_digests
+from runfacts.model.report import Findings, Label, Report, Subject
 from runfacts.model.text import counted
 from runfacts.settings import Settings
 from runfacts.store.refs import Resolved
 
-LABEL = "(manifest)"
-
 # A further check of one manifest, such as of its signature.
-Check = Callable[[Findings, Resolved, ListingSource], None]
+Check = Callable[[Resolved, ListingSource, Subject], None]
 # Says who wrote what lies at a manifest's entry now, or at one file of it.
 Author = Callable[[Manifest, Observation, str | None], str]
 
@@ -33,10 +31,9 @@ class Claim(NamedTuple):
     """An entry that says what lies at its location."""
 
     manifest: Manifest
-    findings: Findings
     listings: ListingSource
     role: Role
-    pointer: str
+    about: Subject
     entry: Entry
 
 
@@ -72,30 +69,38 @@ class Verifier:
         self._manifests = 0
         self._unread = 0
 
-    def check_record(self, subject: Resolved, findings: Findings, checks: Sequence[Check]) -> list[Claim]:
+    def check_record(self, subject: Resolved, about: Subject, checks: Sequence[Check]) -> list[Claim]:
         """Check all that needs no data, and return what is left to check."""
         listings, damage = listings_of(subject)
-        verify_rules.judge_integrity(findings, damage, LABEL)
-        verify_rules.judge_record(findings, subject.manifest, subject.attempt, LABEL)
+        verify_rules.judge_integrity(self.findings, damage, Label.MANIFEST, about)
+        verify_rules.judge_record(self.findings, subject.manifest, subject.attempt, about)
         for check in checks:
-            check(findings, subject, listings.get)
+            check(subject, listings.get, about)
         self._manifests += 1
-        return list(self._claims(subject.manifest, findings, listings.get))
+        return list(self._claims(subject.manifest, about, listings.get))
 
     def check_data(self, claims: Sequence[Claim], author: Author | None = None) -> None:
         self._current_data.prepare(claim.entry for claim in claims)
-        for manifest, findings, listings, role, pointer, entry in claims:
+        findings = self.findings
+        for manifest, listings, role, about, entry in claims:
             seen = self._current_data.observe(entry)
             if seen.entry.unresolved == "not-found" and self._is_renormalised(entry):
                 message = f"{entry.path} was renamed: only its Unicode normalisation differs."
-                findings.add("file-unreadable", message, entry.path or LABEL, pointer, "Rename it back.")
+                findings.add(
+                    "file-unreadable",
+                    message,
+                    entry.path or Label.MANIFEST,
+                    None,
+                    "Rename it back.",
+                    about=about,
+                )
                 result: verify_rules.Result = "unresolved"
             elif author is None or role == "code":
-                result = verify_rules.judge_entry(findings, role, pointer, entry, seen, listings)
+                result = verify_rules.judge_entry(findings, role, about, entry, seen, listings)
             else:
                 seen = replace(seen, entry=replace(seen.entry, id=entry.id, partition=entry.partition))
                 who = partial(author, manifest, seen)
-                result = verify_rules.judge_entry(findings, role, pointer, entry, seen, listings, who)
+                result = verify_rules.judge_entry(findings, role, about, entry, seen, listings, who)
             self._results[result] += 1
 
     def report(self, subject: str, *, signed: bool = False) -> Report:
@@ -106,15 +111,17 @@ class Verifier:
         if self._records_only:
             checked, counts["unread"] = self._manifests + counts.get("links", 0), self._unread
             message = f"Only records were checked. The data of {counted(self._unread, 'entry', 'entries')} "
-            findings.add("data-not-checked", message + "was not read, and may have changed.", LABEL)
+            findings.add("data-not-checked", message + "was not read, and may have changed.", Label.MANIFEST)
         if not (checked or findings.problems):
-            findings.add("no-evidence-recorded", f"{subject} names no data to verify.", LABEL)
+            findings.add("no-evidence-recorded", f"{subject} names no data to verify.", Label.MANIFEST)
         elif self._records_only and not findings.problems:
-            findings.add("records-verified", f"The records of {subject} are intact.{signature}", LABEL)
+            findings.add(
+                "records-verified", f"The records of {subject} are intact.{signature}", Label.MANIFEST
+            )
         elif not findings.problems:
             matches = counted(checked, "entry matches", "entries match")
             message = f"{subject} holds: {matches} what was recorded.{signature}"
-            findings.add("verification-complete", message, LABEL)
+            findings.add("verification-complete", message, Label.MANIFEST)
         return findings.report(
             checked=checked,
             verified=self._results["verified"],
@@ -123,16 +130,16 @@ class Verifier:
             **counts,
         )
 
-    def _claims(self, manifest: Manifest, findings: Findings, listings: ListingSource) -> Iterator[Claim]:
+    def _claims(self, manifest: Manifest, about: Subject, listings: ListingSource) -> Iterator[Claim]:
         for role, entries in manifest.run.entries.items():
             for number, entry in enumerate(entries):
-                pointer = f"{POINTERS[role]}/{number}"
+                at = about.entry(role, number)
                 if self._records_only and entry.identity:
                     self._unread += 1
                 elif verify_rules.can_be_checked(entry):
-                    yield Claim(manifest, findings, listings, role, pointer, entry)
+                    yield Claim(manifest, listings, role, at, entry)
                 else:
-                    self._results[verify_rules.judge_unchecked(findings, entry, pointer, LABEL)] += 1
+                    self._results[verify_rules.judge_unchecked(self.findings, entry, at)] += 1
 
     def _is_renormalised(self, entry: Entry) -> bool:
         path = entry.path or ""
@@ -141,13 +148,13 @@ class Verifier:
         return any(seen.entry.identity == entry.identity for seen in looks)
 
 
-def without_replaced(claims: Sequence[Claim], manifest: Manifest) -> list[Claim]:
+def without_replaced(findings: Findings, claims: Sequence[Claim], manifest: Manifest) -> list[Claim]:
     """Leave out, and report, the inputs that one step's own outputs have replaced."""
     outputs, kept = verify_rules.replaced_locations(manifest.run), []
     for claim in claims:
         if claim.role == "input" and verify_rules.is_replaced(claim.entry, outputs):
             message = f"The step updated {claim.entry.name} in place, so only the output is checked."
-            claim.findings.add("input-replaced", message, claim.entry.path or LABEL, claim.pointer)
+            findings.add("input-replaced", message, claim.entry.path or Label.MANIFEST, about=claim.about)
         else:
             kept.append(claim)
     return kept

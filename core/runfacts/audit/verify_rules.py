@@ -1,6 +1,7 @@
 """Verify's rules: what a manifest and a fresh look at its data add up to. No I/O."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from runfacts.evidence.observe import Observation
@@ -9,7 +10,7 @@ from runfacts.model.listings import ListingSource, changed_files
 from runfacts.model.manifest import Entry, Manifest, Role, Run
 from runfacts.model.paths import join, tree_folder
 from runfacts.model.reasons import DOUBTS, explain, meaning
-from runfacts.model.report import Findings
+from runfacts.model.report import WHOLE_REPORT, Findings, Label, Subject
 
 Result = Literal["verified", "mismatched", "unresolved"]
 
@@ -20,33 +21,37 @@ _REMEDIES: dict[Role, str] = {
 }
 
 
-def judge_integrity(findings: Findings, damage: str | None, label: str) -> None:
+def judge_integrity(
+    findings: Findings, damage: str | None, label: Label, about: Subject = WHOLE_REPORT
+) -> None:
     if damage is not None:
-        message = f"The {label.strip('()')} was changed after it was written: {damage}."
-        findings.add("manifest-integrity-mismatch", message, label, "/integrity", "Fetch an untouched copy.")
+        message = f"The {label.word} was changed after it was written: {damage}."
+        remedy = "Fetch an untouched copy."
+        findings.add("manifest-integrity-mismatch", message, label, "/integrity", remedy, about=about)
 
 
-def judge_record(findings: Findings, manifest: Manifest, attempt: Attempt | None, label: str) -> None:
+def judge_record(findings: Findings, manifest: Manifest, attempt: Attempt | None, about: Subject) -> None:
     """Report what the manifest and its attempt say of themselves."""
     run, step = manifest.run, manifest.run.transformation.id
+    add = partial(findings.add, file=Label.MANIFEST, pointer="/run", about=about)
     if attempt is None:
         if run.context is not None:
             message = f"The store has no record of this attempt of {step}, so it is unconfirmed."
-            findings.add("run-unconfirmed", message, label, "/run")
+            add("run-unconfirmed", message)
     elif attempt.outcome is None:
         message = f"The attempt of {step} has not ended: it is still running, or was killed."
-        findings.add("run-unfinished", message, label, "/run", "Wait for it, or run it again.")
+        add("run-unfinished", message, suggestion="Wait for it, or run it again.")
     elif attempt.outcome != "succeeded":
         ending = "failed" if attempt.outcome == "failed" else "was skipped"
         message = f"The attempt of {step} {ending} after this manifest was written."
-        findings.add("run-failed", message, label, "/run", "Verify a run that succeeded.")
+        add("run-failed", message, suggestion="Verify a run that succeeded.")
     if not run.has_evidence:
         message = f"The manifest of {step} names no data, so there is nothing to verify."
-        findings.add("no-evidence-recorded", message, label, "/run", "Declare the step's inputs and outputs.")
+        add("no-evidence-recorded", message, suggestion="Declare the step's inputs and outputs.")
     for number, gap in enumerate(gaps_of(run, attempt)):
         message = f"Gap at {gap.subject}: {explain(gap.code)}."
         rule = "entry-in-doubt" if gap.code in DOUBTS else "gap-recorded"
-        findings.add(rule, message, label, f"/run/gaps/{number}", meaning(gap.code).remedy)
+        add(rule, message, pointer=f"/run/gaps/{number}", suggestion=meaning(gap.code).remedy)
 
 
 def replaced_locations(run: Run) -> dict[tuple[str | None, str], Entry]:
@@ -68,7 +73,7 @@ def can_be_checked(entry: Entry) -> bool:
     return bool(entry.identity) and entry.kind != "value"
 
 
-def judge_unchecked(findings: Findings, entry: Entry, pointer: str, label: str) -> Result:
+def judge_unchecked(findings: Findings, entry: Entry, about: Subject) -> Result:
     """Report an entry that gives verify nothing to look at."""
     if entry.identity:
         message, remedy = f"{entry.name} was digested in memory, and has no location to read.", None
@@ -76,14 +81,14 @@ def judge_unchecked(findings: Findings, entry: Entry, pointer: str, label: str) 
         reason = entry.unresolved or (entry.table and entry.table.unresolved) or "unreadable"
         message = f"{entry.name} was recorded with no digest: {explain(reason)}."
         remedy = f"{meaning(reason).remedy or ''} Only a new recording can give it one.".strip()
-    findings.add("digest-unresolved", message, entry.path or label, pointer, remedy)
+    findings.add("digest-unresolved", message, entry.path or Label.MANIFEST, None, remedy, about=about)
     return "unresolved"
 
 
 def judge_entry(
     findings: Findings,
     role: Role,
-    pointer: str,
+    about: Subject,
     recorded: Entry,
     seen: Observation,
     listings: ListingSource,
@@ -95,7 +100,7 @@ def judge_entry(
     """
     now, path = seen.entry, recorded.path or ""
     if not now.identity:
-        findings.add_unread(now, pointer, seen.culprit)
+        findings.add_unread(now, None, seen.culprit, about=about)
         return "unresolved"
     if now.identity == recorded.identity:
         return "verified"
@@ -109,11 +114,11 @@ def judge_entry(
     for name, change in changes:
         file = join(tree_folder(path, recorded.kind), name)
         message = f"{file} was {change} since {owner} was recorded. {author(file)}"
-        findings.add(rule, message.strip(), file, pointer, remedy)
+        findings.add(rule, message.strip(), file, None, remedy, about=about)
     if not changes:
         how = _how_changed(recorded, now, f"{algorithm} {then[:12]} to {found[:12]}")
         message = f"{path} changed since {owner} was recorded{how}. {author(None)}"
-        findings.add(rule, message.strip(), path, pointer, remedy)
+        findings.add(rule, message.strip(), path, None, remedy, about=about)
     return "mismatched"
 
 

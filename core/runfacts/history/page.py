@@ -12,7 +12,7 @@ from runfacts.history.why.causes import Cause, Explanation
 from runfacts.history.why.inquiry import explain
 from runfacts.model.attempt import Outcome
 from runfacts.model.documents import DocumentError
-from runfacts.model.manifest import POINTERS, Entry
+from runfacts.model.manifest import Entry
 from runfacts.model.report import Finding, Report, Status
 from runfacts.model.rules import RULES
 from runfacts.settings import Settings
@@ -22,7 +22,6 @@ from runfacts.store.refs import Resolved
 
 MAX_SOURCES_DRAWN = 6  # for one step; more are drawn as one
 
-_OF_MANIFEST = "/manifests/"
 # After one of these, a manifest with no finding may simply not have been looked at.
 _CUT_SHORT = ("finding-limit-reached", "manifest-unreadable")
 INPUT_CAUSES = ("source", "edited-outside")
@@ -100,7 +99,7 @@ def gather_page(
     for box in graph.boxes:
         if box.node and box.node.manifest and (attempt := store.attempt_of(box.node.manifest)):
             box.outcome = attempt.outcome
-    graph.add_findings(report.findings, subject.manifest.id if isinstance(subject, Resolved) else None)
+    graph.add_findings(report.findings)
     graph.mark_unread(report.findings, everything=records_only)
     if explanation is not None:
         graph.add_causes(explanation.causes)
@@ -125,7 +124,7 @@ class _Graph:
         self.links: dict[Edge, None] = {}
         self._steps = {node.id: number for number, node in enumerate(nodes)}
         self._sources: dict[object, int] = {}
-        self._inputs: dict[tuple[str, str], Box] = {}  # by the reader's id and the input's pointer
+        self._inputs: dict[tuple[str, int | None], Box] = {}  # by the reader's id and the input's number
         for number, node in enumerate(nodes):
             declared = set(node.declared)
             self.links.update(
@@ -151,21 +150,19 @@ class _Graph:
                 self.boxes.append(Box(entries=entries, unknown_origin=unknown))
             self.links[Edge(self._sources[key], self._steps[node.id])] = None
             for position, _ in group:
-                self._inputs[node.id, f"{POINTERS['input']}/{position}"] = self.boxes[self._sources[key]]
+                self._inputs[node.id, position] = self.boxes[self._sources[key]]
 
-    def add_findings(self, findings: Iterable[Finding], subject: str | None) -> None:
+    def add_findings(self, findings: Iterable[Finding]) -> None:
         cut_short = False
         for finding in findings:
-            owner, pointer = subject, finding.location.pointer or ""
-            if pointer.startswith(_OF_MANIFEST):
-                owner, slash, rest = pointer.removeprefix(_OF_MANIFEST).partition("/")
-                pointer = slash + rest
-            elif not pointer:  # it speaks of the whole chain
+            owner = finding.about.manifest_id
+            if owner is None:  # it speaks of the whole chain
                 cut_short = cut_short or finding.rule_id in _CUT_SHORT
-                continue
-            if owner in self._steps:
+            elif owner in self._steps:
                 self.boxes[self._steps[owner]].findings.append(finding)
-                if source := self._inputs.get((owner, pointer)):
+                if finding.about.role == "input" and (
+                    source := self._inputs.get((owner, finding.about.number))
+                ):
                     source.findings.append(finding)
         for box in self.boxes:
             box.status = _status(box, cut_short)
@@ -216,7 +213,7 @@ class _Graph:
         node = step.node
         for position, origin in enumerate(node.origins if node else ()):
             if node and cause.kind in INPUT_CAUSES and cause.name in (origin.entry.name, origin.entry.path):
-                return self._inputs.get((node.id, f"{POINTERS['input']}/{position}"))
+                return self._inputs.get((node.id, position))
         return None
 
 

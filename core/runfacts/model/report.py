@@ -1,11 +1,13 @@
 """The report of `record`, `verify` and `compare`, and how findings add up to its status."""
 
-from typing import Any, Literal
+from enum import Enum
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from runfacts.model.documents import DocumentError
-from runfacts.model.manifest import TOOL, Entry, Record
+from runfacts.model.manifest import POINTERS, TOOL, Entry, Record, Role
 from runfacts.model.paths import join, tree_folder
 from runfacts.model.reasons import describe_unresolved, explain, meaning
 from runfacts.model.rules import RULES, Severity
@@ -22,12 +24,56 @@ _UNREAD_RULES = {
 }
 
 
+class Label(Enum):
+    """A document that a finding is about, where it concerns no file of data."""
+
+    MANIFEST = "manifest"
+    BASELINE = "baseline"
+    CANDIDATE = "candidate"
+    PLAN = "plan"
+    RUN_DESCRIPTION = "run description"
+    REPORT = "report"
+
+    @property
+    def word(self) -> str:
+        return self.value
+
+    @property
+    def label(self) -> str:
+        """What stands for it in `location.file`."""
+        return f"({self.value})"
+
+
+class Subject(NamedTuple):
+    """What a finding is about: a step, its manifest, or one entry of that. With none, the whole report."""
+
+    manifest_id: str | None = None
+    title: str | None = None  # names the step in a report that covers several
+    role: Role | None = None
+    number: int | None = None
+
+    def entry(self, role: Role, number: int) -> "Subject":
+        return self._replace(role=role, number=number)
+
+    @property
+    def prefix(self) -> str:
+        return f"{printable(self.title)}: " if self.title else ""
+
+    @property
+    def pointer(self) -> str:
+        manifest = f"/manifests/{self.manifest_id}" if self.title and self.manifest_id else ""
+        return manifest + (f"{POINTERS[self.role]}/{self.number}" if self.role else "")
+
+
+WHOLE_REPORT = Subject()
+
+
 class Location(Record, frozen=True):
     file: str
     pointer: str | None = None
 
 
-class Finding(Record, frozen=True):
+class Finding(Record, frozen=True, dict=True):
     """One thing that a check found. Its text holds no control characters."""
 
     rule_id: str
@@ -35,6 +81,16 @@ class Finding(Record, frozen=True):
     message: str
     location: Location
     suggestion: str | None = None
+
+    @cached_property
+    def about(self) -> Subject:
+        """Its subject, which `Findings.add` sets, and which is no part of the JSON."""
+        return WHOLE_REPORT
+
+    @property
+    def statement(self) -> str:
+        """The message, without the name of its step."""
+        return self.message[len(self.about.prefix) :]
 
 
 class Report(Record, frozen=True, kw_only=True):
@@ -71,30 +127,40 @@ class Findings:
         self.manifests: dict[str, str] = {}
 
     def add(
-        self, rule_id: str, message: str, file: str, pointer: str | None = None, suggestion: str | None = None
+        self,
+        rule_id: str,
+        message: str,
+        file: str | Label,
+        pointer: str | None = None,
+        suggestion: str | None = None,
+        *,
+        about: Subject = WHOLE_REPORT,
     ) -> None:
+        """Keep a finding. Its `pointer` starts at the subject."""
         rule = RULES[rule_id]
         self.problems += rule.incomplete or rule.severity == "error"
         if len(self._kept) >= self._limit:
             self._dropped += 1
             return
-        location = Location(printable(file), printable(pointer) if pointer else None)
-        self._kept.append(
-            Finding(
-                rule_id, rule.severity, printable(message), location, suggestion and printable(suggestion)
-            )
-        )
+        name = file.label if isinstance(file, Label) else printable(file)
+        location = Location(name, printable(about.pointer + (pointer or "")) or None)
+        message, suggestion = about.prefix + printable(message), suggestion and printable(suggestion)
+        finding = Finding(rule_id, rule.severity, message, location, suggestion)
+        vars(finding)["about"] = about
+        self._kept.append(finding)
 
-    def add_unusable(self, error: DocumentError, kind: str, label: str) -> None:
-        """Report a `manifest` or `run-description` that cannot be used."""
+    def add_unusable(
+        self, error: DocumentError, kind: str, label: Label, *, about: Subject = WHOLE_REPORT
+    ) -> None:
+        """Report a `manifest`, `plan` or `run-description` that cannot be used."""
         suggestion = "Upgrade runfacts to read it." if error.fault == "too-new" else None
         for problem in error.problems:
-            subject = problem.pointer or f"The {label.strip('()')}"
-            self.add(
-                f"{kind}-{error.fault}", f"{subject} {problem.message}.", label, problem.pointer, suggestion
-            )
+            message = f"{problem.pointer or f'The {label.word}'} {problem.message}."
+            self.add(f"{kind}-{error.fault}", message, label, problem.pointer, suggestion, about=about)
 
-    def add_unread(self, entry: Entry, pointer: str, culprit: str | None = None) -> None:
+    def add_unread(
+        self, entry: Entry, pointer: str | None, culprit: str | None, *, about: Subject = WHOLE_REPORT
+    ) -> None:
         """Report an entry that could not be hashed just now. `culprit` is the file in it that is to blame."""
         reason, file = entry.unresolved or "unreadable", entry.path or entry.name
         cause = (
@@ -106,13 +172,15 @@ class Findings:
             message += f"{cause}."
         if reason == "root-unmapped":
             message, suggestion = _unmapped(file, entry.root)
-        self.add(_UNREAD_RULES.get(reason, "file-unreadable"), message, file, pointer, suggestion)
+        self.add(
+            _UNREAD_RULES.get(reason, "file-unreadable"), message, file, pointer, suggestion, about=about
+        )
 
     def report(self, **counts: int) -> Report:
         findings = list(self._kept)
         if self._dropped:
             message = f"{self._dropped:,} more findings are not shown."
-            location = Location("(report)")
+            location = Location(Label.REPORT.label)
             findings.append(
                 Finding("finding-limit-reached", "warning", message, location, "Raise --max-findings.")
             )

@@ -18,7 +18,7 @@ from runfacts.model.manifest import Entry, Manifest, Run, SecretRef, Transformat
 from runfacts.model.paths import normal
 from runfacts.model.policy import Argument, disclose
 from runfacts.model.reasons import describe_unresolved, explain, meaning, remedy_for
-from runfacts.model.report import Findings, Report
+from runfacts.model.report import Findings, Label, Report
 from runfacts.model.text import holds_credential
 from runfacts.model.times import format_time, parse_time
 from runfacts.recording.destination import check_destination, check_replaceable, write_destination
@@ -31,8 +31,6 @@ from runfacts.store.attempts import new_attempt_id
 from runfacts.store.files import read_document
 from runfacts.store.producers import ProducerFinder
 from runfacts.store.store import Store
-
-_LABEL = "(run description)"
 
 
 def record_description(
@@ -49,7 +47,7 @@ def record_description(
             message = "must be an RFC 3339 time to go into a store, in the years 1 to 9998"
             raise DocumentError("invalid", [Problem("/recordedAt", message)])
     except DocumentError as error:
-        findings.add_unusable(error, "run-description", _LABEL)
+        findings.add_unusable(error, "run-description", Label.RUN_DESCRIPTION)
         return findings.report(checked=0, recorded=0, unresolved=0)
 
     hasher = _Hasher(description, Observer(settings, budget), store, findings)
@@ -58,7 +56,13 @@ def record_description(
     run = replace(run, transformation=replace(run.transformation, code=code), inputs=inputs, outputs=outputs)
     if not run.has_evidence:
         message = "The description names no file, so the manifest proves nothing."
-        findings.add("no-evidence-recorded", message, _LABEL, None, "Declare the run's inputs and outputs.")
+        findings.add(
+            "no-evidence-recorded",
+            message,
+            Label.RUN_DESCRIPTION,
+            None,
+            "Declare the run's inputs and outputs.",
+        )
     if store is not None and run.recorded_at is None:
         run = assign_time(run, store, hasher.producer_times)
 
@@ -66,7 +70,7 @@ def record_description(
     manifest = seal_checked(run, listings, settings)
     if len(data := encode(manifest)) > settings.max_document_bytes:
         message = f"The manifest would be {len(data):,} bytes, over the limit, so it was not written."
-        findings.add("manifest-too-large", message, "(manifest)", None, "Raise --max-document-bytes.")
+        findings.add("manifest-too-large", message, Label.MANIFEST, None, "Raise --max-document-bytes.")
     else:
         if out is not None:
             check_destination(out, path, hasher.observations, hasher.observer.roots)
@@ -76,7 +80,9 @@ def record_description(
             findings.manifests["manifest"] = manifest.id
         if out is not None:
             write_destination(out, data)
-        findings.add("manifest-recorded", f"Recorded {run.transformation.id} as {manifest.id}.", "(manifest)")
+        findings.add(
+            "manifest-recorded", f"Recorded {run.transformation.id} as {manifest.id}.", Label.MANIFEST
+        )
     recorded = sum(bool(seen.entry.identity) for seen in hasher.observations)
     checked = len(hasher.observations)
     return findings.report(checked=checked, recorded=recorded, unresolved=checked - recorded)
@@ -145,10 +151,22 @@ def _facts(description: Description, settings: Settings, findings: Findings) -> 
         pointer = "/seed" if argument.name == "(seed)" else f"/parameters/{number}"
         if argument.name not in reasons:
             message = f"The parameter {argument.name} is recorded as a secret, by name only."
-            findings.add("parameter-withheld", message, _LABEL, pointer, "If it is none, list it in allow.")
+            findings.add(
+                "parameter-withheld",
+                message,
+                Label.RUN_DESCRIPTION,
+                pointer,
+                "If it is none, list it in allow.",
+            )
         elif reason := reasons[argument.name]:
             message = f"The value of {argument.name} is withheld: {explain(reason)}."
-            findings.add("parameter-withheld", message, _LABEL, pointer, remedy_for(argument.name, reason))
+            findings.add(
+                "parameter-withheld",
+                message,
+                Label.RUN_DESCRIPTION,
+                pointer,
+                remedy_for(argument.name, reason),
+            )
     return Run(
         run_id=description.run_id,
         recorded_at=description.recorded_at,

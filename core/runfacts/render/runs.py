@@ -29,12 +29,12 @@ def run_comparison_lines(report: Report) -> Iterator[Line]:
     tally += f"{counts['unresolved']:,} unresolved"
     yield [(report.status.upper(), STATUS_STYLES[report.status]), "  ", tally]
     findings = sorted(report.findings, key=lambda finding: _ORDER.index(_word(finding)[1]))
-    of_steps = [finding for finding in findings if finding.message.startswith(f"{finding.location.file}: ")]
     yield from aligned(
-        ["", _word(one), one.location.file, one.message.removeprefix(f"{one.location.file}: ")]
-        for one in of_steps
+        ["", _word(finding), finding.about.title, finding.statement]
+        for finding in findings
+        if finding.about.title
     )
-    yield from (["  ", one.message] for one in findings if one.location.file in ("(candidate)", "(report)"))
+    yield from (["  ", finding.message] for finding in findings if not finding.about.title)
     for suggestion in dict.fromkeys(finding.suggestion for finding in findings):
         if suggestion is not None:
             yield ["  ", ("Next: ", "bold"), suggestion]
