@@ -1,5 +1,6 @@
 """The page behind a task's Manifest link. It shows that task's own records and nothing of any other DAG."""
 
+from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any
 
@@ -10,15 +11,17 @@ from fastapi import Depends, FastAPI, Response
 
 from runfacts.errors import RunfactsError, cause_of
 from runfacts.evidence.roots import CODE, FILE_SYSTEM, Root, Roots
+from runfacts.model.attempt import Attempt
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest, encode
 from runfacts.model.reasons import explain
-from runfacts.model.text import printable
+from runfacts.model.text import printable, without_credentials
 from runfacts.recording.command import verify_command
+from runfacts.store.catalog import Catalog
+from runfacts.store.nodes import Scope
 from runfacts.store.store import Store
 from runfacts_airflow.options import dag_folders, dags_folder, settings_for
 from runfacts_airflow.task_run import step_label
-from runfacts_airflow.tries import tries_of
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'self'",
@@ -50,12 +53,9 @@ def manifest_page(
     facts: dict[str, Any] = {"title": f"{dag_id}.{step_label(task_id, map_index)}", "run_id": run_id}
     try:
         for store in (Store(settings_for(folder)) for folder in dag_folders()):
-            if tries := tries_of(store, dag_id, run_id, task_id, map_index):
+            if tries := list(_tries(store, dag_id, run_id, task_id, map_index)):
                 break
-        wanted = (
-            one for start, one in tries if start.run.context and try_number in (0, start.run.context.attempt)
-        )
-        attempt = next(wanted, None)
+        attempt = next((attempt for number, attempt in tries if try_number in (0, number)), None)
         loaded = store.load(attempt.manifest_id) if attempt and attempt.manifest_id else None
     except (RunfactsError, DocumentError) as error:
         return _page(503, notice=f"The store cannot be read: {cause_of(error)}.", **facts)
@@ -69,6 +69,21 @@ def manifest_page(
     return _page(
         200, manifest=loaded.manifest, outcome=attempt.outcome, command=command, map_index=map_index, **facts
     )
+
+
+def _tries(
+    store: Store, dag_id: str, run_id: str, task_id: str, map_index: int
+) -> Iterator[tuple[int | None, Attempt]]:
+    """Yield each try with its number, newest first. DAG and task are confirmed apart: both can hold dots."""
+    step, scope = f"{dag_id}.{task_id}", Scope(store.settings.environment)
+    for attempt in Catalog(store).attempts_of(without_credentials(run_id), step, scope):
+        context = attempt.start.run.context if attempt.start else None
+        if (
+            attempt.record
+            and context
+            and (context.job, context.step) == (dag_id, step_label(task_id, map_index))
+        ):
+            yield context.attempt, attempt.record
 
 
 def _command(manifest: Manifest, store: Store) -> str:

@@ -242,9 +242,11 @@ class StepInputs:
         if slot not in self._latest:
             self._latest[slot] = None
             with suppress(StoreError):  # the recording reports that
-                store, run = self._recorder.store, outline(share.recording.step, self._recorder.settings)
+                catalog, run = self._recorder.catalog, outline(share.recording.step, self._recorder.settings)
                 wanted = Upstream(dataset=dataset.id, partition=dataset.partition)
-                for manifest in filter(None, map(store.intact, declared_parents([wanted], run, store))):
+                for manifest in filter(
+                    None, map(catalog.store.intact, declared_parents([wanted], run, catalog))
+                ):
                     for entry in manifest.run.outputs:
                         if (entry.id, entry.partition) == slot:
                             self._latest[slot] = (Upstream(manifest_id=manifest.id), entry)

@@ -26,7 +26,7 @@ def test_a_deleted_index_comes_back_exactly():
 
 def test_a_marker_that_puts_an_old_run_first_is_removed():
     old, new = pipeline()[-1], pipeline("night-2")[-1]
-    write(Path(".runfacts", index.by_dataset("total").marker(index.time_of(new.run) + 1, old.id)), "")
+    write(Path(".runfacts", index.by_dataset("total").marker(new.run.time + 1, old.id)), "")
     assert cli("verify", "total").json["manifests"] == {"manifest": old.id}
     assert cli("reindex", "--json").json["removed"] == 1
     assert cli("verify", "total").json["manifests"] == {"manifest": new.id}

@@ -17,6 +17,8 @@ from runfacts.recording.recorder import Recorder
 from runfacts.recording.step import Dataset, StepSpec
 from runfacts.settings import load_settings
 from runfacts.store import index
+from runfacts.store.catalog import Catalog
+from runfacts.store.nodes import Scope
 from runfacts.store.store import Store
 from tests.support import cli, stored_manifests, write
 
@@ -257,7 +259,11 @@ def test_kill_9_at_any_moment_leaves_the_store_readable(here):
         confirmed.update(writer.communicate()[0].split())
     store = Store(load_settings())
     on_disk = {path.stem for path in Path(".runfacts/manifests").glob("*.json")}
-    assert confirmed <= on_disk == {manifest.id for manifest in store.manifests(index.by_dataset("shared"))}
+    assert (
+        confirmed
+        <= on_disk
+        == {node.id for node in Catalog(store).writers_of("shared", None, Scope()) if node.manifest}
+    )
     for manifest_id in on_disk:
         assert store.listing(store.intact(manifest_id).run.outputs[0].digests["blake3-tree"])
     assert all(store.attempts.read_start(attempt.id) for attempt in store.attempts.find(""))

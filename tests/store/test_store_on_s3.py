@@ -12,7 +12,8 @@ import pytest
 
 import runfacts
 from runfacts.settings import Settings
-from runfacts.store import index
+from runfacts.store.catalog import Catalog
+from runfacts.store.nodes import Scope
 from runfacts.store.store import Store
 from tests.services.s3 import ALL_KEYS
 from tests.support import RUNFACTS, cli, cli_process, everything_in, write
@@ -48,7 +49,7 @@ def test_8_processes_writing_2000_manifests_lose_none(lake):
 
     assert sorted(lake.names("manifests/")) == sorted(f"manifests/{one}.json" for one in written)
     store = Store(Settings(store=lake.url))
-    indexed = [manifest.id for manifest in store.manifests(index.by_dataset("count"))]
+    indexed = [node.id for node in Catalog(store).writers_of("count", None, Scope()) if node.manifest]
     assert sorted(indexed) == sorted(written)
     attempts = [(attempt.manifest_id, attempt.outcome) for attempt in store.attempts.find("")]
     assert sorted(attempts) == sorted((one, "succeeded") for one in written)

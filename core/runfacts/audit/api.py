@@ -14,6 +14,7 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest
 from runfacts.model.report import Findings, Label, Report, Subject
 from runfacts.settings import Settings, check_keywords, load_settings, with_default_root
+from runfacts.store.catalog import Catalog
 from runfacts.store.files import read_document
 from runfacts.store.refs import Resolved, is_run_ref, resolve
 from runfacts.store.sniffing import may_hold
@@ -69,32 +70,34 @@ def compare(baseline: Ref, candidate: Ref, *, exact: bool = False, **settings: A
 
 
 def verify_ref(
-    ref: str,
+    ref: str | Resolved,
     settings: Settings,
     *,
+    catalog: Catalog | None = None,
     chain: bool = False,
     records_only: bool = False,
     trust: Sequence[str] = (),
     plan: str | None = None,
     budget: Budget | None = None,
 ) -> Report:
+    catalog = catalog or Catalog(Store(settings))
     findings = Findings(settings.max_findings)
     verifier = Verifier(settings, findings, budget, records_only=records_only)
     for_all = [_signature_check(trust, findings)] if trust else []
     for_named = [] if plan is None else _plan_checks(plan, findings, settings)
     name = ""
     with _reading(findings, Label.MANIFEST):
-        if is_run_ref(ref):
+        if isinstance(ref, str) and is_run_ref(ref):
             from runfacts.audit.chain import Chain
 
-            name = Chain(verifier, Store(settings), for_all, for_named).verify_run(ref, ancestors=chain)
+            name = Chain(verifier, catalog, for_all, for_named).verify_run(ref, ancestors=chain)
         else:
-            subject = _resolve(ref, settings, findings, Label.MANIFEST)
+            subject = _resolve(ref, catalog, findings, Label.MANIFEST)
             name = f"{subject.manifest.run.transformation.id} ({subject.manifest.id[:12]})"
             if chain:
                 from runfacts.audit.chain import Chain
 
-                name += Chain(verifier, subject.store, for_all, for_named).verify_ancestry(subject)
+                name += Chain(verifier, subject.catalog, for_all, for_named).verify_ancestry(subject)
             else:
                 claims = verifier.check_record(subject, Subject(subject.manifest.id), [*for_all, *for_named])
                 verifier.check_data(without_replaced(findings, claims, subject.manifest))
@@ -110,11 +113,11 @@ def compare_refs(baseline: str, candidate: str, settings: Settings, *, exact: bo
     if (report := compare_plans(baseline, candidate, settings)) is not None:
         return report
     findings = Findings(settings.max_findings)
-    subjects, sides = [], []
+    catalog, subjects, sides = Catalog(Store(settings)), [], []
     listings: dict[str, Listing] = {}
     for ref, label in ((baseline, Label.BASELINE), (candidate, Label.CANDIDATE)):
         with _reading(findings, label):
-            subject = _resolve(ref, settings, findings, label)
+            subject = _resolve(ref, catalog, findings, label)
             own, damage = listings_of(subject)
             judge_integrity(findings, damage, label)
             sides.append(Side(label, subject.manifest.run, subject.attempt))
@@ -138,14 +141,14 @@ def _compare_runs(baseline: str, candidate: str, settings: Settings, exact: bool
     from runfacts.audit.runs import compare_runs
     from runfacts.store.runs import resolve_run
 
-    findings, store, runs = Findings(settings.max_findings), Store(settings), []
+    findings, catalog, runs = Findings(settings.max_findings), Catalog(Store(settings)), []
     for ref, label in ((baseline, Label.BASELINE), (candidate, Label.CANDIDATE)):
         with _reading(findings, label):
-            runs.append(resolve_run(ref, store))
+            runs.append(resolve_run(ref, catalog))
     counts = {"checked": 0, "differing": 0, "unresolved": 0}
     if len(runs) == 2:
         with _reading(findings, Label.CANDIDATE):
-            counts = compare_runs(findings, runs[0], runs[1], store, exact=exact)
+            counts = compare_runs(findings, runs[0], runs[1], catalog, exact=exact)
     return findings.report(**counts)
 
 
@@ -175,8 +178,8 @@ def _text(ref: Ref) -> str:
     return ref if isinstance(ref, str) else f"file:{os.fspath(ref)}"
 
 
-def _resolve(ref: str, settings: Settings, findings: Findings, label: Label) -> Resolved:
-    subject = resolve(ref, Store(settings))
+def _resolve(ref: str | Resolved, catalog: Catalog, findings: Findings, label: Label) -> Resolved:
+    subject = resolve(ref, catalog) if isinstance(ref, str) else ref
     if not subject.is_file:
         findings.manifests[label.word] = subject.manifest.id
     return subject

@@ -10,11 +10,10 @@ from runfacts.audit.verifier import Check, Claim, Verifier
 from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.report import Label, Subject
 from runfacts.model.text import counted
-from runfacts.store import index
-from runfacts.store.catalog import InputOrigin, Lineage, Node
+from runfacts.store.catalog import Catalog
+from runfacts.store.nodes import InputOrigin, Node
 from runfacts.store.refs import Resolved
 from runfacts.store.runs import RunStep, resolve_run
-from runfacts.store.store import Store
 
 _FETCH = "Use the store that the pipeline wrote to, or copy it here with runfacts sync."
 
@@ -26,25 +25,24 @@ class Chain:
     """
 
     def __init__(
-        self, verifier: Verifier, store: Store, for_all: Sequence[Check], for_named: Sequence[Check]
+        self, verifier: Verifier, catalog: Catalog, for_all: Sequence[Check], for_named: Sequence[Check]
     ) -> None:
         self._verifier = verifier
         self._findings = verifier.findings
-        self._store = store
-        self._lineage = Lineage(store)
-        self._contents = Contents(self._lineage.listing)
+        self._catalog = catalog
+        self._contents = Contents(self._catalog.listing)
         self._for_all = for_all
         self._for_named = for_named
 
     def verify_ancestry(self, subject: Resolved) -> str:
         """Return the words to add to the subject's name."""
-        start = self._lineage.start(subject.loaded)
+        start = subject.node
         ancestors = self._verify([start], ancestors=True, subject=start) - 1
         return f" with its {counted(ancestors, 'ancestor')}" if ancestors else ""
 
     def verify_run(self, ref: str, *, ancestors: bool) -> str:
         """Return the run's name."""
-        run = resolve_run(ref, self._store)
+        run = resolve_run(ref, self._catalog)
         self._verifier.counts["steps"] = len(run.steps)
         nodes = (self._node_of(step) for step in run.steps)
         self._verify(list({node.id: node for node in nodes if node}.values()), ancestors=ancestors)
@@ -52,7 +50,7 @@ class Chain:
 
     def _node_of(self, step: RunStep) -> Node | None:
         """Return a step's manifest, or report why there is none to verify."""
-        node = self._lineage.node(step.manifest_id) if step.manifest_id else None
+        node = self._catalog.get(step.manifest_id) if step.manifest_id else None
         if step.outcome == "skipped":
             self._findings.add("step-skipped", f"{step.name} was skipped.", step.name)
         elif node is not None and node.state != "missing":
@@ -74,7 +72,7 @@ class Chain:
         named, counts = {start.id for start in starts}, self._verifier.counts
         counts |= {"manifests": 0, "links": 0} if ancestors else {"manifests": 0}
         claims: list[Claim] = []
-        for node in self._lineage.walk(*starts) if ancestors else starts:
+        for node in self._catalog.ancestors(*starts) if ancestors else starts:
             about = Subject(node.id, None if node is subject else _title(node))
             if node.error is not None:
                 self._findings.add_unusable(node.error, "manifest", Label.MANIFEST, about=about)
@@ -82,16 +80,16 @@ class Chain:
                 continue
             counts["manifests"] += 1
             checks = [*self._for_all, *(self._for_named if node.id in named else ())]
-            claims += self._verifier.check_record(Resolved(node.loaded, self._store), about, checks)
+            claims += self._verifier.check_record(Resolved(node.loaded, self._catalog), about, checks)
             if ancestors:
                 counts["links"] += self._check_links(node, about)
-        self._verifier.check_data(self._still_current(claims), Authors(self._store).describe)
+        self._verifier.check_data(self._still_current(claims), Authors(self._catalog).describe)
         return counts["manifests"]
 
     def _check_links(self, node: Node, about: Subject) -> int:
         """Return the number of links that digests prove."""
         for parent in node.declared:
-            if self._lineage.node(parent).state == "missing":
+            if self._catalog.get(parent).state == "missing":
                 message = f"The declared parent {parent[:12]} is not in the store."
                 self._findings.add(
                     "ancestor-missing", message, Label.MANIFEST, "/run/parents", _FETCH, about=about
@@ -100,7 +98,7 @@ class Chain:
         for number, origin in enumerate(node.origins):
             if origin.unknown:
                 self._report_unknown(origin, about.entry("input", number))
-            for producer in map(self._lineage.node, origin.producers):
+            for producer in map(self._catalog.get, origin.producers):
                 proven += self._check_link(origin.entry, producer, about.entry("input", number))
         return proven
 
@@ -127,7 +125,7 @@ class Chain:
         part = "some of the files in the input" if origin.producers else "the input"
         message = f"No recorded run wrote {part} {entry.name} as it was read, so the chain ends there."
         if origin.changed_outside is not None:
-            message += f" It is not what {_title(self._lineage.node(origin.changed_outside))} wrote."
+            message += f" It is not what {_title(self._catalog.get(origin.changed_outside))} wrote."
         remedy = "Run the step that writes it again, with recording on, and then the steps that read it."
         self._findings.add(
             "producer-unknown", message, entry.path or Label.MANIFEST, None, remedy, about=about
@@ -163,7 +161,7 @@ def _title(node: Node) -> str:
 
 
 def _place(manifest: Manifest) -> tuple[int, str]:
-    return index.time_of(manifest.run), manifest.id
+    return manifest.run.time, manifest.id
 
 
 def _state(entry: Entry) -> tuple[object, ...]:

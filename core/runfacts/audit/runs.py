@@ -10,23 +10,22 @@ from runfacts.model.canonical import Listing
 from runfacts.model.report import Finding, Findings, Label, Subject
 from runfacts.model.rules import RULES
 from runfacts.model.text import counted, listed
-from runfacts.store.catalog import Lineage
+from runfacts.store.catalog import Catalog
 from runfacts.store.refs import Resolved
 from runfacts.store.runs import RunStep, WholeRun
-from runfacts.store.store import Store
 
 _NO_MANIFEST = {None: "has not ended", "failed": "failed", "succeeded": "has no manifest in the store"}
 
 
 def compare_runs(
-    findings: Findings, baseline: WholeRun, candidate: WholeRun, store: Store, *, exact: bool
+    findings: Findings, baseline: WholeRun, candidate: WholeRun, catalog: Catalog, *, exact: bool
 ) -> dict[str, int]:
     """Add each step's findings, under its name, and return the summary's counts of steps."""
     if baseline == candidate:
         message = f"Both REFs name the run {candidate.name}, and a run cannot reproduce itself."
         findings.add("evidence-unresolved", message, Label.CANDIDATE)
         return {"checked": 0, "differing": 0, "unresolved": 0}
-    comparer = _StepComparer(findings, store, exact)
+    comparer = _StepComparer(findings, catalog, exact)
     verdicts = [comparer.compare(*pair) for pair in _paired(baseline.steps, candidate.steps)]
     rules = {rule for own in verdicts for rule in own}
     if not findings.problems:
@@ -66,9 +65,9 @@ def _paired(
 
 
 class _StepComparer:
-    def __init__(self, findings: Findings, store: Store, exact: bool) -> None:
+    def __init__(self, findings: Findings, catalog: Catalog, exact: bool) -> None:
         self._findings = findings
-        self._lineage = Lineage(store)
+        self._catalog = catalog
         self._exact = exact
 
     def compare(self, before: RunStep | None, after: RunStep | None) -> list[str]:
@@ -89,13 +88,13 @@ class _StepComparer:
         sides, listings = [], dict[str, Listing]()
         for label, step in ran.items():
             name = label.word
-            node = self._lineage.node(step.manifest_id) if step.manifest_id else None
+            node = self._catalog.get(step.manifest_id) if step.manifest_id else None
             if node is None or node.state == "missing":
                 yield "evidence-unresolved", f"In the {name} it {_NO_MANIFEST[step.outcome]}.", None
             elif node.loaded is None:
                 yield "manifest-unreadable", f"The {name}'s manifest is damaged: {node.problem}.", None
             else:
-                subject = Resolved(node.loaded, self._lineage.store)
+                subject = Resolved(node.loaded, self._catalog)
                 own, damage = listings_of(subject)
                 if damage is not None:
                     message = f"The {name}'s manifest was changed after it was written: {damage}."
@@ -109,7 +108,7 @@ class _StepComparer:
             yield "steps-differ", f"It ran only in the {next(iter(ran)).word}.", None
         elif len(sides) == 2:
             found = differences(sides[0].run, sides[1].run, listings.get, exact=self._exact)
-            own_findings = Findings(self._lineage.store.settings.max_findings)
+            own_findings = Findings(self._catalog.store.settings.max_findings)
             judge_comparison(own_findings, sides[0], sides[1], found)
             yield from _condensed(own_findings.report().findings, found)
 

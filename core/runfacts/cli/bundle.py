@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     ancestry = ancestry_of(arguments.ref, settings_of(arguments))
     destination = Store(load_settings(overrides_of(arguments), {"store": arguments.out}))
     out = without_credentials(arguments.out)
-    if os.path.realpath(destination.name) == os.path.realpath(ancestry.lineage.store.name):
+    if os.path.realpath(destination.name) == os.path.realpath(ancestry.catalog.store.name):
         raise SettingsError(f"--out {out} is the store itself")
     if not (is_empty(destination) or is_store(destination)):
         raise SettingsError(f"--out {out} holds other files; name a new directory")

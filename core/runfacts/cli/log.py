@@ -6,6 +6,7 @@ from runfacts.cli.arguments import settings_of
 from runfacts.cli.output import add_limit_flag, add_question_flags, print_answer
 from runfacts.history.log import log
 from runfacts.render.rows import log_lines
+from runfacts.store.catalog import Catalog
 from runfacts.store.store import Store
 
 
@@ -16,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    store = Store(settings_of(arguments))
-    answer = log(store, arguments.dataset, arguments.limit)
-    print_answer(arguments, answer, log_lines(answer, store.name))
+    catalog = Catalog(Store(settings_of(arguments)))
+    answer = log(catalog, arguments.dataset, arguments.limit)
+    print_answer(arguments, answer, log_lines(answer, catalog.store.name))
     return 0

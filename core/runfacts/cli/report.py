@@ -40,7 +40,6 @@ def run(arguments: argparse.Namespace) -> int:
         page = gather_page(
             arguments.ref,
             ancestry,
-            settings,
             baseline=arguments.baseline,
             records_only=arguments.records_only,
             trust=arguments.trust,

@@ -9,6 +9,7 @@ from runfacts.cli.arguments import REF_HELP, settings_of
 from runfacts.cli.output import add_question_flags, print_answer
 from runfacts.history.subjects import find, state_of
 from runfacts.render.manifest import manifest_lines
+from runfacts.store.catalog import Catalog
 from runfacts.store.store import Store
 
 
@@ -18,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    subject = find(arguments.ref, Store(settings_of(arguments)))
+    subject = find(arguments.ref, Catalog(Store(settings_of(arguments))))
     manifest, (listings, damage) = subject.manifest, listings_of(subject)
     state = "damaged" if damage else state_of(manifest, subject.store)
     document = {"id": manifest.id, "state": state, "manifest": replace(manifest, listings=listings)}

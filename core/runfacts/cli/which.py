@@ -6,7 +6,7 @@ from runfacts.cli.arguments import settings_of
 from runfacts.cli.output import add_limit_flag, add_question_flags, hashing_budget, print_answer
 from runfacts.history.which import which
 from runfacts.render.rows import which_lines
-from runfacts.store.catalog import Lineage
+from runfacts.store.catalog import Catalog
 from runfacts.store.store import Store
 
 
@@ -17,8 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    lineage = Lineage(Store(settings_of(arguments)))
+    catalog = Catalog(Store(settings_of(arguments)))
     with hashing_budget() as budget:
-        answer = which(arguments.file, lineage, arguments.limit, budget)
+        answer = which(arguments.file, catalog, arguments.limit, budget)
     print_answer(arguments, answer, which_lines(answer))
     return answer.exit_code

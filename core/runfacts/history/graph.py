@@ -14,8 +14,8 @@ from runfacts.history.which import contents_of, require_records, uses
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry, Manifest, Record
 from runfacts.model.text import without_credentials
-from runfacts.store import index
-from runfacts.store.catalog import Lineage, Node
+from runfacts.store.catalog import MAX_INDEXED_MEMBERS, Catalog, Dated
+from runfacts.store.nodes import Node
 from runfacts.store.refs import Resolved
 from runfacts.store.store import Store
 from runfacts.urls import is_url
@@ -60,39 +60,39 @@ class Graph(Record, frozen=True, kw_only=True):
         return 2 if any(step.state in ("missing", "damaged") for step in self.steps) else 0
 
 
-def trace(ref: str, store: Store, depth: int | None = None) -> Graph:
-    subject = find_intact(ref, store)
-    links = _Links(subject.store)
-    start = links.lineage.start(subject.loaded)
-    steps, found = _spread(links.lineage, [start.id], links.above, depth)
+def trace(ref: str, catalog: Catalog, depth: int | None = None) -> Graph:
+    subject = find_intact(ref, catalog)
+    links = _Links(subject.catalog)
+    start = subject.node
+    steps, found = _spread(links.catalog, [start.id], links.above, depth)
     return Graph(direction="up", start=start.id, steps=steps, links=found)
 
 
-def impact(ref: str, store: Store, depth: int | None = None, budget: Budget | None = None) -> Graph:
+def impact(ref: str, catalog: Catalog, depth: int | None = None, budget: Budget | None = None) -> Graph:
     """`ref` may also be a data file or directory, or the digest of one."""
-    subject = _manifest_named(ref, store)
+    subject = _manifest_named(ref, catalog)
     if subject is None:
-        return _impact_of_data(ref, store, depth, budget)
-    links = _Links(subject.store)
-    start = links.lineage.start(subject.loaded)
+        return _impact_of_data(ref, catalog, depth, budget)
+    links = _Links(subject.catalog)
+    start = subject.node
 
     def below(node: Node) -> Iterable[Link]:
         return links.below(node, subject if node.id == start.id else None)
 
-    steps, found = _spread(links.lineage, [start.id], below, depth)
+    steps, found = _spread(links.catalog, [start.id], below, depth)
     return Graph(direction="down", start=start.id, steps=steps, links=found)
 
 
-def _manifest_named(ref: str, store: Store) -> Resolved | None:
+def _manifest_named(ref: str, catalog: Catalog) -> Resolved | None:
     """Return None for data. A file that may be large is not parsed just to learn that it is no manifest."""
     if os.path.lexists(ref) or is_url(ref):
         with suppress(DocumentError):
-            return find_intact(ref if ref.endswith(".json") else f"dataset:{ref}", store)
+            return find_intact(ref if ref.endswith(".json") else f"dataset:{ref}", catalog)
         return None
     try:
-        return find_intact(ref, store)
+        return find_intact(ref, catalog)
     except DocumentError as error:
-        if _is_digest(ref) and Lineage(store).node(ref.lower()).state == "missing":
+        if _is_digest(ref) and catalog.get(ref.lower()).state == "missing":
             return None
         raise DocumentError(error.fault, f"{error}; for a source, give its file or its digest") from None
 
@@ -101,39 +101,39 @@ def _is_digest(text: str) -> bool:
     return re.fullmatch("[0-9a-fA-F]{64}", text) is not None
 
 
-def _impact_of_data(ref: str, store: Store, depth: int | None, budget: Budget | None) -> Graph:
-    links = _Links(store)
+def _impact_of_data(ref: str, catalog: Catalog, depth: int | None, budget: Budget | None) -> Graph:
+    links = _Links(catalog)
     if _is_digest(ref) and not os.path.lexists(ref):
         contents: Iterable[Entry] = [Entry(kind="file", digests={"blake3": ref.lower()})]
     else:
-        contents = contents_of(ref, store.settings, budget)
+        contents = contents_of(ref, catalog.settings, budget)
     unsearched: list[str] = []
     first = {
         Link(
             kind="proven", reader=use.manifest.id, dataset=use.entry.name, path=use.file or use.entry.path
         ): None
         for content in contents
-        for use in uses(content, "input", links.lineage, unsearched)
+        for use in uses(content, "input", links.catalog, unsearched)
     }
     first |= {Link(kind="unproven", reader=reader): None for reader in unsearched}
     if not first:
-        require_records(store)
+        require_records(catalog)
     readers = list(dict.fromkeys(link.reader for link in first))
-    steps, found = _spread(links.lineage, readers, links.below, None if depth is None else depth - 1)
+    steps, found = _spread(links.catalog, readers, links.below, None if depth is None else depth - 1)
     return Graph(direction="down", file=without_credentials(ref), steps=steps, links=(*first, *found))
 
 
 def _spread(
-    lineage: Lineage, starts: list[str], links_of: Callable[[Node], Iterable[Link]], most: int | None
+    catalog: Catalog, starts: list[str], links_of: Callable[[Node], Iterable[Link]], most: int | None
 ) -> tuple[tuple[TracedStep, ...], tuple[Link, ...]]:
     steps, links, seen = [], [], set(starts)
     pending = deque((start, 0) for start in starts)
     while pending:
         manifest_id, depth = pending.popleft()
-        node = lineage.node(manifest_id)
+        node = catalog.get(manifest_id)
         own = list(links_of(node))
         cut = most is not None and depth >= most
-        steps.append(_step(node, lineage.store, cut=cut and bool(own)))
+        steps.append(_step(node, catalog.store, cut=cut and bool(own)))
         for link in () if cut else own:
             links.append(link)
             for other in (link.producer, link.reader):
@@ -154,18 +154,18 @@ def _step(node: Node, store: Store, *, cut: bool) -> TracedStep:
 
 
 class _Links:
-    def __init__(self, store: Store) -> None:
-        self.lineage = Lineage(store)
-        self._contents = Contents(self.lineage.listing)
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self._contents = Contents(self.catalog.listing)
         self._asked: set[str] = set()
-        self._late_readers: dict[str, dict[index.Hit, None]] = {}
+        self._late_readers: dict[str, set[Dated]] = {}
 
     def above(self, node: Node, only: str | None = None) -> Iterator[Link]:
         """Yield a manifest's links upward; with `only`, just those to that manifest."""
         for origin in node.origins:
             entry = origin.entry
             for producer in origin.producers if only is None else {only}.intersection(origin.producers):
-                manifest = self.lineage.node(producer).manifest
+                manifest = self.catalog.get(producer).manifest
                 proven = manifest is not None and self._contents.supplies(manifest.run, entry)
                 kind: LinkKind = "proven" if proven else "unproven"
                 yield Link(kind=kind, reader=node.id, producer=producer, dataset=entry.name, path=entry.path)
@@ -181,12 +181,9 @@ class _Links:
         if node.manifest is None:
             return
         self._find_late_readers(node.manifest)
-        hits = {
-            *index.by_link(node.id).hits(self.lineage.store.backend),
-            *self._late_readers.get(node.id, ()),
-        }
-        for reader in (self.lineage.node(hit.id) for hit in sorted(hits)):
-            if self.lineage.is_unusable(reader):
+        readers = {*self.catalog.readers_of(node), *self._late_readers.get(node.id, ())}
+        for _, reader in sorted(readers, key=lambda dated: (dated.time, dated.node.id)):
+            if self.catalog.is_unusable(reader):
                 yield Link(kind="unproven", reader=reader.id, producer=node.id)
             for link in self.above(reader, node.id):
                 if named is None or link.kind != "proven" or self._carries(link, reader, named):
@@ -202,17 +199,12 @@ class _Links:
 
     def _find_late_readers(self, manifest: Manifest) -> None:
         """A reader that could not find its producer has no link in the index, only its input's digest."""
-        backend = self.lineage.store.backend
         digests = {digest for output in manifest.run.outputs for digest in output.identity.values()}
         for output in manifest.run.outputs:
             files = self._contents.files(output) or {}
-            if len(files) <= index.MAX_INDEXED_MEMBERS:
+            if len(files) <= MAX_INDEXED_MEMBERS:
                 digests.update(digest for own in files.values() for digest in own.values())
-        digests -= self._asked
-        trees = {hit.id for digest in digests for hit in index.by_member(digest).hits(backend)}
-        digests |= trees - self._asked
-        self._asked |= digests
-        for hit in {hit for digest in digests for hit in index.by_input(digest).hits(backend)}:
-            for origin in self.lineage.node(hit.id).origins:
+        for reader in self.catalog.readers_with(digests, self._asked):
+            for origin in reader.node.origins:
                 for producer in origin.producers[len(origin.entry.producers) :]:
-                    self._late_readers.setdefault(producer, {})[hit] = None
+                    self._late_readers.setdefault(producer, set()).add(reader)

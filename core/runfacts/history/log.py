@@ -1,19 +1,16 @@
 """`log`: what ran, newest first, with the attempts that failed or never ended."""
 
-import heapq
-import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from runfacts.history.subjects import state_of
-from runfacts.model.attempt import Attempt
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry, Record, Run
-from runfacts.model.text import is_unicode, without_credentials
+from runfacts.model.text import without_credentials
 from runfacts.model.times import format_time
-from runfacts.store import index
-from runfacts.store.catalog import Lineage, Node
-from runfacts.store.refs import is_run_ref
+from runfacts.store.catalog import Catalog, Dated
+from runfacts.store.nodes import AttemptView, Node
+from runfacts.store.refs import is_run_ref, readings_of
 from runfacts.store.runs import resolve_run
 from runfacts.store.store import Store
 
@@ -47,21 +44,18 @@ class Log(Record, frozen=True, kw_only=True):
     more: bool  # there are earlier ones
 
 
-def log(store: Store, subject: str | None, limit: int) -> Log:
+def log(catalog: Catalog, subject: str | None, limit: int) -> Log:
     """`subject` is DATASET[@PARTITION] or run:[JOB/]ID. Raises DocumentError if the store knows no such."""
     if subject is None:
-        return _first(_rows(store, None, None), limit)
+        return _first(_rows(catalog, None, None), limit)
     if is_run_ref(subject):
-        return _first(_rows_of_run(store, subject), limit)
+        return _first(_rows_of_run(catalog, subject), limit)
     name = subject.removeprefix("dataset:")
-    splits = [(name[: at.start()], name[at.end() :]) for at in re.finditer("@", name)]
-    for dataset, partition in [(name, None), *reversed(splits)] if is_unicode(name) else []:
-        if (found := _first(_rows(store, dataset, partition), limit)).attempts:
+    for dataset, partition in readings_of(name):
+        if (found := _first(_rows(catalog, dataset, partition), limit)).attempts:
             return found
-    message = (
-        f"no step in the store {store.name} wrote {without_credentials(name)}; runfacts log lists what ran"
-    )
-    raise DocumentError("unreadable", message)
+    message = f"no step in the store {catalog.store.name} wrote {without_credentials(name)}"
+    raise DocumentError("unreadable", f"{message}; runfacts log lists what ran")
 
 
 def _first(rows: Iterable[Row], limit: int) -> Log:
@@ -69,28 +63,15 @@ def _first(rows: Iterable[Row], limit: int) -> Log:
     return Log(attempts=taken[:limit], more=len(taken) > limit)
 
 
-def _rows(store: Store, dataset: str | None, partition: str | None) -> Iterator[Row]:
-    lineage = Lineage(store)
-    manifests = index.BY_TIME if dataset is None else index.by_dataset(dataset, partition)
-    attempts = index.ATTEMPTS_BY_TIME if dataset is None else index.attempts_by_dataset(dataset)
-    hits = heapq.merge(
-        ((hit, True) for hit in manifests.hits(store.backend)),
-        ((hit, False) for hit in attempts.hits(store.backend)),
-        reverse=True,
-    )
-    for hit, is_manifest in hits:
-        if is_manifest:
-            row = _manifest_row(lineage.node(hit.id), hit.time, store)
-        elif (attempt := store.attempts.get(hit.id)) is None or _has_manifest(attempt, lineage):
-            continue
-        else:
-            row = _attempt_row(attempt, hit.time, store)
-        if row is not None and (row.step is None or _fits(row, store, dataset, partition)):
+def _rows(catalog: Catalog, dataset: str | None, partition: str | None) -> Iterator[Row]:
+    for found in catalog.newest(dataset, partition):
+        row = (
+            _manifest_row(found.node, found.time, catalog.store)
+            if isinstance(found, Dated)
+            else _attempt_row(found)
+        )
+        if row is not None and (row.step is None or _fits(row, catalog.store, dataset, partition)):
             yield row
-
-
-def _has_manifest(attempt: Attempt, lineage: Lineage) -> bool:
-    return attempt.manifest_id is not None and lineage.node(attempt.manifest_id).state != "missing"
 
 
 def _fits(row: Row, store: Store, dataset: str | None, partition: str | None) -> bool:
@@ -98,13 +79,13 @@ def _fits(row: Row, store: Store, dataset: str | None, partition: str | None) ->
         return False
     if dataset is None or (row.manifest is None and partition is None):  # it may have declared it later
         return True
-    return any(one.id == dataset and partition in (None, one.partition) for one in row.outputs)
+    return any(output.id == dataset and partition in (None, output.partition) for output in row.outputs)
 
 
-def _rows_of_run(store: Store, ref: str) -> Iterator[Row]:
-    lineage, run = Lineage(store), resolve_run(ref, store, every_attempt=True)
+def _rows_of_run(catalog: Catalog, ref: str) -> Iterator[Row]:
+    store, run = catalog.store, resolve_run(ref, catalog, every_attempt=True)
     for step in reversed(run.steps):
-        row = _manifest_row(lineage.node(step.manifest_id), step.time, store) if step.manifest_id else None
+        row = _manifest_row(catalog.get(step.manifest_id), step.time, store) if step.manifest_id else None
         yield row or Row(
             time=format_time(step.time),
             state=_without_manifest(step.outcome),
@@ -124,15 +105,19 @@ def _manifest_row(node: Node, time: int, store: Store) -> Row | None:
             else None
         )
     run = node.manifest.run
-    return _row(run, index.time_of(run), state_of(node.manifest, store), node.id, run.outputs)
+    return _row(run, run.time, state_of(node.manifest, store), node.id, run.outputs)
 
 
-def _attempt_row(attempt: Attempt, time: int, store: Store) -> Row:
-    start, state = store.attempts.read_start(attempt.id), _without_manifest(attempt.outcome)
-    if start is None:
-        return Row(time=format_time(time), state=state)
-    outputs = [Entry(id=one.entry.id, partition=one.entry.partition) for one in start.declared.outputs]
-    return _row(start.run, time, state, None, outputs)
+def _attempt_row(attempt: AttemptView) -> Row | None:
+    """Return None for one whose manifest has a row of its own."""
+    if attempt.record is None or (attempt.node and attempt.node.state != "missing"):
+        return None
+    state = _without_manifest(attempt.record.outcome)
+    if attempt.start is None:
+        return Row(time=format_time(attempt.time), state=state)
+    declared = (watched.entry for watched in attempt.start.declared.outputs)
+    outputs = [Entry(id=entry.id, partition=entry.partition) for entry in declared]
+    return _row(attempt.start.run, attempt.time, state, None, outputs)
 
 
 def _without_manifest(outcome: str | None) -> str:
@@ -150,6 +135,7 @@ def _row(run: Run, time: int, state: str, manifest_id: str | None, outputs: Iter
         environment=run.environment,
         attempt=run.context.attempt if run.context else None,
         outputs=tuple(
-            Written(one.id or "", one.partition, next(iter(one.identity.values()), None)) for one in outputs
+            Written(output.id or "", output.partition, next(iter(output.identity.values()), None))
+            for output in outputs
         ),
     )

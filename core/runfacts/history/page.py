@@ -15,9 +15,8 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry
 from runfacts.model.report import Finding, Report, Status
 from runfacts.model.rules import RULES
-from runfacts.settings import Settings
 from runfacts.store.ancestry import Ancestry
-from runfacts.store.catalog import Node
+from runfacts.store.nodes import Node
 from runfacts.store.refs import Resolved
 
 MAX_SOURCES_DRAWN = 6  # for one step; more are drawn as one
@@ -66,26 +65,29 @@ class Page(Struct, frozen=True, kw_only=True):
 def gather_page(
     ref: str,
     ancestry: Ancestry,
-    settings: Settings,
     *,
     baseline: str | None = None,
     records_only: bool = False,
     trust: Sequence[str] = (),
     budget: Budget | None = None,
 ) -> Page:
-    subject, store = ancestry.subject, ancestry.lineage.store
-    pinned = ref
-    # A dataset can gain a newer manifest meanwhile, so the one that was drawn is verified by its id.
-    # A damaged one is not, since the id that it claims may be that of another.
-    if isinstance(subject, Resolved) and not (subject.is_file or subject.loaded.damage):
-        pinned = f"id:{subject.manifest.id}"
-    report = verify_ref(pinned, settings, chain=True, records_only=records_only, trust=trust, budget=budget)
-
+    subject, catalog = ancestry.subject, ancestry.catalog
+    # A dataset can gain a newer manifest meanwhile, so the very one that was drawn is verified.
+    pinned = subject if isinstance(subject, Resolved) else ref
+    report = verify_ref(
+        pinned,
+        catalog.settings,
+        catalog=catalog,
+        chain=True,
+        records_only=records_only,
+        trust=trust,
+        budget=budget,
+    )
     explanation, problem = None, None
     if isinstance(subject, Resolved):
         title = subject.dataset or subject.manifest.run.transformation.id
         try:
-            explanation = explain(ref, settings, baseline=baseline)
+            explanation = explain(ref, catalog, baseline=baseline)
         except DocumentError as error:
             if baseline is not None:
                 raise SettingsError(f"--baseline cannot be used: {error}") from None
@@ -97,7 +99,7 @@ def gather_page(
 
     graph = _Graph(ancestry.walk())
     for box in graph.boxes:
-        if box.node and box.node.manifest and (attempt := store.attempt_of(box.node.manifest)):
+        if box.node and box.node.manifest and (attempt := catalog.store.attempt_of(box.node.manifest)):
             box.outcome = attempt.outcome
     graph.add_findings(report.findings)
     graph.mark_unread(report.findings, everything=records_only)

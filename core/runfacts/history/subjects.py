@@ -5,6 +5,7 @@ import os
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest, Record
 from runfacts.model.text import without_credentials
+from runfacts.store.catalog import Catalog
 from runfacts.store.refs import Resolved, resolve
 from runfacts.store.store import Store
 
@@ -40,10 +41,10 @@ def state_of(manifest: Manifest, store: Store) -> str:
     return (store.outcome(manifest) or "unconfirmed") if manifest.run.context else "succeeded"
 
 
-def find(ref: str, store: Store) -> Resolved:
+def find(ref: str, catalog: Catalog) -> Resolved:
     """Resolve a REF, or raise a DocumentError that is a whole sentence."""
     try:
-        return resolve(ref, store)
+        return resolve(ref, catalog)
     except DocumentError as error:
         name = without_credentials(ref)
         message = f"{name} {str(error).removeprefix(name + ' ')}"
@@ -52,8 +53,8 @@ def find(ref: str, store: Store) -> Resolved:
         raise DocumentError(error.fault, message) from None
 
 
-def find_intact(ref: str, store: Store) -> Resolved:
-    subject = find(ref, store)
+def find_intact(ref: str, catalog: Catalog) -> Resolved:
+    subject = find(ref, catalog)
     if subject.loaded.damage is not None:
         message = f"{without_credentials(ref)} was changed after it was written: {subject.loaded.damage}"
         raise DocumentError("invalid", message)

@@ -1,10 +1,9 @@
 """`which`: the runs that wrote, or read, the bytes of a file or directory, under any name."""
 
-import heapq
 import os
 from collections.abc import Iterator
 from functools import cache
-from itertools import groupby, islice
+from itertools import islice
 from typing import Literal
 
 from msgspec import Struct
@@ -16,13 +15,11 @@ from runfacts.evidence.observe import Observer
 from runfacts.history.subjects import Brief, brief, state_of
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry, Manifest, Record
-from runfacts.model.paths import ancestors, join, tree_folder
+from runfacts.model.paths import join, tree_folder
 from runfacts.model.reasons import explain
 from runfacts.model.text import without_credentials
 from runfacts.settings import Algorithm, Settings
-from runfacts.store import index
-from runfacts.store.catalog import Lineage
-from runfacts.store.store import Store
+from runfacts.store.catalog import Catalog
 from runfacts.urls import is_url
 
 Direction = Literal["input", "output"]
@@ -57,20 +54,20 @@ class Which(Record, frozen=True, kw_only=True):
         return 0 if self.writers else 2 if self.unsearched else 1
 
 
-def which(file: str, lineage: Lineage, limit: int, budget: Budget | None = None) -> Which:
+def which(file: str, catalog: Catalog, limit: int, budget: Budget | None = None) -> Which:
     """Raises DocumentError if the file cannot be hashed."""
-    store, digests = lineage.store, list[str]()
+    store, digests = catalog.store, list[str]()
     writers: list[Use] = []
     readers: list[Use] = []
     unsearched: list[str] = []
     for content in contents_of(file, store.settings, budget):
         digests += content.digests.values()
-        if writers := list(islice(uses(content, "output", lineage, unsearched), limit + 1)):
+        if writers := list(islice(uses(content, "output", catalog, unsearched), limit + 1)):
             readers = []
             break
-        readers = readers or list(islice(uses(content, "input", lineage, []), limit + 1))
+        readers = readers or list(islice(uses(content, "input", catalog, []), limit + 1))
     if not (writers or readers):
-        require_records(store)
+        require_records(catalog)
 
     def matches(found: list[Use]) -> tuple[Match, ...]:
         return tuple(
@@ -94,10 +91,10 @@ def which(file: str, lineage: Lineage, limit: int, budget: Budget | None = None)
     )
 
 
-def require_records(store: Store) -> None:
+def require_records(catalog: Catalog) -> None:
     """Refuse to answer "nothing" from a mistyped store."""
-    if next(index.BY_TIME.hits(store.backend), None) is None:
-        raise StoreError(f"no manifest is indexed in the store {store.name}; check --store")
+    if catalog.is_empty():
+        raise StoreError(f"no manifest is indexed in the store {catalog.store.name}; check --store")
 
 
 def contents_of(file: str, settings: Settings, budget: Budget | None = None) -> Iterator[Entry]:
@@ -116,33 +113,23 @@ def contents_of(file: str, settings: Settings, budget: Budget | None = None) -> 
         yield entry
 
 
-def uses(content: Entry, side: Direction, lineage: Lineage, unsearched: list[str]) -> Iterator[Use]:
+def uses(content: Entry, side: Direction, catalog: Catalog, unsearched: list[str]) -> Iterator[Use]:
     """Yield the entries that have this content or hold it as a file, newest first.
 
     A manifest that the index points to, and that cannot answer, is added to `unsearched`.
     """
-    backend, environment = lineage.store.backend, lineage.store.settings.environment
-    by_digest = index.by_output if side == "output" else index.by_input
-    by_folder = index.by_tree_folder if side == "output" else index.by_input_folder
     [digest] = content.digests.values()
-    trees = (hit.id for hit in index.by_member(digest).hits(backend))
-    streams = [by_digest(one).hits(backend) for one in (digest, *trees)]
-    if not content.is_tree and content.path is not None:
-        # The files of a large tree are not in the index, but its place is.
-        folders = (by_folder(content.root, folder) for folder in ancestors(content.path))
-        streams += [key.hits(backend) for key in folders]
 
     @cache  # only the answer is kept: a large directory may have thousands of listings
     def names_in(tree: str) -> list[str] | None:
-        listing = lineage.store.intact_listing(tree)
+        listing = catalog.store.intact_listing(tree)
         return None if listing is None else [name for name, _, member in listing if member == digest]
 
-    for hit, _ in groupby(heapq.merge(*streams, reverse=True)):
-        node = lineage.node(hit.id)
+    for node in catalog.with_digest(digest, side, catalog.scope, content):
         manifest = node.manifest
-        if lineage.is_unusable(node):
+        if catalog.is_unusable(node):
             unsearched.append(node.id)
-        if manifest is None or environment not in (None, manifest.run.environment):
+        if manifest is None:
             continue
         found, blind = [], False
         for entry in manifest.run.written if side == "output" else manifest.run.inputs:

@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from runfacts.model.canonical import SAFE_INTEGER, TREE_SUFFIX, Listing, new_hasher, payload_of, pretty
 from runfacts.model.table import Table
+from runfacts.model.times import parse_time
 
 SCHEMA: Final = "runfacts.manifest/v1"
 TOOL: Final = "runfacts"
@@ -175,6 +176,11 @@ class Run(Record, frozen=True, kw_only=True):
     @property
     def environment(self) -> str | None:
         return self.context.environment if self.context else None
+
+    @property
+    def time(self) -> int:
+        """When it was recorded, in microseconds since 1970. It orders a dataset's runs."""
+        return parse_time(self.recorded_at) or 0
 
     @property
     def entries(self) -> dict[Role, tuple[Entry, ...]]:

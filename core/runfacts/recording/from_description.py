@@ -26,8 +26,8 @@ from runfacts.recording.producers import changed_outside, complete_input
 from runfacts.recording.publish import assign_time, publish, seal_checked
 from runfacts.recording.step import Dataset
 from runfacts.settings import Settings
-from runfacts.store import index
 from runfacts.store.attempts import new_attempt_id
+from runfacts.store.catalog import Catalog
 from runfacts.store.files import read_document
 from runfacts.store.producers import ProducerFinder
 from runfacts.store.store import Store
@@ -64,7 +64,7 @@ def record_description(
             "Declare the run's inputs and outputs.",
         )
     if store is not None and run.recorded_at is None:
-        run = assign_time(run, store, hasher.producer_times)
+        run = assign_time(run, Catalog(store), hasher.producer_times)
 
     listings = {digest: listing for seen in hasher.observations for digest, listing in seen.listings.items()}
     manifest = seal_checked(run, listings, settings)
@@ -93,7 +93,7 @@ class _Hasher:
         self, description: Description, observer: Observer, store: Store | None, findings: Findings
     ) -> None:
         self._description = description
-        self._finder = ProducerFinder(store, None) if store else None
+        self._finder = ProducerFinder(Catalog(store, recording=True), None) if store else None
         self._findings = findings
         self.observer = observer
         self.observations: list[Observation] = []
@@ -131,7 +131,7 @@ class _Hasher:
             return self.observer.with_table(seen, request)
         dataset = Dataset(id=declared.id, table=request)
         seen, found = complete_input(seen, dataset, self.observer, self._finder)
-        self.producer_times += [index.time_of(producer.run) for producer in found.producers]
+        self.producer_times += [producer.run.time for producer in found.producers]
         if found.changed_outside is not None:
             message = changed_outside(seen.entry, found.changed_outside)
             self._findings.add("input-changed-outside", f"T{message[1:]}.", declared.path, pointer)
@@ -182,7 +182,7 @@ def _facts(description: Description, settings: Settings, findings: Findings) -> 
 
 def _store(manifest: Manifest, store: Store) -> None:
     """Store it as an attempt that succeeded. Its id follows from the manifest, so a repeat adds nothing."""
-    run, time = manifest.run, index.time_of(manifest.run)
+    run, time = manifest.run, manifest.run.time
     attempt_id = new_attempt_id(run, time, manifest.id[:8])
     declared = Declarations(outputs=tuple(Watched(entry=output) for output in run.outputs))
     outline = replace(run, inputs=(), outputs=())

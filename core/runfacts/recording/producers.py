@@ -1,7 +1,7 @@
 """Linking a step to the manifests that it descends from."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -10,10 +10,9 @@ from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.manifest import Entry, Manifest, Run
 from runfacts.model.text import without_credentials
 from runfacts.recording.step import Dataset, Upstream
-from runfacts.store import index
-from runfacts.store.attempts import step_prefix, time_of
+from runfacts.store.catalog import Catalog
+from runfacts.store.nodes import CutShortError, Scope
 from runfacts.store.producers import ProducerFinder, Provenance
-from runfacts.store.store import Store
 
 _MOST_TRIED = 100
 
@@ -56,39 +55,41 @@ def changed_outside(entry: Entry, writer: Manifest) -> str:
     )
 
 
-def declared_parents(upstream: Iterable[Upstream], run: Run, store: Store) -> set[str]:
+def declared_parents(upstream: Iterable[Upstream], run: Run, catalog: Catalog) -> set[str]:
     """Return the ids of the manifests that the orchestrator puts before a run."""
     parents: set[str] = set()
-    for one in upstream:
-        if one.manifest_id is not None:
-            parents.add(one.manifest_id)
-        elif one.step is not None:
-            parents.update(_of_step(without_credentials(one.step), run, store))
-        elif one.dataset is not None:
-            parents.update(
-                islice(_of_dataset(without_credentials(one.dataset), one.partition, run, store), 1)
-            )
+    for parent in upstream:
+        if parent.manifest_id is not None:
+            parents.add(parent.manifest_id)
+        elif parent.step is not None:
+            parents.update(_of_step(without_credentials(parent.step), run, catalog))
+        elif parent.dataset and (
+            found := last_writer(parent.dataset, parent.partition, run.environment, catalog)
+        ):
+            parents.add(found.id)
     return parents
 
 
-def _of_step(name: str, run: Run, store: Store) -> Iterator[str]:
+def last_writer(
+    dataset: str, partition: str | None, environment: str | None, catalog: Catalog
+) -> Manifest | None:
+    """Return the latest manifest of a dataset whose attempt stands."""
+    with suppress(CutShortError):
+        for node in catalog.writers_of(
+            without_credentials(dataset), partition, Scope(environment, most=_MOST_TRIED)
+        ):
+            if node.manifest and catalog.store.may_be_producer(node.manifest):
+                return node.manifest
+    return None
+
+
+def _of_step(name: str, run: Run, catalog: Catalog) -> Iterator[str]:
     """Yield the manifest of the latest try of each index and partition, unless that try came to nothing."""
-    latest: dict[tuple[str | None, str | None], tuple[int, str | None]] = {}
-    for attempt in store.attempts.find(step_prefix(run.run_id, name)):
-        start = store.attempts.read_start(attempt.id)
-        context = start.run.context if start else None
-        if start is not None and context is not None and context.environment == run.environment:
-            stands = attempt.manifest_id if attempt.outcome in (None, "succeeded") else None
-            slot = (context.step, context.partition)
-            if slot not in latest or time_of(attempt.id) > latest[slot][0]:
-                latest[slot] = (time_of(attempt.id), stands)
-    return (manifest_id for _, manifest_id in latest.values() if manifest_id is not None)
-
-
-def _of_dataset(dataset: str, partition: str | None, run: Run, store: Store) -> Iterator[str]:
-    for manifest in islice(store.manifests(index.by_dataset(dataset, partition)), _MOST_TRIED):
-        wrote = any(
-            output.id == dataset and partition in (None, output.partition) for output in manifest.run.outputs
-        )
-        if wrote and manifest.run.environment == run.environment and store.may_be_producer(manifest):
-            yield manifest.id
+    latest: dict[tuple[str | None, str | None], str | None] = {}
+    for attempt in catalog.attempts_of(run.run_id, name, Scope(run.environment)):
+        if attempt.record and attempt.start and (context := attempt.start.run.context):
+            stands = attempt.record.outcome in (None, "succeeded")
+            latest.setdefault(
+                (context.step, context.partition), attempt.record.manifest_id if stands else None
+            )
+    return filter(None, latest.values())

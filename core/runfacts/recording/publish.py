@@ -11,7 +11,7 @@ from runfacts.model.manifest import Manifest, Run, encode, payload, seal, tree_d
 from runfacts.model.reading import read_manifest
 from runfacts.model.times import format_time
 from runfacts.settings import Limits
-from runfacts.store import index
+from runfacts.store.catalog import Catalog
 from runfacts.store.store import Store, each
 
 
@@ -23,12 +23,10 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def assign_time(run: Run, store: Store, ancestors: Iterable[int]) -> Run:
+def assign_time(run: Run, catalog: Catalog, ancestors: Iterable[int]) -> Run:
     """Stamp the clock, or just after what must come before, since another worker's clock may be ahead."""
-    keys = {index.by_dataset(output.id or "") for output in run.outputs}
     try:
-        newest = each(lambda key: next(key.hits(store.backend), None), keys, store)
-        earlier = [hit.time for hit in newest if hit is not None]
+        earlier = list(each(catalog.last_written, {output.id or "" for output in run.outputs}, catalog.store))
     except StoreError:
         earlier = []  # saving will report it, or spool the manifest
     latest = max([*earlier, *ancestors], default=0)

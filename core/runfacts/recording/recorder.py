@@ -31,6 +31,7 @@ from runfacts.recording.runtime import observe_runtime
 from runfacts.recording.step import Dataset, StepSpec, Upstream, declare, outline
 from runfacts.settings import Settings
 from runfacts.store.attempts import new_attempt_id, slot_prefix, time_of
+from runfacts.store.catalog import Catalog
 from runfacts.store.producers import MOST_RUNS, ProducerFinder
 from runfacts.store.rivals import Rivals, next_attempt_time
 from runfacts.store.store import Store
@@ -50,15 +51,19 @@ class Recorder:
         self.inputs: InputCache = {}
         self.attempt_ids: set[str] = set()
         self.began_ns = began_ns or file_clock()
-        self._store: Store | None = None
+        self._catalog: Catalog | None = None
 
     @property
     def store(self) -> Store:
+        return self.catalog.store
+
+    @property
+    def catalog(self) -> Catalog:
         if self.settings.store_problem is not None:
             raise StoreError(self.settings.store_problem)
-        if self._store is None:
-            self._store = Store(self.settings, recording=True, warn=self.warn)
-        return self._store
+        if self._catalog is None:
+            self._catalog = Catalog(Store(self.settings, recording=True, warn=self.warn), recording=True)
+        return self._catalog
 
     def begin(self, step: StepSpec, *, late: bool = False, resumable: bool = False) -> "Recording":
         """Hash the inputs and write the start record. Raises GateError if the step must not run.
@@ -171,7 +176,7 @@ class Recording:
             return
         with self._lock, self._guard(), suppress(StoreError):
             run = self._start.run
-            parents = {*run.parents, *declared_parents(upstream, run, self._recorder.store)}
+            parents = {*run.parents, *declared_parents(upstream, run, self._recorder.catalog)}
             self._start = replace(self._start, run=replace(run, parents=tuple(sorted(parents))))
 
     def add_gap(self, gap: Gap) -> None:
@@ -216,20 +221,20 @@ class Recording:
 
     def _open_ledger(self, run: Run, attempt_id: str, began: int) -> None:
         recorder = self._recorder
-        finder = ProducerFinder(recorder.store, run.environment, attempt_id=attempt_id, most=MOST_RUNS)
+        finder = ProducerFinder(recorder.catalog, run.environment, attempt_id=attempt_id, most=MOST_RUNS)
         self._ledger = Ledger(recorder.observer, finder, recorder.inputs, began * 1000 - _CLOCK_LAG_NS)
-        self._rivals = Rivals(recorder.store, attempt_id, recorder.attempt_ids)
+        self._rivals = Rivals(recorder.catalog, attempt_id, recorder.attempt_ids)
         recorder.attempt_ids.add(attempt_id)
         self._start = Start(schema=START_SCHEMA, started_at=format_time(began), run=run)
         self._attempt_id = attempt_id
 
     def _begin(self, run: Run) -> None:
         step, began = self.step, now()
-        order, store = began, self._recorder.store
+        order, catalog = began, self._recorder.catalog
         with suppress(StoreError):  # writing the start record will report it
-            run = replace(run, parents=tuple(declared_parents(step.upstream, run, store)))
+            run = replace(run, parents=tuple(declared_parents(step.upstream, run, catalog)))
             outputs = (declare(dataset, self._recorder.observer.roots) for dataset in step.outputs)
-            order = next_attempt_time(run, outputs, store, began)
+            order = next_attempt_time(run, outputs, catalog, began)
         self._open_ledger(run, new_attempt_id(run, order), began)
         if self._late:
             self._ledger.began_ns = self._recorder.began_ns
@@ -322,5 +327,5 @@ class Recording:
         run = replace(run, parents=tuple(set(run.parents) - proven), gaps=(*run.gaps, *overlaps))
         times = [ledger.latest_writer, time_of(self._attempt_id or "")]
         return seal_checked(
-            assign_time(run, self._recorder.store, times), {**ledger.listings, **listings}, self._settings
+            assign_time(run, self._recorder.catalog, times), {**ledger.listings, **listings}, self._settings
         )

@@ -10,11 +10,11 @@ from runfacts.errors import SettingsError
 from runfacts.model.canonical import pretty
 from runfacts.model.manifest import Manifest, tree_digests
 from runfacts.model.reading import ParsedManifest
-from runfacts.store import index
 from runfacts.store.ancestry import Ancestry
 from runfacts.store.attempts import key_prefix, slot_prefix
-from runfacts.store.catalog import Node
+from runfacts.store.catalog import Catalog
 from runfacts.store.copy import Copied, KeysToCopy, copy
+from runfacts.store.nodes import Node, Scope
 from runfacts.store.records import Damage, attempt_groups, linked_manifest, record_keys
 from runfacts.store.refs import Resolved
 from runfacts.store.runs import WholeRun
@@ -29,14 +29,14 @@ class Bundled(Struct, frozen=True):
 
 def bundle(ancestry: Ancestry, destination: Store) -> Bundled:
     """Raises SettingsError, before anything is written, if the bundle could pass where the store does not."""
-    source, subject, nodes = ancestry.lineage.store, ancestry.subject, ancestry.walk()
+    source, subject, nodes = ancestry.catalog.store, ancestry.subject, ancestry.walk()
     if isinstance(subject, Resolved) and subject.loaded.damage:
         raise SettingsError(f"the manifest was changed after it was written: {subject.loaded.damage}")
     manifests = [node.manifest for node in nodes if node.manifest]
     lacking = [lack for node in nodes for lack in _lacks(node)]
     attempts = [keys for manifest in manifests for keys in _attempts_of(manifest, source)]
     if isinstance(subject, WholeRun):
-        attempts += _attempts_in(subject, source)
+        attempts += _attempts_in(subject, ancestry.catalog)
     digests = sorted({digest for manifest in manifests for digest in tree_digests(manifest.run)})
     selection = KeysToCopy(
         manifests=[manifest_key(node.id) for node in reversed(nodes) if node.state != "missing"],
@@ -70,13 +70,13 @@ def _attempts_of(manifest: Manifest, store: Store) -> Iterator[list[str]]:
     return (keys for keys in groups if linked_manifest(keys) == manifest.id)
 
 
-def _attempts_in(run: WholeRun, store: Store) -> Iterator[list[str]]:
+def _attempts_in(run: WholeRun, catalog: Catalog) -> Iterator[list[str]]:
     """A step that failed left no manifest, and the run must not pass without it."""
-    for hit in index.attempts_by_run(run.run_id).hits(store.backend):
-        start = store.attempts.read_start(hit.id)
+    for attempt in catalog.attempts_of(run.run_id, None, Scope()):
+        start = attempt.start
         context = start.run.context if start else None
         if context is None or context.job in (None, run.job):
-            yield from attempt_groups(store, key_prefix(hit.id))
+            yield from attempt_groups(catalog.store, key_prefix(attempt.id))
 
 
 def _records_of(loaded: ParsedManifest) -> dict[str, bytes]:

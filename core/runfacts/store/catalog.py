@@ -1,102 +1,189 @@
-"""The manifests that one descends from: its inputs' producers, its declared parents, and theirs.
+"""Questions to a store. Nothing else reads the index.
 
-Nothing here recurses, so a chain may be of any depth. A missing or damaged ancestor is a node too, with no
-links of its own: what a damaged manifest says of its past cannot be believed.
+Every query is lazy and newest first. It confirms each intact manifest against the question, and yields the
+damaged and missing ones too: a REF gives those their place, `why` refuses, and a recorder skips them.
 """
 
+import heapq
 from collections import deque
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+from itertools import groupby, islice
+from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec.structs import replace
 
+from runfacts.errors import StoreError
 from runfacts.model.canonical import Listing
 from runfacts.model.documents import DocumentError
-from runfacts.model.manifest import Entry, Manifest
+from runfacts.model.manifest import Entry, Manifest, Role
+from runfacts.model.paths import ancestors
 from runfacts.model.reading import ParsedManifest
+from runfacts.store import attempts, index
+from runfacts.store.nodes import AttemptView, CutShortError, InputOrigin, Node, Scope
 from runfacts.store.producers import ProducerFinder
-from runfacts.store.refs import load_one
-from runfacts.store.store import Store
+from runfacts.store.store import Store, manifest_key
 
-State = Literal["intact", "missing", "damaged"]
-
-
-class InputOrigin(Struct, frozen=True):
-    """Where one input came from. With no producers and nothing unknown, it is a source."""
-
-    entry: Entry
-    producers: tuple[str, ...] = ()  # those recorded, then those that a repeated look-up found
-    unknown: bool = False  # another step should have written it, or a part of it, and none is known to have
-    changed_outside: str | None = None  # the latest run on its location, which wrote something else
+MAX_INDEXED_MEMBERS = index.MAX_INDEXED_MEMBERS
+_STARTS_KEPT = 256
 
 
-class Node(Struct, frozen=True):
-    id: str
-    loaded: ParsedManifest | None = None  # None if it is missing or cannot be parsed
-    error: DocumentError | None = None  # why it cannot be parsed
-    origins: tuple[InputOrigin, ...] = ()  # one for each input
-    declared: tuple[str, ...] = ()  # parents that no digest proves
+class Dated(NamedTuple):
+    """A manifest with its time in the index, which a damaged one cannot tell."""
 
-    @property
-    def state(self) -> State:
-        if self.loaded is None and self.error is None:
-            return "missing"
-        return "damaged" if self.manifest is None else "intact"
-
-    @property
-    def manifest(self) -> Manifest | None:
-        """The manifest, if it is intact."""
-        return self.loaded.manifest if self.loaded and self.loaded.damage is None else None
-
-    @property
-    def problem(self) -> str | None:
-        """Why it is not intact, as a phrase that starts with "it"."""
-        if self.loaded is not None:
-            return self.loaded.damage
-        return "it is not in the store" if self.error is None else _as_phrase(self.error)
-
-    @property
-    def upstream(self) -> list[str]:
-        """The ids of its producers, then of its declared parents, each once."""
-        proven = (producer for origin in self.origins for producer in origin.producers)
-        return list(dict.fromkeys((*proven, *self.declared)))
+    time: int
+    node: Node
 
 
-def _as_phrase(error: DocumentError) -> str:
-    return f"its {error}" if error.problems[0].pointer else f"it {error}"
+class Catalog:
+    """A store's manifests and attempts, each manifest read once. Every method raises StoreError.
 
+    While `recording`, others write too, so only intact manifests are remembered.
+    """
 
-class Lineage:
-    """A store's manifests as a graph, each read once. Every method raises StoreError."""
-
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, recording: bool = False) -> None:
         self.store = store
+        self.settings = store.settings
+        self.scope = Scope(store.settings.environment or ...)  # what a command was asked to look at
+        self.read_start = lru_cache(_STARTS_KEPT)(store.attempts.read_start)
+        self._recording = recording
         self._nodes: dict[str, Node] = {}
         self._listings: dict[str, Listing | None] = {}
 
-    def start(self, loaded: ParsedManifest) -> Node:
+    # Records, by name.
+
+    def get(self, manifest_id: str) -> Node:
+        node = self._nodes.get(manifest_id) or self._load(manifest_id)
+        if node.manifest or not self._recording:
+            self._nodes[manifest_id] = node
+        return node
+
+    def adopt(self, loaded: ParsedManifest) -> Node:
         """Take in a manifest that is at hand already, and need not be in the store."""
         if loaded.damage is None:
             self._listings.update(loaded.manifest.listings)
-        node = self._nodes[loaded.manifest.id] = self._linked(loaded.manifest.id, loaded)
-        return node
+        known = self._nodes.get(loaded.manifest.id)
+        if known is None or known.loaded is not loaded:
+            known = self._nodes[loaded.manifest.id] = Node(self, loaded.manifest.id, loaded)
+        return known
 
-    def node(self, manifest_id: str) -> Node:
-        if manifest_id not in self._nodes:
-            try:
-                loaded = load_one(self.store, manifest_id)
-            except DocumentError as error:
-                self._nodes[manifest_id] = Node(manifest_id, error=error)
-            else:
-                self._nodes[manifest_id] = self._linked(manifest_id, loaded) if loaded else Node(manifest_id)
-        return self._nodes[manifest_id]
+    def listing(self, digest: str) -> Listing | None:
+        """Fetch a tree's listing, or None if it is missing or damaged."""
+        if digest not in self._listings:
+            self._listings[digest] = self.store.intact_listing(digest)
+        return self._listings[digest]
+
+    def is_lost(self, node: Node) -> bool:
+        """Tell a missing manifest that was there from one whose writer was killed first, or is at work.
+
+        Nothing indexes attempts by manifest, so the first call lists them all. A recorder never asks.
+        """
+        is_promised = node.state == "missing" and node.id in self._promised
+        return is_promised and not self.store.holds(manifest_key(node.id))
 
     def is_unusable(self, node: Node) -> bool:
         """Tell whether a manifest that the index points to should be able to answer, and cannot."""
-        return node.state == "damaged" or (node.state == "missing" and self.store.is_lost(node.id))
+        return node.state == "damaged" or self.is_lost(node)
 
-    def walk(self, *starts: Node) -> Iterator[Node]:
-        """Yield the starts, then each of their ancestors once, nearest first."""
+    def is_empty(self) -> bool:
+        return not any(self._hits([index.BY_TIME]))
+
+    def ids_starting(self, prefix: str) -> list[str]:
+        """Return the indexed manifest ids that start with 8 or more digits."""
+        return sorted(hit.id for hit in self._hits([index.by_id(prefix)]) if hit.id.startswith(prefix))
+
+    # Manifests, by what they wrote or read.
+
+    def writers_of(self, dataset: str, partition: str | None, scope: Scope) -> Iterator[Node]:
+        """Yield the manifests that have a dataset as an output: in any partition, or in the one given."""
+        for node in self._select([index.by_dataset(dataset, partition)], scope):
+            if node.manifest is None or any(
+                output.id == dataset and partition in (None, output.partition)
+                for output in node.manifest.run.outputs
+            ):
+                yield node
+
+    def last_written(self, dataset: str) -> int:
+        """Return the time of a dataset's latest manifest, or 0."""
+        return next((hit.time for hit in self._hits([index.by_dataset(dataset)])), 0)
+
+    def with_content(self, entry: Entry, environment: str | None) -> Iterator[Node]:
+        """Yield the manifests that may have written an entry's very content, under its id or at its place."""
+        return self._select(index.by_content(entry, environment), Scope(environment))
+
+    def with_digest(self, digest: str, role: Role, scope: Scope, at: Entry | None = None) -> Iterator[Node]:
+        """Yield the manifests that may have these bytes as an entry, or as a file of one.
+
+        The files of a large tree are not in the index, but its folder is: `at` says where the file lies.
+        """
+        by_digest = index.by_output if role == "output" else index.by_input
+        by_folder = index.by_tree_folder if role == "output" else index.by_input_folder
+        keys = [by_digest(name) for name in (digest, *self._trees_with([digest]))]
+        if at is not None and at.path is not None and not at.is_tree:
+            keys += [by_folder(at.root, folder) for folder in ancestors(at.path)]
+        return self._select(keys, scope)
+
+    def trees_at(self, root: str | None, folder: str, scope: Scope) -> Iterable[Node]:
+        """Find the manifests that wrote a tree at a folder. The answer can be gone through many times."""
+        hits = self._hits([index.by_tree_folder(root, folder)])
+        return _Repeatable(self, list(islice(hits, scope.most and scope.most + 1)), scope)
+
+    def writers_below(self, root: str | None, folder: str, scope: Scope) -> Iterator[Node]:
+        return self._select([index.written_below(root, folder)], scope)
+
+    def is_written_below(self, root: str | None, folder: str) -> bool:
+        return any(self._hits([index.written_below(root, folder)]))
+
+    def readers_of(self, node: Node) -> Iterator[Dated]:
+        """Yield the manifests that named one as a producer or a parent when they were recorded."""
+        return self._dated([index.by_link(node.id)])
+
+    def readers_with(self, digests: set[str], asked: set[str]) -> Iterator[Dated]:
+        """Yield the possible readers of these bytes. Skips the digests in `asked`, and adds to them."""
+        digests = digests - asked
+        digests |= set(self._trees_with(digests)) - asked
+        asked |= digests
+        return self._dated(map(index.by_input, digests))
+
+    def manifests_of(self, run_id: str) -> Iterator[Dated]:
+        return self._dated([index.by_run(run_id)])
+
+    # Attempts.
+
+    def attempts_on(self, entry: Entry, scope: Scope, *, located: bool = False) -> Iterator[AttemptView]:
+        """Yield the attempts that set out to write an entry's place.
+
+        Unless `located`, also those that set out to write its dataset before they knew where.
+        """
+        targets = (entry,) if located else (entry, replace(entry, path=None))
+        return self._attempts(set(map(index.attempts_by_target, targets)), scope)
+
+    def attempts_of(self, run_id: str, step: str | None, scope: Scope) -> Iterator[AttemptView]:
+        """Yield the attempts of a run, or of one of its steps."""
+        if step is None:
+            return self._attempts([index.attempts_by_run(run_id)], scope)
+        records = self.store.attempts.find(attempts.step_prefix(run_id, step))
+        views = [AttemptView(self, record.id, attempts.time_of(record.id), record) for record in records]
+        views.sort(key=lambda view: view.time, reverse=True)
+        return (view for view in views if _admits(scope, view))
+
+    def newest(
+        self, dataset: str | None = None, partition: str | None = None
+    ) -> Iterator[Dated | AttemptView]:
+        """Yield the manifests and the attempts of the store or of a dataset, merged by time."""
+        manifests = index.BY_TIME if dataset is None else index.by_dataset(dataset, partition)
+        tried = index.ATTEMPTS_BY_TIME if dataset is None else index.attempts_by_dataset(dataset)
+        streams = (
+            ((hit, True) for hit in self._hits([manifests])),
+            ((hit, False) for hit in self._hits([tried])),
+        )
+        for hit, is_manifest in heapq.merge(*streams, reverse=True):
+            yield Dated(hit.time, self.get(hit.id)) if is_manifest else AttemptView(self, hit.id, hit.time)
+
+    # Ancestry.
+
+    def ancestors(self, *starts: Node) -> Iterator[Node]:
+        """Yield the starts, then each of their ancestors once, nearest first. The depth has no limit."""
         seen = {start.id for start in starts}
         pending = deque(starts)
         while pending:
@@ -105,30 +192,69 @@ class Lineage:
             for manifest_id in node.upstream:
                 if manifest_id not in seen:
                     seen.add(manifest_id)
-                    pending.append(self.node(manifest_id))
+                    pending.append(self.get(manifest_id))
 
-    def listing(self, digest: str) -> Listing | None:
-        """Fetch a tree's listing, or None if it is missing or damaged."""
-        if digest not in self._listings:
-            self._listings[digest] = self.store.intact_listing(digest)
-        return self._listings[digest]
+    def origins_of(self, reader: Manifest) -> tuple[InputOrigin, ...]:
+        """Say where each input came from, looking again where the recorder could not tell."""
+        finder = ProducerFinder(self, reader.run.environment, reader=reader)
+        return tuple(finder.origin(entry) for entry in reader.run.inputs)
 
-    def _linked(self, manifest_id: str, loaded: ParsedManifest) -> Node:
-        if loaded.damage is not None:
-            return Node(manifest_id, loaded)
-        manifest = loaded.manifest
-        finder = ProducerFinder(self.store, manifest.run.environment, reader=manifest)
-        origins = tuple(self._origin(entry, finder) for entry in manifest.run.inputs)
-        proven = {producer for origin in origins for producer in origin.producers}
-        declared = tuple(parent for parent in manifest.run.parents if parent not in proven)
-        return Node(manifest_id, loaded, origins=origins, declared=declared)
+    def _load(self, manifest_id: str) -> Node:
+        try:
+            return Node(self, manifest_id, self.store.load(manifest_id))
+        except DocumentError as error:
+            return Node(self, manifest_id, error=error)
+        except StoreError as error:
+            if self._recording:
+                raise
+            self.store.holds(manifest_key(manifest_id))  # raises in turn, unless this one file is to blame
+            problem = f"cannot be read: {str(error).rpartition(': ')[2]}"
+            return Node(self, manifest_id, error=DocumentError("unreadable", problem))
 
-    def _origin(self, entry: Entry, finder: ProducerFinder) -> InputOrigin:
-        if not (entry.producer_unknown or entry.producer_unchecked):
-            return InputOrigin(entry, entry.producers)
-        found = finder.find(entry, self.listing)
-        later = sorted({manifest.id for manifest in found.producers} - set(entry.producers))
-        # A store that holds less than the recorder's did must not make a known miss disappear.
-        unknown = found.unknown or (entry.producer_unknown and not later)
-        writer = found.changed_outside.id if found.changed_outside else None
-        return InputOrigin(entry, (*entry.producers, *later), unknown, writer)
+    @cached_property
+    def _promised(self) -> set[str | None]:
+        return {
+            record.manifest_id for record in self.store.attempts.find("") if record.outcome == "succeeded"
+        }
+
+    def _trees_with(self, digests: Iterable[str]) -> list[str]:
+        return [hit.id for digest in digests for hit in self._hits([index.by_member(digest)])]
+
+    def _hits(self, keys: Iterable[index.Key]) -> Iterator[index.Hit]:
+        merged = heapq.merge(*(key.hits(self.store.backend) for key in keys), reverse=True)
+        return (hit for hit, _ in groupby(merged))
+
+    def _dated(self, keys: Iterable[index.Key]) -> Iterator[Dated]:
+        return (Dated(hit.time, self.get(hit.id)) for hit in self._hits(keys))
+
+    def _select(self, keys: Iterable[index.Key], scope: Scope) -> Iterator[Node]:
+        return iter(_Repeatable(self, self._hits(keys), scope))
+
+    def _attempts(self, keys: Iterable[index.Key], scope: Scope) -> Iterator[AttemptView]:
+        views = (AttemptView(self, hit.id, hit.time) for hit in _within(scope, self._hits(keys)))
+        return (view for view in views if _admits(scope, view))
+
+
+class _Repeatable:
+    def __init__(self, catalog: Catalog, hits: Iterable[index.Hit], scope: Scope) -> None:
+        self._catalog, self._hits, self._scope = catalog, hits, scope
+
+    def __iter__(self) -> Iterator[Node]:
+        for node in (self._catalog.get(hit.id) for hit in _within(self._scope, self._hits)):
+            if node.manifest is None or self._scope.environment in (..., node.manifest.run.environment):
+                yield node
+
+
+def _within(scope: Scope, hits: Iterable[index.Hit]) -> Iterator[index.Hit]:
+    wanted = (
+        hit for hit in hits if hit.id != scope.without and (scope.before is None or hit.time < scope.before)
+    )
+    for count, hit in enumerate(wanted):
+        if count == scope.most:
+            raise CutShortError
+        yield hit
+
+
+def _admits(scope: Scope, attempt: AttemptView) -> bool:
+    """One whose start cannot be read may be of any environment."""
+    return scope.environment is ... or not attempt.start or attempt.start.run.environment == scope.environment

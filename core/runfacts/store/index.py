@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from runfacts.model.canonical import Listing, short_hash
-from runfacts.model.manifest import Entry, Manifest, Run
+from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.paths import ancestors, tree_folder
-from runfacts.model.times import parse_time
 from runfacts.store.backend import Backend
 
 PREFIX = "index/"
@@ -153,10 +152,6 @@ def by_member(digest: str) -> Key:
     return _few("member", digest)
 
 
-def time_of(run: Run) -> int:
-    return parse_time(run.recorded_at) or 0
-
-
 def manifest_markers(manifest: Manifest) -> list[str]:
     run = manifest.run
     keys = {BY_TIME, by_id(manifest.id), by_run(run.run_id), *map(by_link, run.parents)}
@@ -172,7 +167,7 @@ def manifest_markers(manifest: Manifest) -> list[str]:
             keys.update(written_below(entry.root, folder) for folder in ancestors(entry.path))
             if entry.is_tree:
                 keys.add(by_tree_folder(entry.root, tree_folder(entry.path, entry.kind)))
-    return [key.marker(time_of(run), manifest.id) for key in keys]
+    return [key.marker(run.time, manifest.id) for key in keys]
 
 
 def stand_in_markers(manifest_id: str, time: int, outputs: list[Entry]) -> list[str]:

@@ -1,9 +1,8 @@
 """Finding the manifests that wrote what an input now holds: by digest, never simply the latest run."""
 
-import heapq
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
-from itertools import islice, repeat
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,14 +11,21 @@ from runfacts.model.canonical import TREE_SUFFIX, Listing
 from runfacts.model.listings import ListingSource
 from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.paths import ancestors, below, join, tree_folder, tree_takes
-from runfacts.store import attempts, index
-from runfacts.store.store import Store, each
+from runfacts.store.nodes import CutShortError, InputOrigin, Node, Scope
+from runfacts.store.store import each
+
+if TYPE_CHECKING:
+    from runfacts.store.catalog import Catalog
+
+T = TypeVar("T")
 
 # How far back a running step looks where the index cannot be asked for the exact digest.
 MOST_RUNS = 50
 
 
 class Provenance(Struct, frozen=True):
+    """What a look-up found of the runs that wrote an input."""
+
     producers: tuple[Manifest, ...] = ()
     output: Entry | None = None  # the producer's entry, where one entry matches the whole input
     unknown: bool = False  # some step writes this dataset, but no manifest has this content
@@ -29,11 +35,11 @@ class Provenance(Struct, frozen=True):
 
 
 class ProducerFinder:
-    """Answers for one reader: a step that begins, or a manifest whose look-up is repeated."""
+    """Finds the producers for one reader: a step that begins, or a manifest whose look-up is repeated."""
 
     def __init__(
         self,
-        store: Store,
+        catalog: "Catalog",
         environment: str | None,
         *,
         attempt_id: str | None = None,
@@ -41,50 +47,59 @@ class ProducerFinder:
         most: int | None = None,
     ) -> None:
         """`most` caps the runs that each look-up goes through, for a step that must not wait."""
-        self._most = most
+        self._catalog = catalog
+        self._store = catalog.store
+        self._environment = environment
+        self._reader = reader
+        self._scope = Scope(environment, None if reader is None else reader.run.time + 1, attempt_id, most)
         self._cut_short = False
         self._latest_attempt = 0
-        self._store = store
-        self._environment = environment
-        self._attempt_id = attempt_id
-        self._reader = reader
-        self._tree_writers: dict[tuple[str | None, str], list[index.Hit]] = {}
+        self._tree_writers: dict[tuple[str | None, str], Iterable[Node]] = {}
         self._members: dict[str, dict[str, str]] = {}
         self._standing: dict[str, bool] = {}
-        self._start = lru_cache(MOST_RUNS)(store.attempts.read_start)
+
+    def origin(self, entry: Entry) -> InputOrigin:
+        """Say where an input of the reader came from."""
+        if not (entry.producer_unknown or entry.producer_unchecked):
+            return InputOrigin(entry, entry.producers)
+        found = self.find(entry, self._catalog.listing)
+        later = sorted({manifest.id for manifest in found.producers} - set(entry.producers))
+        # A store that holds less than the recorder's did must not make a known miss disappear.
+        unknown = found.unknown or (entry.producer_unknown and not later)
+        writer = found.changed_outside.id if found.changed_outside else None
+        return InputOrigin(entry, (*entry.producers, *later), unknown, writer)
 
     def find(self, entry: Entry, listings: ListingSource, preferred: str | None = None) -> Provenance:
         """`preferred` is the manifest that the orchestrator points to. It wins only among equals."""
         if match := self._whole_match(entry, preferred):
-            return Provenance((match[0],), match[1], time=index.time_of(match[0].run))
+            return Provenance((match[0],), match[1], time=match[0].run.time)
         self._cut_short, self._latest_attempt = False, 0
         found = self._search(entry, listings)
-        time = max([self._latest_attempt, *(index.time_of(producer.run) for producer in found.producers)])
+        time = max([self._latest_attempt, *(producer.run.time for producer in found.producers)])
         return replace(found, cut_short=self._cut_short, time=time)
 
     def _search(self, entry: Entry, listings: ListingSource) -> Provenance:
         producers, unexplained = self._file_matches(entry, listings)
         # A run that wrote this very tree with another digest does not explain it, whatever files remain.
-        if not all(any(_is_comparable(entry, one) for one in wrote.run.outputs) for wrote in producers):
+        if not all(any(_is_comparable(entry, output) for output in wrote.run.outputs) for wrote in producers):
             return Provenance(producers, unknown=unexplained)
         written, latest = self._latest_writer(entry)
         return Provenance(unknown=written or unexplained or bool(producers), changed_outside=latest)
 
-    def _capped(self, hits: Iterable[index.Hit], most: int | None) -> Iterator[str]:
-        """Yield the ids from before the reader, and note it if the caller wanted more than the cap."""
-        horizon = None if self._reader is None else index.time_of(self._reader.run)
-        earlier = (
-            hit for hit in hits if hit.id != self._attempt_id and (horizon is None or hit.time <= horizon)
-        )
-        for count, hit in enumerate(earlier):
-            if count == most:
-                self._cut_short = True
-                return
-            yield hit.id
+    def _capped(self, found: Iterable[T]) -> Iterator[T]:
+        """Note it if the caller wanted more than the cap."""
+        try:
+            yield from found
+        except CutShortError:
+            self._cut_short = True
+
+    def _qualified(self, nodes: Iterable[Node]) -> Iterator[tuple[Node, Manifest]]:
+        intact = ((node, node.manifest) for node in self._capped(nodes) if node.manifest)
+        return ((node, manifest) for node, manifest in intact if self._qualifies(manifest))
 
     def _qualifies(self, manifest: Manifest) -> bool:
         if self._reader is not None and (
-            manifest.id == self._reader.id or index.time_of(manifest.run) > index.time_of(self._reader.run)
+            manifest.id == self._reader.id or manifest.run.time > self._reader.run.time
         ):
             return False
         if manifest.run.environment != self._environment:
@@ -94,13 +109,11 @@ class ProducerFinder:
         return self._standing[manifest.id]
 
     def _whole_match(self, entry: Entry, preferred: str | None = None) -> tuple[Manifest, Entry] | None:
-        keys = index.by_content(entry, self._environment)
-        hits = heapq.merge(*(key.hits(self._store.backend) for key in keys), reverse=True)
-        for ids in ([preferred] if preferred else [], (hit.id for hit in hits)):
-            for writer in filter(None, map(self._store.writer, ids)):
-                for output in writer.outputs_like(entry):
-                    if output.same_content(entry) and self._qualifies(writer.manifest):
-                        return writer.manifest, output
+        first = [self._catalog.get(preferred)] if preferred else []
+        for node in chain(first, self._catalog.with_content(entry, self._environment)):
+            for output in node.outputs_like(entry):
+                if node.manifest and output.same_content(entry) and self._qualifies(node.manifest):
+                    return node.manifest, output
         return None
 
     def _file_matches(self, entry: Entry, listings: ListingSource) -> tuple[tuple[Manifest, ...], bool]:
@@ -108,11 +121,9 @@ class ProducerFinder:
         if entry.path is None or not entry.digests:
             return (), False
         folder = tree_folder(entry.path, entry.kind)
-        written_inside = entry.is_tree and any(
-            index.written_below(entry.root, folder).hits(self._store.backend)
-        )
+        written_inside = entry.is_tree and self._catalog.is_written_below(entry.root, folder)
         holders = [folder, *ancestors(folder)] if entry.is_tree else ancestors(entry.path)
-        if not written_inside and not any(any(self._trees_at(entry.root, one)) for one in holders):
+        if not written_inside and not any(any(self._trees_at(entry.root, holder)) for holder in holders):
             return (), False
 
         producers: dict[str, Manifest] = {}
@@ -145,17 +156,16 @@ class ProducerFinder:
         """
         root, left = files[0].root, {file.path or "": file for file in files}
         rewritten: set[str] = set()
-        hits = index.written_below(root, folder).hits(self._store.backend)
-        most = self._most and self._store.settings.max_producers
-        for writer in filter(None, map(self._store.writer, self._capped(hits, most))):
-            outputs = writer.manifest.run.written if self._qualifies(writer.manifest) else ()
+        scope = self._scope._replace(most=self._scope.most and self._store.settings.max_producers)
+        for _, manifest in self._qualified(self._catalog.writers_below(root, folder, scope)):
+            outputs = manifest.run.written
             for output in (output for output in outputs if output.root == root and output.digests):
                 written = _files(output, self._store.intact_listing)
                 rewritten.update(left if written is None else ())
                 for file in (file for file in written or () if file.path in left):
                     if file.same_content(left[file.path or ""]):
                         del left[file.path or ""]
-                        producers[writer.manifest.id] = writer.manifest
+                        producers[manifest.id] = manifest
                     else:
                         rewritten.add(file.path or "")
             if not left:
@@ -183,12 +193,9 @@ class ProducerFinder:
     def _trees_at(self, root: str | None, folder: str) -> Iterator[tuple[Manifest, Entry]]:
         """Newest first, reading no further than the caller does: mostly the first one has the file."""
         if (root, folder) not in self._tree_writers:
-            hits = index.by_tree_folder(root, folder).hits(self._store.backend)
-            self._tree_writers[root, folder] = list(islice(hits, self._most and self._most + 1))
-        ids = self._capped(self._tree_writers[root, folder], self._most)
-        for writer in filter(None, map(self._store.writer, ids)):
-            if self._qualifies(writer.manifest):
-                yield from ((writer.manifest, output) for output in writer.trees_at(root, folder))
+            self._tree_writers[root, folder] = self._catalog.trees_at(root, folder, self._scope)
+        for node, manifest in self._qualified(self._tree_writers[root, folder]):
+            yield from ((manifest, output) for output in node.trees_at(root, folder))
 
     def _members_of(self, digest: str) -> dict[str, str]:
         if digest not in self._members:
@@ -199,38 +206,25 @@ class ProducerFinder:
 
     def _latest_writer(self, entry: Entry) -> tuple[bool, Manifest | None]:
         """Tell whether any step writes this dataset, and which run's output was changed since, if any."""
-        for attempt_id in self._attempts_on(entry):
-            start = self._start(attempt_id)
-            if start is not None and start.run.environment != self._environment:
+        for attempt in self._capped(self._catalog.attempts_on(entry, self._scope)):
+            if attempt.record is None:
                 continue
-            if (attempt := self._store.attempts.get(attempt_id)) is None:
-                continue
-            self._latest_attempt = max(self._latest_attempt, attempts.time_of(attempt_id))
-            writer = self._store.writer(attempt.manifest_id) if attempt.manifest_id else None
-            if attempt.outcome != "succeeded" or writer is None:
+            self._latest_attempt = max(self._latest_attempt, attempt.time)
+            node = attempt.node
+            if attempt.record.outcome != "succeeded" or node is None or node.manifest is None:
                 return True, None
-            for output in writer.outputs_like(entry):
+            for output in node.outputs_like(entry):
                 if output.location is not None and output.location == entry.location:
                     changed = _is_comparable(entry, output) and not output.same_content(entry)
-                    return True, writer.manifest if changed else None
-        return entry.id is not None and self._was_written_elsewhere(entry), None
+                    return True, node.manifest if changed else None
+        return self._was_written_elsewhere(entry), None
 
     def _was_written_elsewhere(self, entry: Entry) -> bool:
-        hits = index.by_dataset(entry.id or "", entry.partition).hits(self._store.backend)
-        recent = (
-            writer.manifest for writer in map(self._store.writer, self._capped(hits, self._most)) if writer
-        )
-        return any(
-            manifest.run.environment == self._environment
-            and (self._reader is None or manifest.id != self._reader.id)
-            and any(map(entry.same_dataset, manifest.run.written))
-            for manifest in recent
-        )
-
-    def _attempts_on(self, entry: Entry) -> Iterator[str]:
-        keys = {index.attempts_by_target(entry), index.attempts_by_target(replace(entry, path=None))}
-        hits = heapq.merge(*(key.hits(self._store.backend) for key in keys), reverse=True)
-        return self._capped(hits, self._most)
+        if entry.id is None:
+            return False
+        scope = self._scope._replace(without=self._reader.id if self._reader else None)
+        writers = self._capped(self._catalog.writers_of(entry.id, entry.partition, scope))
+        return any(node.outputs_like(entry) for node in writers)
 
 
 def _is_comparable(entry: Entry, output: Entry) -> bool:

@@ -4,16 +4,20 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 from runfacts.model.manifest import Entry, Run
-from runfacts.store import attempts, index
-from runfacts.store.store import Store, each
+from runfacts.store import attempts
+from runfacts.store.catalog import Catalog
+from runfacts.store.nodes import AttemptView, Scope
+from runfacts.store.store import each
 
 
-def next_attempt_time(run: Run, outputs: Iterable[Entry], store: Store, now: int) -> int:
+def next_attempt_time(run: Run, outputs: Iterable[Entry], catalog: Catalog, now: int) -> int:
     """Return the time that orders a new attempt: now, or just after those that must come before it."""
-    keys = set(map(index.attempts_by_target, outputs))
-    newest = each(lambda key: next(key.hits(store.backend), None), keys, store)
-    tries = store.attempts.find(attempts.step_prefix(run.run_id, run.transformation.id))
-    earlier = [*(hit.time for hit in newest if hit), *(attempts.time_of(attempt.id) for attempt in tries)]
+    places = {output.location or (output.id, output.partition, None): output for output in outputs}.values()
+    newest = each(
+        lambda place: next(catalog.attempts_on(place, Scope(), located=True), None), places, catalog.store
+    )
+    tries = catalog.attempts_of(run.run_id, run.transformation.id, Scope())
+    earlier = [attempt.time for attempt in (*newest, *tries) if attempt]
     return max(now, max(earlier, default=0) + 1)
 
 
@@ -24,18 +28,19 @@ class Rivals:
     an earlier one without an end is still running or was killed.
     """
 
-    def __init__(self, store: Store, attempt_id: str, siblings: set[str]) -> None:
+    def __init__(self, catalog: Catalog, attempt_id: str, siblings: set[str]) -> None:
         """`siblings` are the attempts of the same step's other manifests."""
-        self._store = store
+        self._catalog = catalog
+        self._store = catalog.store
         self._time = attempts.time_of(attempt_id)
         self._siblings = siblings
         self._over: set[tuple[object, str]] = set()
 
     def excuse_ended(self, output: Entry) -> None:
         """Pass over those that have come and gone, for an output that the step has yet to write."""
-        for attempt_id in self._later(output):
-            if (attempt := self._store.attempts.get(attempt_id)) and attempt.outcome is not None:
-                self._over.add((output.location, attempt_id))
+        for attempt in self._later(output):
+            if attempt.record and attempt.record.outcome is not None:
+                self._over.add((output.location, attempt.id))
 
     def contested(self, outputs: list[Entry]) -> list[Entry]:
         """Return the outputs that have a rival, and mark each rival."""
@@ -45,17 +50,17 @@ class Rivals:
 
     def _of(self, output: Entry) -> list[str]:
         return [
-            attempt_id
-            for attempt_id in self._later(output)
-            if (output.location, attempt_id) not in self._over and self._competes(attempt_id, output)
+            attempt.id
+            for attempt in self._later(output)
+            if (output.location, attempt.id) not in self._over and self._competes(attempt.id, output)
         ]
 
-    def _later(self, output: Entry) -> list[str]:
+    def _later(self, output: Entry) -> list[AttemptView]:
         if output.location is None:
             return []
-        hits = index.attempts_by_target(output).hits(self._store.backend)
-        later = takewhile(lambda hit: hit.time >= self._time, hits)
-        return [hit.id for hit in later if hit.id not in self._siblings]
+        found = self._catalog.attempts_on(output, Scope(), located=True)
+        later = takewhile(lambda attempt: attempt.time >= self._time, found)
+        return [attempt for attempt in later if attempt.id not in self._siblings]
 
     def _competes(self, attempt_id: str, output: Entry) -> bool:
         start = self._store.attempts.read_start(attempt_id)

@@ -9,10 +9,9 @@ from runfacts.model.attempt import Outcome
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Context, Entry, Run
 from runfacts.model.text import is_unicode, listed, without_credentials
-from runfacts.store import index
-from runfacts.store.catalog import Lineage
+from runfacts.store.catalog import Catalog
+from runfacts.store.nodes import Scope
 from runfacts.store.refs import RUN_PREFIX
-from runfacts.store.store import Store
 
 _NO_CONTEXT = Context(orchestrator="")
 
@@ -39,6 +38,8 @@ class RunStep(Struct, frozen=True, kw_only=True):
 
 
 class WholeRun(Struct, frozen=True):
+    """The steps of one run of one job."""
+
     run_id: str
     job: str | None
     steps: list[RunStep]  # oldest first
@@ -48,19 +49,23 @@ class WholeRun(Struct, frozen=True):
         return self.run_id if self.job is None else f"{self.job}/{self.run_id}"
 
 
-def resolve_run(ref: str, store: Store, *, every_attempt: bool = False) -> WholeRun:
+def resolve_run(ref: str, catalog: Catalog, *, every_attempt: bool = False) -> WholeRun:
     """Raises DocumentError if the REF names no run, or several."""
     text = ref.removeprefix(RUN_PREFIX)
     # Both a job and an id can hold "/", so each split is tried.
     splits = [(text[: at.start()], text[at.end() :]) for at in re.finditer("/", text)]
     for job, run_id in [(None, text), *splits] if is_unicode(text) else []:
-        attempts = [one for one in _attempts(run_id, store) if _fits(one, job, store.settings.environment)]
+        attempts = [
+            step for step in _attempts(run_id, catalog) if _fits(step, job, catalog.settings.environment)
+        ]
         if attempts:
-            attempts.sort(key=lambda one: (one.time, one.manifest_id or ""))
+            attempts.sort(key=lambda step: (step.time, step.manifest_id or ""))
             return WholeRun(
                 run_id, _only_job(run_id, attempts), attempts if every_attempt else _latest(attempts)
             )
-    raise DocumentError("unreadable", f"{without_credentials(ref)} is no run in the store {store.name}")
+    raise DocumentError(
+        "unreadable", f"{without_credentials(ref)} is no run in the store {catalog.store.name}"
+    )
 
 
 def _fits(attempt: RunStep, job: str | None, environment: str | None) -> bool:
@@ -70,7 +75,7 @@ def _fits(attempt: RunStep, job: str | None, environment: str | None) -> bool:
 
 
 def _only_job(run_id: str, attempts: list[RunStep]) -> str | None:
-    contexts = [one.context for one in attempts if one.step is not None]
+    contexts = [step.context for step in attempts if step.step is not None]
     jobs = sorted({context.job for context in contexts if context.job is not None})
     if len(jobs) > 1:
         choices = listed([f"{RUN_PREFIX}{job}/{run_id}" for job in jobs], 20)
@@ -101,30 +106,29 @@ def _latest(attempts: list[RunStep]) -> list[RunStep]:
     return kept[::-1]
 
 
-def _attempts(run_id: str, store: Store) -> Iterator[RunStep]:
-    linked, lineage = set(), Lineage(store)
-    for hit in index.attempts_by_run(run_id).hits(store.backend):
-        attempt = store.attempts.get(hit.id)
-        if attempt is None:  # its writer was killed before the start record, so before the step began
+def _attempts(run_id: str, catalog: Catalog) -> Iterator[RunStep]:
+    linked = set()
+    for attempt in catalog.attempts_of(run_id, None, Scope()):
+        if attempt.record is None:
             continue
-        linked.add(attempt.manifest_id)
-        ending = (attempt.outcome, attempt.manifest_id)
-        if manifest := lineage.node(attempt.manifest_id).manifest if attempt.manifest_id else None:
+        outcome, manifest_id = attempt.record.outcome, attempt.record.manifest_id
+        linked.add(manifest_id)
+        if manifest := attempt.node and attempt.node.manifest:
             run, outputs = manifest.run, manifest.run.outputs
-        elif start := store.attempts.read_start(hit.id):
+        elif start := attempt.start:
             run, outputs = start.run, tuple(watched.entry for watched in start.declared.outputs)
         else:
-            yield RunStep(time=hit.time, step=None, outcome=attempt.outcome, manifest_id=attempt.manifest_id)
+            yield RunStep(time=attempt.time, step=None, outcome=outcome, manifest_id=manifest_id)
             continue
         if run.run_id == run_id:
-            yield _step(hit.time, run, outputs, *ending)
-    for hit in index.by_run(run_id).hits(store.backend):
-        if hit.id in linked:
+            yield _step(attempt.time, run, outputs, outcome, manifest_id)
+    for time, node in catalog.manifests_of(run_id):
+        if node.id in linked:
             continue
-        if (manifest := lineage.node(hit.id).manifest) is None:
-            yield RunStep(time=hit.time, step=None, manifest_id=hit.id)
+        if (manifest := node.manifest) is None:
+            yield RunStep(time=time, step=None, manifest_id=node.id)
         elif manifest.run.run_id == run_id:
-            yield _step(hit.time, manifest.run, manifest.run.outputs, store.outcome(manifest), hit.id)
+            yield _step(time, manifest.run, manifest.run.outputs, catalog.store.outcome(manifest), node.id)
 
 
 def _step(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 
 from runfacts.store.ancestry import Ancestry
-from runfacts.store.catalog import Node
+from runfacts.store.nodes import Node
 from runfacts.store.signatures import ensure_signature
 from runfacts.store.store import Store
 
@@ -22,7 +22,7 @@ class Signed(Struct, frozen=True, omit_defaults=True):
 
 def sign(ancestry: Ancestry, key: "PrivateKey", *, chain: bool) -> list[Signed]:
     return [
-        _sign(node, ancestry.lineage.store, key) for node in (ancestry.walk() if chain else ancestry.starts)
+        _sign(node, ancestry.catalog.store, key) for node in (ancestry.walk() if chain else ancestry.starts)
     ]
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -17,7 +17,6 @@ from runfacts.settings import Settings
 from runfacts.store import index
 from runfacts.store.attempts import Attempts
 from runfacts.store.backend import LocalBackend, open_backend
-from runfacts.store.writer import Writer
 from runfacts.urls import is_url
 
 MANIFESTS = "manifests/"
@@ -53,7 +52,6 @@ class Store:
         self.backend = open_backend(location or settings.store, settings, recording=recording, warn=warn)
         self.attempts = Attempts(self.backend, settings)
         self._saved_listings: set[str] = set()
-        self._writers: dict[str, Writer] = {}
 
     def save(self, manifest: Manifest, attempt_id: str) -> None:
         """Write the manifest last: after a kill at any moment, one that exists is whole and can be found."""
@@ -95,23 +93,6 @@ class Store:
     def holds(self, key: str) -> bool:
         return next(self.backend.keys(key), None) is not None
 
-    def is_lost(self, manifest_id: str) -> bool:
-        """Tell a missing manifest that was there from one whose writer was killed first, or is at work.
-
-        Nothing indexes attempts by manifest, so the first call lists them all.
-        """
-        return manifest_id in self._promised and not self.holds(manifest_key(manifest_id))
-
-    @cached_property
-    def _promised(self) -> set[str | None]:
-        return {one.manifest_id for one in self.attempts.find("") if one.outcome == "succeeded"}
-
-    def writer(self, manifest_id: str) -> Writer | None:
-        """As `intact`, but read once: one run can have written thousands of a step's inputs."""
-        if manifest_id not in self._writers and (manifest := self.intact(manifest_id)):
-            self._writers[manifest_id] = Writer(manifest)
-        return self._writers.get(manifest_id)
-
     def listing(self, digest: str) -> Listing | None:
         """Fetch a listing, or None if it is missing. Raises DocumentError if it is damaged."""
         data = self.backend.read(listing_key(digest), self.settings.max_document_bytes)
@@ -143,10 +124,6 @@ class Store:
     def may_be_producer(self, manifest: Manifest) -> bool:
         """Tell whether a manifest can be a producer or a dataset's REF."""
         return self.outcome(manifest) in (None, "succeeded")
-
-    def manifests(self, key: index.Key) -> Iterator[Manifest]:
-        """Yield the intact manifests under an index key, newest first. The caller confirms that they fit."""
-        return (writer.manifest for hit in key.hits(self.backend) if (writer := self.writer(hit.id)))
 
 
 def each(work: Callable[[T], R], items: Iterable[T], *stores: Store) -> Iterator[R]:

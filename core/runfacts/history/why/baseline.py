@@ -6,18 +6,18 @@ from itertools import islice
 
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry, Manifest
-from runfacts.store import index
-from runfacts.store.catalog import Lineage
+from runfacts.store.catalog import Catalog
+from runfacts.store.nodes import Scope
 
 _RECENT_PARTITIONS = 64
 
 
-def previous_run(manifest: Manifest, output: Entry, lineage: Lineage) -> Manifest | None:
+def previous_run(manifest: Manifest, output: Entry, catalog: Catalog) -> Manifest | None:
     """Return the manifest before in the same partition, else one of the previous partition."""
-    earlier = _earlier(manifest, output.id or "", output.partition, lineage)
+    earlier = _earlier(manifest, output.id or "", output.partition, catalog)
     if (same := next(earlier, None)) is not None or output.partition is None:
         return same
-    recent = list(islice(_earlier(manifest, output.id or "", None, lineage), _RECENT_PARTITIONS))
+    recent = list(islice(_earlier(manifest, output.id or "", None, catalog), _RECENT_PARTITIONS))
     own = _in_order(output.partition)
     before = [
         (key, other)
@@ -29,23 +29,18 @@ def previous_run(manifest: Manifest, output: Entry, lineage: Lineage) -> Manifes
     return max(before, key=lambda one: one[0])[1] if before else next(iter(recent), None)
 
 
-def _earlier(manifest: Manifest, dataset: str, partition: str | None, lineage: Lineage) -> Iterator[Manifest]:
-    store, own = lineage.store, index.Hit(index.time_of(manifest.run), manifest.id)
-    for hit in index.by_dataset(dataset, partition).hits(store.backend):
-        if hit >= own and manifest.run.recorded_at is not None:
-            continue
-        node = lineage.node(hit.id)
-        if lineage.is_unusable(node):  # the run before it must not pass for the previous one
-            message = f"the previous manifest of {dataset}, {hit.id[:12]}, is {node.state}: {node.problem}"
+def _earlier(manifest: Manifest, dataset: str, partition: str | None, catalog: Catalog) -> Iterator[Manifest]:
+    run = manifest.run
+    scope = Scope(
+        run.environment, before=None if run.recorded_at is None else run.time + 1, without=manifest.id
+    )
+    for node in catalog.writers_of(dataset, partition, scope):
+        if catalog.is_unusable(node):  # the run before it must not pass for the previous one
+            message = f"the previous manifest of {dataset}, {node.id[:12]}, is {node.state}: {node.problem}"
             raise DocumentError("invalid", f"{message}; name another with --baseline")
-        other = node.manifest
-        if (
-            other is not None
-            and other.id != manifest.id
-            and other.run.environment == manifest.run.environment
-            and any(one.id == dataset and partition in (None, one.partition) for one in other.run.outputs)
-            and store.may_be_producer(other)
-        ):
+        if (other := node.manifest) is None or not catalog.store.may_be_producer(other):
+            continue
+        if scope.before is None or (other.run.time, other.id) < (run.time, manifest.id):
             yield other
 
 

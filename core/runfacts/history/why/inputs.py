@@ -9,8 +9,8 @@ from runfacts.history.why.writers import SOURCE, Authorship, Writers, covers
 from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.paths import below, tree_folder
 from runfacts.model.text import listed
-from runfacts.store import index
-from runfacts.store.catalog import InputOrigin, Lineage
+from runfacts.store.catalog import Catalog
+from runfacts.store.nodes import InputOrigin
 
 _RERUN = "Run the step that writes it again, or restore the data."
 
@@ -19,10 +19,10 @@ _Paths = tuple[str, str]
 
 
 class Inputs:
-    def __init__(self, lineage: Lineage, book: Causes, follow: Callable[[Visit, Entry], None]) -> None:
+    def __init__(self, catalog: Catalog, book: Causes, follow: Callable[[Visit, Entry], None]) -> None:
         """`follow` takes two producers, and the candidate's output that was read."""
-        self._lineage = lineage
-        self._contents = Contents(lineage.listing)
+        self._catalog = catalog
+        self._contents = Contents(catalog.listing)
         self._book = book
         self._follow = follow
         self._origins: dict[str, dict[tuple[str | None, str | None], InputOrigin]] = {}
@@ -63,7 +63,7 @@ class Inputs:
                 [],
                 partly=False,
             )
-        elif left is not None and index.time_of(writer.manifest.run) > index.time_of(visit.before.run):
+        elif left is not None and writer.manifest.run.time > visit.before.run.time:
             self._follow(visit.up(visit.before, writer.manifest, state), writer.output)
         else:
             message = (
@@ -74,10 +74,10 @@ class Inputs:
 
     def _writers(self, reader: Manifest, entry: Entry) -> Writers:
         if reader.id not in self._origins:
-            origins = self._lineage.node(reader.id).origins
+            origins = self._catalog.get(reader.id).origins
             self._origins[reader.id] = {(one.entry.id, one.entry.partition): one for one in origins}
         return Writers(
-            self._lineage, self._contents, reader, self._origins[reader.id][entry.id, entry.partition]
+            self._catalog, self._contents, reader, self._origins[reader.id][entry.id, entry.partition]
         )
 
     def _changed_files(self, before: Entry, after: Entry) -> list[_Paths] | None:
@@ -257,7 +257,7 @@ def _went_back(visit: Visit, then: Authorship, now: Authorship) -> bool:
     if not (then.manifest and now.manifest and then.output and now.output and now.output.location):
         return False
     before, after, first, second = (
-        index.time_of(one.run) for one in (visit.before, visit.after, then.manifest, now.manifest)
+        one.run.time for one in (visit.before, visit.after, then.manifest, now.manifest)
     )
     same_place = (then.output.location, then.output.partition) == (now.output.location, now.output.partition)
     return same_place and before < after and second < first

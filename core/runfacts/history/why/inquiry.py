@@ -23,27 +23,24 @@ from runfacts.model.policy import SCHEDULING_PREFIX
 from runfacts.model.reasons import explain as explain_word
 from runfacts.model.reasons import meaning
 from runfacts.model.text import listed
-from runfacts.settings import Settings
-from runfacts.store.catalog import Lineage
+from runfacts.store.catalog import Catalog
 from runfacts.store.refs import Resolved
-from runfacts.store.store import Store
 
 _HUNT = "Look for an unseeded random number, the clock, an unordered result or an undeclared input."
 
 
-def explain(ref: str, settings: Settings, baseline: str | None = None) -> Explanation:
+def explain(ref: str, catalog: Catalog, baseline: str | None = None) -> Explanation:
     """Raises DocumentError if a REF names nothing that can be used, and StoreError."""
-    store = Store(settings)
-    subject = find_intact(ref, store)
-    lineage, candidate = Lineage(subject.store), subject.manifest
-    lineage.start(subject.loaded)
+    subject = find_intact(ref, catalog)
+    named_in, catalog, candidate = catalog, subject.catalog, subject.manifest
+    catalog.adopt(subject.loaded)
     outputs = [output for output in candidate.run.outputs if _is_asked(output, subject)]
     if baseline is not None:
-        earlier: Manifest | None = lineage.start(find_intact(baseline, store).loaded).manifest
+        earlier: Manifest | None = catalog.adopt(find_intact(baseline, named_in).loaded).manifest
         if earlier is not None and earlier.id == candidate.id:
             raise DocumentError("invalid", f"both REFs name the manifest {candidate.id[:12]}")
     elif outputs:
-        earlier = next(filter(None, (previous_run(candidate, output, lineage) for output in outputs)), None)
+        earlier = next(filter(None, (previous_run(candidate, output, catalog) for output in outputs)), None)
     else:
         step = candidate.run.transformation.id
         raise DocumentError(
@@ -51,7 +48,7 @@ def explain(ref: str, settings: Settings, baseline: str | None = None) -> Explan
         )
 
     name = listed([output.name for output in outputs]) or candidate.run.transformation.id
-    inquiry, status, changes = _Inquiry(lineage), "first-run", list[str]()
+    inquiry, status, changes = _Inquiry(catalog), "first-run", list[str]()
     if earlier is not None:
         status, changes = inquiry.run(Visit(earlier, candidate, name), outputs)
     return Explanation(
@@ -72,10 +69,10 @@ def _is_asked(output: Entry, subject: Resolved) -> bool:
 
 
 class _Inquiry:
-    def __init__(self, lineage: Lineage) -> None:
+    def __init__(self, catalog: Catalog) -> None:
         self.book = Causes()
-        self._lineage = lineage
-        self._inputs = Inputs(lineage, self.book, self._follow)
+        self._catalog = catalog
+        self._inputs = Inputs(catalog, self.book, self._follow)
         self._pending: dict[bool, deque[tuple[Visit, bool]]] = {True: deque(), False: deque()}
         self._seen: set[tuple[str, str]] = set()
         self._schedule: str | None = None
@@ -129,7 +126,7 @@ class _Inquiry:
                 self.book.notes[f"{gap.subject}: {explain_word(gap.code)}."] = None
 
     def _output_pairs(self, before: Manifest, after: Manifest) -> list[Pair]:
-        return pair_entries("output", before.run.outputs, after.run.outputs, self._lineage.listing)
+        return pair_entries("output", before.run.outputs, after.run.outputs, self._catalog.listing)
 
     def _follow(self, visit: Visit, after: Entry | None) -> None:
         """Queue two runs whose outputs are known to differ. `after` is the later output."""
@@ -146,7 +143,7 @@ class _Inquiry:
     def _examine(self, visit: Visit, *, differs: bool) -> None:
         """Account for one step. `differs`: its output is known to, and not merely not known to agree."""
         before, after = visit.before.run, visit.after.run
-        found = differences(before, after, self._lineage.listing)
+        found = differences(before, after, self._catalog.listing)
         if before.transformation.id != after.transformation.id:
             former = before.transformation.id
             message = f"{visit.output} was written by {former} in the baseline, and by {visit.step} now."
@@ -200,7 +197,7 @@ class _Inquiry:
         entry, before = pair.entry, pair.baseline
         if entry.is_tree and before is not None and before.is_tree and pair.candidate is not None:
             for algorithm in entry.digests.keys() & before.digests.keys():
-                old, new = (self._lineage.listing(one.digests[algorithm]) for one in (before, entry))
+                old, new = (self._catalog.listing(one.digests[algorithm]) for one in (before, entry))
                 if old is not None and new is not None:
                     folder = tree_folder(entry.path or "", entry.kind)
                     return [join(folder, change.name) for change in changed_files(old, new)]
@@ -219,7 +216,7 @@ class _Inquiry:
                     f"The {pair.role} {pair.entry.name} of {step} {pair.detail}.",
                     pair.remedy,
                 )
-        store, sides = self._lineage.store, (visit.before, visit.after)
+        store, sides = self._catalog.store, (visit.before, visit.after)
         for gap in sorted({gap for side in sides for gap in gaps_of(side.run, store.attempt_of(side))}):
             yield (
                 gap.subject,
@@ -227,7 +224,7 @@ class _Inquiry:
                 meaning(gap.code).remedy,
             )
         for side, manifest in (("baseline", visit.before), ("candidate", visit.after)):
-            if (state := state_of(manifest, self._lineage.store)) in ("failed", "skipped"):
+            if (state := state_of(manifest, self._catalog.store)) in ("failed", "skipped"):
                 yield step, f"The {side}'s attempt of {step} did not succeed: it ended as {state}.", None
 
     def _unexplained(
@@ -262,16 +259,16 @@ class _Inquiry:
                 self.book.add("suspects", visit, "unseen", step, f"At {step}: {suspect}.")
 
     def _has_declared_writer(self, reader: Manifest, entry: Entry) -> bool:
-        parents = (self._lineage.node(parent).manifest for parent in self._lineage.node(reader.id).declared)
+        parents = (self._catalog.get(parent).manifest for parent in self._catalog.get(reader.id).declared)
         return any(output.id == entry.id for parent in parents if parent for output in parent.run.outputs)
 
     def _follow_declared(self, visit: Visit) -> bool:
         """Go up the links that no digest proves. Tell whether anything there may have changed."""
-        ids = [self._lineage.node(manifest.id).declared for manifest in (visit.before, visit.after)]
+        ids = [self._catalog.get(manifest.id).declared for manifest in (visit.before, visit.after)]
         sides: list[dict[str, list[Manifest]]] = [{}, {}]
         doubts = []
         for own, other, side in zip(ids, map(set, reversed(ids)), sides, strict=True):
-            for node in (self._lineage.node(parent) for parent in own if parent not in other):
+            for node in (self._catalog.get(parent) for parent in own if parent not in other):
                 if node.manifest is None:
                     doubts.append(f"the manifest {node.id[:12]} ({node.problem})")
                 else:

@@ -1,6 +1,5 @@
 """Who wrote what a step read: a recorded run, nobody (a source), or someone outside the pipeline."""
 
-import heapq
 from collections.abc import Iterator
 from typing import Literal
 
@@ -12,8 +11,8 @@ from runfacts.model.attempt import Attempt
 from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.paths import below, tree_folder, tree_takes
 from runfacts.model.times import parse_time
-from runfacts.store import index
-from runfacts.store.catalog import InputOrigin, Lineage
+from runfacts.store.catalog import Catalog
+from runfacts.store.nodes import InputOrigin, Scope
 
 _MOST_PLACES = 500  # locations that the store is asked about for one input
 
@@ -46,8 +45,8 @@ def covers(output: Entry, root: str | None, file: str) -> bool:
 class Writers:
     """The writers of one input of one manifest, as a whole or file by file."""
 
-    def __init__(self, lineage: Lineage, contents: Contents, reader: Manifest, origin: InputOrigin) -> None:
-        self._lineage = lineage
+    def __init__(self, catalog: Catalog, contents: Contents, reader: Manifest, origin: InputOrigin) -> None:
+        self._catalog = catalog
         self._contents = contents
         self._reader = reader
         self._origin = origin
@@ -57,7 +56,7 @@ class Writers:
         self.entry = origin.entry
         self.whole: Authorship | None = None  # the run, if one output is all of it
         self.runs: list[Authorship] = []
-        for node in map(lineage.node, origin.producers):
+        for node in map(catalog.get, origin.producers):
             supplies = node.manifest and contents.supplies(node.manifest.run, origin.entry)
             if not supplies:
                 problem = node.problem or "it does not show these bytes, or a listing is missing"
@@ -135,18 +134,12 @@ class Writers:
         return self._last[place.location]
 
     def _writers_at(self, place: Entry) -> Iterator[Authorship]:
-        store, reader = self._lineage.store, self._reader
-        keys = {index.attempts_by_target(place), index.attempts_by_target(replace(place, path=None))}
-        hits = heapq.merge(*(key.hits(store.backend) for key in keys), reverse=True)
-        horizon = index.time_of(reader.run)
-        for hit in (hit for hit in hits if hit.time < horizon):
-            attempt, start = store.attempts.get(hit.id), store.attempts.read_start(hit.id)
-            if attempt is None or attempt.manifest_id == reader.id:
+        reader = self._reader
+        for view in self._catalog.attempts_on(place, Scope(reader.run.environment, before=reader.run.time)):
+            if (attempt := view.record) is None or attempt.manifest_id == reader.id:
                 continue
-            if start is not None and start.run.environment != reader.run.environment:
-                continue
-            step = start.run.transformation.id if start else "a step"
-            manifest = self._lineage.node(attempt.manifest_id).manifest if attempt.manifest_id else None
+            step = view.start.run.transformation.id if view.start else "a step"
+            manifest = view.node.manifest if view.node else None
             if attempt.outcome != "succeeded" or manifest is None:
                 ending = {"failed": "failed", "skipped": "was skipped", None: "never ended"}
                 how = ending.get(attempt.outcome, "left no manifest that can be read")
@@ -159,18 +152,16 @@ class Writers:
 
     def _ended(self, attempt: Attempt, manifest: Manifest) -> int:
         """A manifest's own time may have been put forward, to follow one from a clock that was ahead."""
-        end = self._lineage.store.attempts.read_end(attempt)
-        ended = min(
-            filter(None, (parse_time(end.ended_at if end else None), index.time_of(manifest.run))), default=0
-        )
+        end = self._catalog.store.attempts.read_end(attempt)
+        ended = min(filter(None, (parse_time(end.ended_at if end else None), manifest.run.time)), default=0)
         return ended if manifest.run.context else 0  # a description is of a run that was over
 
     def _began(self) -> int:
-        attempts = self._lineage.store.attempts
+        attempts = self._catalog.store.attempts
         attempt = attempts.of_manifest(self._reader.run, self._reader.id)
         start = attempts.read_start(attempt.id) if attempt else None
-        return (parse_time(start.started_at) if start else None) or index.time_of(self._reader.run)
+        return (parse_time(start.started_at) if start else None) or self._reader.run.time
 
 
 def _time(writer: Authorship) -> int:
-    return index.time_of(writer.manifest.run) if writer.manifest else 0
+    return writer.manifest.run.time if writer.manifest else 0
