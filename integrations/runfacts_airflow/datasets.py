@@ -7,9 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runfacts.errors import SettingsError
+from runfacts.evidence.datasets import Dataset, Place, dataset_from
 from runfacts.model.plan import DECLARED_AT_RUN_TIME
-from runfacts.recording.step import Dataset
 from runfacts.urls import is_url
 from runfacts_airflow import internals
 from runfacts_airflow.internals import AssetFacts, Event
@@ -55,8 +54,8 @@ class DatasetBuilder:
             if not isinstance(outlet, internals.AssetAlias):
                 declared = self._declared(outlet, f"outlets.{position}")
                 dataset = self._rendered(declared)
-                shared = not own_index and dataset.unresolved is None and self._is_shared(declared)
-                yield replace(dataset, unresolved=SHARED) if shared else dataset
+                shared = not own_index and dataset.place.unresolved is None and self._is_shared(declared)
+                yield dataset.placed(unresolved=SHARED) if shared else dataset
 
     def _declared(self, item: Any, label: str) -> Dataset:
         if isinstance(item, Dataset):
@@ -65,28 +64,31 @@ class DatasetBuilder:
             resolve, name = self._moment and self._moment.resolve_ref, internals.ref_label(item)
             item = resolve(item) if resolve else self._known.get(name)
             if item is None:
-                return Dataset(id=name, unresolved="asset-unknown" if resolve else DECLARED_AT_RUN_TIME)
+                return Dataset(
+                    id=name, place=Place(unresolved="asset-unknown" if resolve else DECLARED_AT_RUN_TIME)
+                )
         if isinstance(item, internals.Asset | AssetFacts):
             return of_asset(item if isinstance(item, AssetFacts) else internals.facts_of(item))
         if isinstance(item, Nested) and item.kind == "File":  # Airflow 2's lineage entity
             item = item.fields.get("url")
         if isinstance(item, str):
-            return Dataset(id=item, location=_location(item))
+            return Dataset(id=item, place=Place(path=_location(item)))
         if isinstance(item, os.PathLike) or type(item).__name__ == "ObjectStoragePath":
-            return Dataset(id=str(item), location=str(item))
+            return Dataset(id=str(item), place=Place(path=str(item)))
         return Dataset(id=label)  # its repr could hold anything
 
     def _rendered(self, dataset: Dataset) -> Dataset:
-        if self._values is None or dataset.location is None or not is_template(dataset.location):
+        path = dataset.place.path
+        if self._values is None or path is None or not is_template(path):
             return dataset
-        rendered = render_path(dataset.location, self._values)
+        rendered = render_path(path, self._values)
         if rendered is None:
-            return replace(dataset, location=None, unresolved="template-unresolved")
-        return replace(dataset, location=rendered.path, partition=dataset.partition or rendered.partition)
+            return dataset.placed(path=None, unresolved="template-unresolved")
+        return replace(dataset.placed(path=rendered.path), partition=dataset.partition or rendered.partition)
 
     def _is_shared(self, declared: Dataset) -> bool:
         """While one index hashes a place that all of them write, the others may be halfway through."""
-        path = declared.location
+        path = declared.place.path
         return path is not None and any(
             not is_template(path) or render_path(path, values) is not None for values in self._common
         )
@@ -101,26 +103,15 @@ class DatasetBuilder:
         for event in events:
             yield _pointed(self._rendered(of_asset(event.asset)), event, expected=True)
         if not events:
-            yield Dataset(id=alias.name, unresolved="alias-empty")
+            yield Dataset(id=alias.name, place=Place(unresolved="alias-empty"))
 
 
 def of_asset(asset: AssetFacts) -> Dataset:
-    """Read only our own keys of an asset's extra: the rest could hold anything."""
-    extra = asset.extra
-    path, table = extra.get("runfacts/path"), extra.get("runfacts/table")
-    exclude, root = extra.get("runfacts/exclude") or (), extra.get("runfacts/root")
-    if not isinstance(path, str | os.PathLike | None) or not isinstance(table, bool | Mapping | None):
-        raise SettingsError("an asset's runfacts/path must be a string, and runfacts/table true or an object")
+    """Return an asset as a dataset. Only our own keys of its extra are read: the rest could hold anything."""
+    dataset = dataset_from(asset.name, asset.extra, role="output", prefix="runfacts/")
     # Airflow takes "#" and "?" for the start of a fragment and a query. The name keeps what was written.
     uri = asset.name if re.search("[#?]", asset.name) and _same_start(asset.name, asset.uri) else asset.uri
-    return Dataset(
-        id=asset.name,
-        location=_location(uri) if path is None else str(path),
-        root=str(root) if root and path is not None else None,
-        exclude=(exclude,) if isinstance(exclude, str) else tuple(map(str, exclude)),
-        table=dict(table) if isinstance(table, Mapping) else table,
-        incremental=extra.get("runfacts/incremental") is True,
-    )
+    return dataset if dataset.place.path is not None else dataset.placed(path=_location(uri))
 
 
 def _same_start(name: str, uri: str) -> bool:
@@ -142,4 +133,4 @@ def _location(uri: str) -> str | None:
 
 def _pointed(dataset: Dataset, event: Event, *, expected: bool) -> Dataset:
     manifest_id = id_in_event(event)
-    return replace(dataset, pointed_to=manifest_id, expects_producer=expected and manifest_id is not None)
+    return replace(dataset, producer_hint=manifest_id, expects_producer=expected and manifest_id is not None)

@@ -6,22 +6,18 @@ A try that is killed keeps its start record and gets no end, which is what shows
 
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
-from runfacts.errors import StoreError
+from runfacts.evidence.datasets import Dataset
 from runfacts.model.attempt import Outcome
 from runfacts.model.manifest import Gap
-from runfacts.model.reasons import shortfalls
 from runfacts.model.text import listed, printable
 from runfacts.recording.current import activate
 from runfacts.recording.guard import Guard
 from runfacts.recording.recorder import Recorder, Recording
-from runfacts.recording.step import Dataset, StepSpec, outline
 from runfacts.settings import check_keywords
-from runfacts.store.attempts import slot_prefix
 from runfacts_airflow import internals
 from runfacts_airflow.describe import TaskDescription, describe, is_recorded, step_name
 from runfacts_airflow.instrumenting import keywords_of, loaded_of
@@ -97,8 +93,9 @@ def _open(this: _Try, context: Context, task: Task, loaded: TaskSnapshot, *, lat
         recording = recorder.resume(step)
     else:
         if getattr(this.running, "reschedule", False):
-            _end_earlier_poke(step, recorder)
-        recording = recorder.begin(step, late=late, resumable=True)
+            # No hook tells us that a sensor was rescheduled, and its open attempt would look killed.
+            recorder.end_unfinished(step, "skipped")
+        recording = recorder.begin(step, already_ran=late, resumable=True)
     this.open = (recording, description, loaded, moment)
     this.deactivate = activate(recording, settings)
     if not late:
@@ -116,14 +113,6 @@ def _load_late(task: Task, keywords: Mapping[str, object]) -> TaskSnapshot:
         for items in (loaded.inlets, loaded.outlets)
     )
     return replace(loaded, inlets=inlets, outlets=outlets)
-
-
-def _end_earlier_poke(step: StepSpec, recorder: Recorder) -> None:
-    """No hook tells us that a sensor was rescheduled, and its open attempt would look killed."""
-    with suppress(StoreError):
-        earlier = next(recorder.store.attempts.find(slot_prefix(outline(step, recorder.settings))), None)
-        if earlier is not None and earlier.outcome is None and earlier.manifest_id is None:
-            recorder.end_latest(step, "skipped")
 
 
 def _try_of(context: Context) -> _Try | None:
@@ -144,17 +133,16 @@ def _finish(context: Context, result: object = None) -> None:
     this.deactivate()
     recording = this.open[0]
     with this.guard():
-        manifest = recording.finish(_late_outputs(context, this.result, *this.open))
-        if manifest is not None:
-            missed = shortfalls(manifest.run)
-            note = f" (incomplete: {printable(listed(missed))})" if missed else ""
-            _log.info("runfacts: recorded%s. Verify with: %s", note, recording.verify_command)
+        receipt = recording.finish(_late_outputs(context, this.result, *this.open))
+        if (manifest := receipt.manifest) is not None:
+            note = f" (incomplete: {printable(listed(receipt.missing))})" if receipt.missing else ""
+            _log.info("runfacts: recorded%s. Verify with: %s", note, receipt.verify_command)
             internals.stamp_events(context, {EVENT_KEY: manifest.id})
-            spooled = {"spooled": True} if recording.spooled else {}
+            spooled = {"spooled": True} if receipt.spooled else {}
             context["ti"].xcom_push(key=POINTER_KEY, value={**pointer(manifest.id), **spooled})
     this.result = None
     if recording.manifest is None:
-        _push_problem(this, recording.problem or this.guard.problem)
+        _push_problem(this, recording.receipt.problem or this.guard.problem)
 
 
 def _finish_branch() -> None:

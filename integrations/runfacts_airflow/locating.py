@@ -8,15 +8,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from runfacts.errors import SettingsError, is_interrupt
+from runfacts.evidence.datasets import DATASET_KEYS, Dataset, dataset_from
 from runfacts.recording.locators import find_locator
-from runfacts.recording.step import Dataset
 from runfacts.settings import Settings
 from runfacts_airflow import internals
 from runfacts_airflow.fields import ABSENT, Mapped, leaves, value_at
 from runfacts_airflow.internals import Task
 from runfacts_airflow.task_run import TaskRun
-
-_OPTIONS = ("partition", "version", "table", "root", "incremental")
 
 
 class Located(NamedTuple):
@@ -82,24 +80,20 @@ def locate(task: Task, fields: dict[str, Any], settings: Settings, moment: TaskR
 
 def _items(declared: Any) -> list[Any]:
     if isinstance(declared, Mapping):
-        return [_dataset(str(name), one) for name, one in declared.items()]
+        return [_dataset(name, given) for name, given in declared.items()]
     return list(declared) if isinstance(declared, list | tuple) else [declared] if declared else []
 
 
 def _dataset(name: str, declared: Any) -> Dataset:
-    options = declared if isinstance(declared, Mapping) else {"path": declared}
-    path, exclude = options.get("path"), options.get("exclude", ())
-    return Dataset(
-        id=name,
-        location=None if path is None or isinstance(path, internals.XComArg) else str(path),
-        exclude=(exclude,) if isinstance(exclude, str) else tuple(exclude),
-        **{key: options[key] for key in _OPTIONS if key in options},
-    )
+    options = dict(declared) if isinstance(declared, Mapping) else {"path": declared}
+    if isinstance(options.get("path"), internals.XComArg):
+        del options["path"]
+    return dataset_from(name, {key: options.get(key) for key in DATASET_KEYS}, role="output")
 
 
 def _place(item: Any) -> str:
     if isinstance(item, Dataset):
-        return item.location or ""
+        return item.place.path or ""
     return str(item.uri if isinstance(item, internals.Asset) else item)
 
 

@@ -4,11 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgspec.structs import replace
-
-from runfacts.audit.api import verify_ref
+from runfacts.audit.api import verify_with
 from runfacts.errors import RunfactsError
-from runfacts.evidence.roots import CODE, FILE_SYSTEM
 from runfacts.model.text import listed, printable, without_credentials
 from runfacts.settings import check_keywords
 from runfacts_airflow import internals
@@ -58,10 +55,8 @@ class VerifyOperator(internals.BaseOperator):  # type: ignore[misc]
         if not isinstance(ref, str):
             raise internals.failure_without_retry(f"ref names no manifest: it is a {type(ref).__name__}")
         project = DagSnapshot.of(self.dag, {**keywords_of(self), **self.overrides})
-        # A worker knows the two roots that other readers have to be told.
-        roots = {FILE_SYSTEM.name: FILE_SYSTEM.base, CODE: project.code_root, **project.settings.roots}
         checks: dict[str, Any] = self.checks
-        report = verify_ref(ref, replace(project.settings, roots=roots), **checks)
+        report = verify_with(ref, project.settings, code_root=project.code_root, **checks)
         for finding in report.findings:
             self.log.info("runfacts: %s: %s", finding.rule_id, printable(finding.message))
         if not report:

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from runfacts.evidence.datasets import Dataset, Place
 from runfacts.model import plan
 from runfacts.model.manifest import Gap
 from runfacts.model.paths import escape, join
@@ -16,7 +17,6 @@ from runfacts.plans.compiled import CompileError
 from runfacts.plans.drafting import Drafter
 from runfacts.plans.loader_child import Load
 from runfacts.recording.locators import find_locator
-from runfacts.recording.step import Dataset
 from runfacts_airflow import internals
 from runfacts_airflow.describe import TaskDescription, describe, is_recorded, step_name
 from runfacts_airflow.fields import callable_of
@@ -24,7 +24,7 @@ from runfacts_airflow.folder import Folder, load_folder, tasks_of
 from runfacts_airflow.internals import Dag, Task
 from runfacts_airflow.loaded import TaskSnapshot, functions_of
 
-_ANY_DATASET = Dataset(id=plan.RUN_TIME, unresolved=plan.DECLARED_AT_RUN_TIME)
+_ANY_DATASET = Dataset(id=plan.RUN_TIME, place=Place(unresolved=plan.DECLARED_AT_RUN_TIME))
 _TASK_SETTINGS = (
     *("owner", "retries", "retry_delay", "execution_timeout", "trigger_rule", "depends_on_past"),
     *("pool", "queue", "priority_weight", "max_active_tis_per_dag"),

@@ -10,7 +10,7 @@ from airflow.api_fastapi.core_api.security import requires_access_dag
 from fastapi import Depends, FastAPI, Response
 
 from runfacts.errors import RunfactsError, cause_of
-from runfacts.evidence.roots import CODE, FILE_SYSTEM, Root, Roots
+from runfacts.evidence.roots import Roots
 from runfacts.model.attempt import Attempt
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest, encode
@@ -88,7 +88,7 @@ def _tries(
 
 def _command(manifest: Manifest, store: Store) -> str:
     roots = Roots(store.settings)
-    roots.implicit |= {FILE_SYSTEM.name: FILE_SYSTEM, CODE: Root(CODE, dags_folder())}
+    roots.for_step(dags_folder())
     return verify_command(manifest, roots)
 
 

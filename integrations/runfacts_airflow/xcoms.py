@@ -5,10 +5,10 @@ import decimal
 import json
 from typing import Any
 
+from runfacts.evidence.datasets import Dataset, Place
 from runfacts.evidence.tables import is_frame
 from runfacts.model.manifest import Gap
 from runfacts.model.plan import DECLARED_AT_RUN_TIME
-from runfacts.recording.step import Dataset
 from runfacts.settings import Settings
 from runfacts_airflow import internals
 from runfacts_airflow.fields import ABSENT, Path, value_at, xcom_sources
@@ -31,7 +31,7 @@ def xcom_input(
         dataset_id, partition, expected = f"{_id_of(task)}#{name}", None, False
     if moment is None or moment.running is None:
         return (
-            Dataset(id=dataset_id, unresolved=DECLARED_AT_RUN_TIME)
+            Dataset(id=dataset_id, place=Place(unresolved=DECLARED_AT_RUN_TIME))
             if settings.xcom
             else Gap(NOT_DIGESTED, name)
         )

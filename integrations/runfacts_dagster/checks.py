@@ -1,17 +1,16 @@
 """The setting `checks`: an asset check that verifies an asset's manifest again."""
 
-import os
 import re
-import shlex
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import dagster as dg
 
-import runfacts
+from runfacts.audit.api import verify_with
 from runfacts.model.rules import RULES
 from runfacts.model.text import counted, listed, printable
+from runfacts.recording.command import managers_roots_in
 from runfacts.recording.guard import Guard, log_warning
 from runfacts_dagster import metadata
 from runfacts_dagster.declared import dataset_id
@@ -110,17 +109,8 @@ def _verify(materialization: Any, project: CodeLocation) -> _Answer:
     given = materialization.metadata
     if metadata.MANIFEST_ID not in given:
         return _Answer("incomplete", ["The materialization names no manifest."])
-    # An IO manager's root is known only to the step that used it, which left it in the verify command.
-    words = shlex.split(given[metadata.VERIFY].value)
-    flags = (words[index + 1].partition("=") for index, word in enumerate(words) if word == "--root")
-    settings = project.settings
-    implicit = {name: os.path.expandvars(base) for name, _, base in flags if name.startswith("io.")}
-    # A placeholder, or a variable that is not set here, leaves its root unmapped.
-    implicit = {name: base for name, base in implicit.items() if not re.search(r"(^|:///)(BASE$|\$)", base)}
-    roots = {"fs": "/", "code": project.code_root, **implicit, **settings.roots}
-    report = runfacts.verify(
-        f"id:{given[metadata.MANIFEST_ID].value}", store=settings.store, root=settings.root, roots=roots
-    )
+    ref, roots = f"id:{given[metadata.MANIFEST_ID].value}", managers_roots_in(given[metadata.VERIFY].value)
+    report = verify_with(ref, project.settings, code_root=project.code_root, roots=roots)
     mismatches = [
         one for one in report.findings if one.severity == "error" and not RULES[one.rule_id].incomplete
     ]

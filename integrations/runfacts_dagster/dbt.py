@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from runfacts.evidence.datasets import Dataset
 from runfacts.evidence.drivers import engine_of
 from runfacts.evidence.drivers.addresses import file_of, join_name
 from runfacts.evidence.roots import Root
 from runfacts.model.policy import Argument
-from runfacts.recording.step import Dataset
 from runfacts.settings import Settings
 from runfacts_dagster.declared import plain
 
@@ -62,7 +62,7 @@ class DbtProject(NamedTuple):
         dataset = replace(
             dataset, incremental=dataset.incremental or _kind(node) in ("incremental", "snapshot")
         )
-        if dataset.location is not None:
+        if dataset.place.path is not None:
             return dataset
         table = join_name([node["schema"], node.get("alias") or node.get("identifier") or node["name"]])
         if _kind(node) != "external":
@@ -70,12 +70,12 @@ class DbtProject(NamedTuple):
             engine = "postgresql" if adapter == "postgres" else adapter
             for name, base in sorted(settings.roots.items()):
                 if engine_of(base) == engine and node["database"] == _database_name(base):
-                    return replace(dataset, root=name, location=table)
+                    return dataset.placed(root=name, path=table)
             url = self._duckdb_url()
             if url is not None and node["database"] == _database_name(url):
-                return replace(dataset, location=f"{url}/{table}", fallback=Root("io.dbt", url))
+                return dataset.placed(database=url, path=table, own_root=Root("io.dbt", url))
         # Without a table to read there is no earlier state to record either.
-        return replace(dataset, incremental=False, unresolved="no-database-root")
+        return replace(dataset.placed(unresolved="no-database-root"), incremental=False)
 
     def _node(self, metadata: Mapping[str, object]) -> Mapping[str, Any] | None:
         name = plain(metadata, _UNIQUE_ID)

@@ -7,13 +7,11 @@ from collections.abc import Iterable, Mapping
 import dagster as dg
 from msgspec.structs import replace
 
-from runfacts.recording.step import Dataset
+from runfacts.evidence.datasets import DATASET_KEYS, Dataset, dataset_from
 
 PATH = "runfacts/path"
 URI = "dagster/uri"
 CODE = "runfacts/code"
-TABLE = "runfacts/table"
-INCREMENTAL = "runfacts/incremental"
 
 _STORAGE_URL = re.compile(r"(?:s3a?|gc?s|abfss?|az|file)://\S+")
 _LONGEST_PATH = 4096
@@ -36,13 +34,15 @@ def location_in(metadata: Mapping[str, object], *names: str) -> str | None:
 
 def declared_dataset(key: dg.AssetKey, metadata: Mapping[str, object]) -> Dataset:
     """Return an asset as its spec describes it. A `{partition}` in its location is not filled in."""
-    table = plain(metadata, TABLE)
-    return Dataset(
-        id=dataset_id(key),
-        location=location_in(metadata, PATH, URI),
-        table=dict(table) if isinstance(table, Mapping) else None if table is None else bool(table),
-        incremental=bool(plain(metadata, INCREMENTAL)),
-    )
+    options = {name: plain(metadata, name) for name in metadata if name.startswith("runfacts/")}
+    options[PATH] = location_in(metadata, PATH, URI)
+    return dataset_from(dataset_id(key), options, role="output", prefix="runfacts/")
+
+
+def unread_keys(metadata: Mapping[str, object]) -> list[str]:
+    """Name the keys of a spec's metadata that look like ours and are not."""
+    known = {CODE, *(f"runfacts/{key}" for key in DATASET_KEYS)}
+    return [name for name in metadata if name.startswith("runfacts/") and name not in known]
 
 
 def declared_code(metadata: Mapping[str, object]) -> tuple[str, ...]:
@@ -55,8 +55,8 @@ def declared_code(metadata: Mapping[str, object]) -> tuple[str, ...]:
 def for_partition(dataset: Dataset, partition: str | None) -> Dataset:
     if partition is None:
         return dataset
-    location = dataset.location and fill(dataset.location, partition)
-    return replace(dataset, partition=str(partition), location=location)
+    path = dataset.place.path and fill(dataset.place.path, partition)
+    return replace(dataset.placed(path=path), partition=str(partition))
 
 
 def fill(template: str, partition: str) -> str:

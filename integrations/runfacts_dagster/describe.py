@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import dagster as dg
 from msgspec.structs import replace
 
+from runfacts.evidence.datasets import Dataset
 from runfacts.model.manifest import Context, Gap
 from runfacts.model.policy import Argument, Disclosure, disclose, joined
-from runfacts.recording.step import Dataset, StepSpec, Upstream
+from runfacts.recording.step import StepSpec, Upstream
 from runfacts_dagster.config import JobConfig, default_argument
 from runfacts_dagster.dbt import DbtProject, dbt_project_of, is_dbt_node
 from runfacts_dagster.declared import dataset_id, declared_code, declared_dataset

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import dagster as dg
 from msgspec.structs import replace
 
+from runfacts.evidence.datasets import Dataset
 from runfacts.model.reasons import meaning
 from runfacts.model.text import without_credentials
 from runfacts.plans.doctor import Advice, Checkup, Shortcoming, shortcomings
 from runfacts.recording.locators import find_locator
-from runfacts.recording.step import Dataset
 from runfacts.settings import Settings
 from runfacts_dagster import internals
 from runfacts_dagster.declared import PATH, URI
@@ -78,7 +78,7 @@ def _advise(
     for dataset in step.inputs:
         if written.get(dataset.id):
             fault = written[dataset.id]
-        elif dataset.id in described.loaded and dataset.location is None:
+        elif dataset.id in described.loaded and dataset.place.path is None:
             fault = _fault_of_manager(job, described.loaded[dataset.id], settings)
         elif dataset.id in written:
             fault = None  # its manifest will say where it lies
@@ -106,7 +106,7 @@ def _faults_of_outputs(
         elif body.gives_value and dataset.id in described.stored:
             fault = _fault_of_manager(job, described.stored[dataset.id], settings)
             faults[dataset.id] = (
-                _fault_of_location(described, dataset, settings) if fault and dataset.location else fault
+                _fault_of_location(described, dataset, settings) if fault and dataset.place.path else fault
             )
         else:
             faults[dataset.id] = _fault_of_location(described, dataset, settings)
@@ -129,10 +129,10 @@ def _fault_of_location(
     alone = replace(described.step, code=(), gaps=(), inputs=(), outputs=(dataset,))
     reason = next((one.reason for one in shortcomings(alone, settings) if one.kind == "output"), None)
     if reason is None:
-        is_implicit_table = dataset.fallback is not None and not (settings.tables or dataset.table)
+        is_implicit_table = dataset.place.own_root is not None and not (settings.tables or dataset.table)
         return ("tables-off", "with_manifests(defs, tables=True)") if is_implicit_table else None
     if reason == "no-root":
-        prefix = "/".join(without_credentials(dataset.location or "").split("/")[:3])
+        prefix = "/".join(without_credentials(dataset.place.path or "").split("/")[:3])
         return reason, f'with_manifests(defs, roots={{"NAME": "{prefix}"}})'
     if reason == "no-database-root":
         return (

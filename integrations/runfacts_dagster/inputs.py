@@ -2,23 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import dagster as dg
 from msgspec.structs import replace
 
-from runfacts.errors import StoreError
+from runfacts.evidence.datasets import Dataset, Place
 from runfacts.evidence.tables import is_frame
-from runfacts.model.manifest import Entry, Gap
-from runfacts.recording.producers import declared_parents
-from runfacts.recording.recorder import Recorder
-from runfacts.recording.step import Dataset, Upstream, outline
+from runfacts.model.manifest import Gap
+from runfacts.recording.recorder import LastOutput, Recorder
+from runfacts.recording.step import Upstream
 from runfacts_dagster import internals
 from runfacts_dagster.declared import dataset_id, declared_dataset, for_partition, holds_paths, returned_path
 from runfacts_dagster.describe import op_name
 from runfacts_dagster.internals import StepExecutionContext
-from runfacts_dagster.managers import Managers, at
+from runfacts_dagster.managers import Managers
 from runfacts_dagster.manifest_draft import ManifestDraft, Slot
 from runfacts_dagster.partitions import read_partitions
 
@@ -28,7 +26,7 @@ _MOST_PARTITIONS = 10_000  # of one parent that no manager loads
 class PendingLoad(NamedTuple):
     """One partition that a manager is about to load for one manifest."""
 
-    share: ManifestDraft
+    draft: ManifestDraft
     partition: str | None
     declared: Dataset  # as its spec has it
     managed: Dataset  # where the manager keeps it
@@ -37,65 +35,67 @@ class PendingLoad(NamedTuple):
 
 
 class StepInputs:
+    """Hashes each input of one running step, before it is read."""
+
     def __init__(self, context: StepExecutionContext, recorder: Recorder, managers: Managers) -> None:
         self._context = context
         self._recorder = recorder
         self._managers = managers
-        self._latest: dict[Slot, tuple[Upstream, Entry] | None] = {}
+        self._latest: dict[Slot, LastOutput | None] = {}
         self._waiting: dict[Slot, dict[ManifestDraft, str | None]] = defaultdict(dict)
         self._awaited: dict[ManifestDraft, list[Slot]] = defaultdict(list)
 
-    def read_dependencies(self, shares: Sequence[ManifestDraft]) -> None:
+    def read_dependencies(self, drafts: Sequence[ManifestDraft]) -> None:
         """Hash the parents that no manager loads. One that this step writes has to wait until it has."""
-        own = {share.slot for share in shares}
+        own = {draft.slot for draft in drafts}
         own_ids = {name for name, _ in own}
-        for share in shares:
-            share.recording.add_upstream(
+        for draft in drafts:
+            draft.recording.add_upstream(
                 one
-                for one in share.described.step.upstream
-                if one.step and not any(name.startswith(f"{one.step}.") for name in share.described.loaded)
+                for one in draft.described.step.upstream
+                if one.step and not any(name.startswith(f"{one.step}.") for name in draft.described.loaded)
             )
-            for name, key in share.described.assets.items():
-                is_loaded = name in share.described.loaded
+            for name, key in draft.described.assets.items():
+                is_loaded = name in draft.described.loaded
                 if is_loaded and name not in own_ids:
                     continue
-                partitions = read_partitions(self._context, share.described.asset, share.partition, key)
+                partitions = read_partitions(self._context, draft.described.asset, draft.partition, key)
                 if len(partitions) > _MOST_PARTITIONS:
-                    share.add_input(Dataset(id=name, unresolved="too-many-partitions"))
+                    draft.add_input(Dataset(id=name, place=Place(unresolved="too-many-partitions")))
                     continue
                 for partition in partitions:
                     slot = (name, None if partition is None else str(partition))
                     if slot in own:
-                        self._waiting[slot][share] = partition
-                        self._awaited[share].append(slot)
+                        self._waiting[slot][draft] = partition
+                        self._awaited[draft].append(slot)
                     elif not is_loaded:
-                        self._read_parent(share, share.inputs[name], partition)
+                        self._read_parent(draft, draft.inputs[name], partition)
 
     def pass_on(self, finished: ManifestDraft) -> None:
         """Hash what the step has just written as an input of its other assets."""
         self._latest.pop(finished.slot, None)
-        for share, partition in self._waiting.pop(finished.slot, {}).items():
-            if not share.is_finished:
-                self._read_parent(share, share.inputs[finished.slot[0]], partition)
+        for draft, partition in self._waiting.pop(finished.slot, {}).items():
+            if not draft.is_finished:
+                self._read_parent(draft, draft.inputs[finished.slot[0]], partition)
 
-    def catch_up(self, share: ManifestDraft) -> None:
+    def catch_up(self, draft: ManifestDraft) -> None:
         """Hash the parents that the step could have written before this asset, and has not."""
-        for slot in self._awaited.pop(share, ()):
-            if share in self._waiting.get(slot, ()):
-                self._read_parent(share, share.inputs[slot[0]], self._waiting[slot].pop(share), late=True)
+        for slot in self._awaited.pop(draft, ()):
+            if draft in self._waiting.get(slot, ()):
+                self._read_parent(draft, draft.inputs[slot[0]], self._waiting[slot].pop(draft), late=True)
 
-    def read_by_hand(self, shares: Sequence[ManifestDraft], key: dg.AssetKey, partition: str | None) -> None:
+    def read_by_hand(self, drafts: Sequence[ManifestDraft], key: dg.AssetKey, partition: str | None) -> None:
         """Hash an asset that the body loads with `load_asset_value`."""
         dataset = declared_dataset(key, self._context.job_def.asset_layer.get(key).metadata)
-        for share in shares:
-            if (dataset.id, partition) not in share.read:
-                self._read_parent(share, replace(dataset, incremental=False), partition)
+        for draft in drafts:
+            if (dataset.id, partition) not in draft.read:
+                self._read_parent(draft, replace(dataset, incremental=False), partition)
 
     def before_load(
-        self, shares: Sequence[ManifestDraft], manager: object, context: dg.InputContext
+        self, drafts: Sequence[ManifestDraft], manager: object, context: dg.InputContext
     ) -> list[PendingLoad]:
         name, label, upstream = self._source_of(context)
-        takers = [share for share in shares if name in share.described.loaded or self._is_in_graph(share)]
+        takers = [draft for draft in drafts if name in draft.described.loaded or self._is_in_graph(draft)]
         if not takers:
             return []
         is_partitioned = context.has_asset_key and context.has_asset_partitions
@@ -103,11 +103,11 @@ class StepInputs:
         key = self._managers.key_of(manager, takers[0].described.loaded.get(name))
         places = self._managers.locate(key, context, partitions)
         loads = []
-        for share in takers:
-            for partition in self._share_of(share, context, partitions):
-                declared = share.inputs.get(name) or Dataset(id=name, expects_producer=True)
+        for draft in takers:
+            for partition in self._partitions_for(draft, context, partitions):
+                declared = draft.inputs.get(name) or Dataset(id=name, expects_producer=True)
                 declared = for_partition(declared, label if partition is None else partition)
-                loads.append(self._announce(share, partition, declared, places[partition], upstream))
+                loads.append(self._announce(draft, partition, declared, places[partition], upstream))
         return loads
 
     def after_load(self, loads: Sequence[PendingLoad], value: object) -> None:
@@ -119,53 +119,56 @@ class StepInputs:
             elif isinstance(value, Mapping):
                 self._settle(load, value.get(load.partition))
             elif not load.is_hashed:
-                load.share.add_input(load.managed, load.upstream, late=True)
+                load.draft.add_input(load.managed, load.upstream, late=True)
 
     def _announce(
         self,
-        share: ManifestDraft,
+        draft: ManifestDraft,
         partition: str | None,
         declared: Dataset,
-        place: Dataset,
+        place: Place,
         upstream: Upstream | None,
     ) -> PendingLoad:
-        managed, is_hashed = at(place, declared), True
-        if upstream is None and declared.id in share.described.assets:
-            upstream, earlier = self._latest_of(share, declared) or (None, None)
+        managed, is_hashed = replace(declared, place=place), True
+        if upstream is None and declared.id in draft.described.assets:
+            earlier = self._latest_of(draft, declared)
+            upstream = Upstream(manifest_id=earlier.manifest_id) if earlier else None
             # Another manager than the parent's own may read from anywhere.
-            parent = self._context.job_def.asset_layer.get(share.described.assets[declared.id])
-            is_own_manager = share.described.loaded.get(declared.id) == parent.io_manager_key
-            if managed.location is None and is_own_manager:
-                managed = self._as_parent(share, declared, place.unresolved)
+            parent = self._context.job_def.asset_layer.get(draft.described.assets[declared.id])
+            is_own_manager = draft.described.loaded.get(declared.id) == parent.io_manager_key
+            if managed.place.path is None and is_own_manager:
+                managed = self._as_parent(draft, declared, place.unresolved)
             else:
                 managed = replace(managed, version=earlier.version if earlier else None)
                 # The parent last stored a path or None. Its pickle is no output, so must not trip the gate.
-                is_hashed = not (earlier and managed.format == "pickle" and earlier.format != "pickle")
+                is_hashed = not (
+                    earlier and managed.place.format == "pickle" and earlier.place.format != "pickle"
+                )
         if is_hashed:
-            share.add_input(managed, upstream)
-        return PendingLoad(share, partition, declared, managed, upstream, is_hashed)
+            draft.add_input(managed, upstream)
+        return PendingLoad(draft, partition, declared, managed, upstream, is_hashed)
 
     def _settle(self, load: PendingLoad, value: object) -> None:
-        share, managed = load.share, load.managed
-        says_nothing = managed.format == "pickle" or managed.location is None
+        draft, managed = load.draft, load.managed
+        says_nothing = managed.place.format == "pickle" or managed.place.path is None
         path = returned_path(value)
         if path is not None:
-            pointed = at(Dataset(id="", location=path), load.declared)
-            share.add_input(
+            pointed = replace(load.declared, place=Place(path=path))
+            draft.add_input(
                 pointed if says_nothing else replace(pointed, id=f"{pointed.id}#path"), load.upstream
             )
-        elif value is None and says_nothing and (not load.is_hashed or share.has_digest(managed)):
-            share.add_input(self._as_parent(share, load.declared, None), load.upstream)
+        elif value is None and says_nothing and (not load.is_hashed or draft.has_digest(managed)):
+            draft.add_input(self._as_parent(draft, load.declared, None), load.upstream)
         elif not load.is_hashed:
-            share.add_input(managed, load.upstream, late=True)
+            draft.add_input(managed, load.upstream, late=True)
         elif (
             is_frame(value)
             and (self._recorder.settings.tables or managed.table)
-            and not share.has_digest(managed)
+            and not draft.has_digest(managed)
         ):
-            share.add_input(replace(managed, frame=value), load.upstream)
+            draft.add_input(replace(managed, frame=value), load.upstream)
         if holds_paths(value):
-            share.recording.add_gap(Gap("paths-not-followed", managed.id))
+            draft.recording.add_gap(Gap("paths-not-followed", managed.id))
 
     def _source_of(self, context: dg.InputContext) -> tuple[str, str | None, Upstream | None]:
         """Return the dataset that is loaded, its mapping key if it has one, and the op that wrote it."""
@@ -180,76 +183,61 @@ class StepInputs:
         source = op_name(job, handle)
         return f"{source}.{output.name}", mapping_label(index, output.mapping_key), Upstream(step=source)
 
-    def _is_in_graph(self, share: ManifestDraft) -> bool:
+    def _is_in_graph(self, draft: ManifestDraft) -> bool:
         """Whatever an op is handed counts, unless it is a multi-asset, whose assets have their own deps."""
-        return share.described.asset is None or self._context.node_handle.parent is not None
+        return draft.described.asset is None or self._context.node_handle.parent is not None
 
-    def _share_of(
-        self, share: ManifestDraft, context: dg.InputContext, loaded: Sequence[str | None]
+    def _partitions_for(
+        self, draft: ManifestDraft, context: dg.InputContext, loaded: Sequence[str | None]
     ) -> Sequence[str | None]:
         """In a run of many partitions, each one descends from those that its mapping names."""
-        key = share.described.asset
-        if key is None or share.partition is None or loaded == [None]:
+        key = draft.described.asset
+        if key is None or draft.partition is None or loaded == [None]:
             return loaded
         first, last = self._context.partition_key_range
         if first == last:
             return loaded
-        mapped = set(read_partitions(self._context, key, share.partition, context.asset_key))
+        mapped = set(read_partitions(self._context, key, draft.partition, context.asset_key))
         return [partition for partition in loaded if partition in mapped]
 
     def _read_parent(
-        self, share: ManifestDraft, spec: Dataset, partition: str | None, *, late: bool = False
+        self, draft: ManifestDraft, spec: Dataset, partition: str | None, *, late: bool = False
     ) -> None:
         declared = for_partition(spec, partition)
-        upstream, _ = self._latest_of(share, declared) or (None, None)
-        share.add_input(self._as_parent(share, declared, None), upstream, late=late)
+        earlier = self._latest_of(draft, declared)
+        upstream = Upstream(manifest_id=earlier.manifest_id) if earlier else None
+        draft.add_input(self._as_parent(draft, declared, None), upstream, late=late)
 
-    def _as_parent(self, share: ManifestDraft, declared: Dataset, reason: str | None) -> Dataset:
+    def _as_parent(self, draft: ManifestDraft, declared: Dataset, reason: str | None) -> Dataset:
         """Locate a parent by its spec, or else by where its latest manifest says that it was written."""
-        _, earlier = self._latest_of(share, declared) or (None, None)
+        earlier = self._latest_of(draft, declared)
         dataset = replace(
-            declared, version=earlier.version if earlier else self._observed_version(share, declared)
+            declared, version=earlier.version if earlier else self._observed_version(draft, declared)
         )
-        if declared.location is not None:
+        if declared.place.path is not None:
             return dataset
-        if earlier is None or earlier.path is None:
-            return replace(dataset, unresolved=reason or declared.unresolved)
-        roots = self._recorder.observer.roots
-        if (
-            earlier.root
-            and roots.base(earlier.root) is None
-            and (root := self._managers.root_named(earlier.root))
-        ):
-            roots.implicit[root.name] = root
-        if earlier.root is None and roots.base(None) is None:
-            return replace(dataset, unresolved="root-unmapped")
-        where = earlier.table.where if earlier.table else None
-        place = Dataset(
-            id="", root=earlier.root, location=earlier.path, format=earlier.format, exclude=earlier.exclude
-        )
-        return at(replace(place, where=where) if where else place, dataset)
+        if earlier is None or earlier.place.path is None:
+            return dataset.placed(unresolved=reason or declared.place.unresolved)
+        name = earlier.place.root
+        if self._recorder.base_of(name) is None:
+            if name is None:
+                return dataset.placed(unresolved="root-unmapped")
+            if root := self._managers.root_named(name):
+                self._recorder.add_root(root)
+        return replace(dataset, place=earlier.place)
 
-    def _observed_version(self, share: ManifestDraft, dataset: Dataset) -> str | None:
+    def _observed_version(self, draft: ManifestDraft, dataset: Dataset) -> str | None:
         """Return the data version that was last reported for an external asset which cannot be hashed."""
-        key = share.described.assets.get(dataset.id)
-        if key is None or dataset.expects_producer or dataset.partition is not None or dataset.location:
+        key = draft.described.assets.get(dataset.id)
+        if key is None or dataset.expects_producer or dataset.partition is not None or dataset.place.path:
             return None
         observed = self._context.maybe_fetch_and_get_input_asset_version_info(key)
         return observed.data_version.value if observed and observed.data_version else None
 
-    def _latest_of(self, share: ManifestDraft, dataset: Dataset) -> tuple[Upstream, Entry] | None:
+    def _latest_of(self, draft: ManifestDraft, dataset: Dataset) -> LastOutput | None:
         slot = (dataset.id, dataset.partition)
         if slot not in self._latest:
-            self._latest[slot] = None
-            with suppress(StoreError):  # the recording reports that
-                catalog, run = self._recorder.catalog, outline(share.recording.step, self._recorder.settings)
-                wanted = Upstream(dataset=dataset.id, partition=dataset.partition)
-                for manifest in filter(
-                    None, map(catalog.store.intact, declared_parents([wanted], run, catalog))
-                ):
-                    for entry in manifest.run.outputs:
-                        if (entry.id, entry.partition) == slot:
-                            self._latest[slot] = (Upstream(manifest_id=manifest.id), entry)
+            self._latest[slot] = self._recorder.last_output(draft.recording.step, *slot)
         return self._latest[slot]
 
 

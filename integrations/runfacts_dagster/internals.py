@@ -89,6 +89,16 @@ for _owner, _names in _EXPECTED.items():
     for _name in _names.split():
         if not hasattr(_owner, _name):
             raise _unsupported(_name)
+# These exist only on instances, so the constructor that sets each is searched.
+for _owner, _name in (
+    (dg.JobDefinition, "_resource_defs"),
+    (StepExecutionContext, "_metadata_accumulator"),
+    (dg.OpExecutionContext, "_step_execution_context"),
+    (dg.UPathIOManager, "_base_path"),
+    (DbIOManager, "_db_client"),
+):
+    if _name not in inspect.unwrap(_owner.__init__).__code__.co_names:
+        raise _unsupported(_name)
 
 _CONTAINERS = r"(?i:k8s|docker|serverless)|Ecs|(?<![a-z])ecs"
 _WATCHER = "_runfacts_watcher"

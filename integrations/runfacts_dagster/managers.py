@@ -8,12 +8,12 @@ import dagster as dg
 from msgspec.structs import replace
 
 from runfacts.errors import is_interrupt
+from runfacts.evidence.datasets import Place
 from runfacts.evidence.drivers.addresses import join_name
 from runfacts.evidence.roots import Root
 from runfacts.model.policy import Argument
 from runfacts.model.table import Condition
 from runfacts.recording.locators import find_locator
-from runfacts.recording.step import Dataset
 from runfacts.secret_names import sounds_secret
 from runfacts.settings import Settings
 from runfacts.urls import is_url
@@ -23,8 +23,7 @@ from runfacts_dagster.declared import fill
 from runfacts_dagster.internals import DbIOManager, StepExecutionContext
 
 IOContext = dg.InputContext | dg.OutputContext
-# A dataset for each partition, or for None. Only its location matters: its id is not set.
-Places = dict[str | None, Dataset]
+Places = dict[str | None, Place]  # for each partition, or for None
 
 _BASE_FIELDS = ("base_dir", "database")
 _SQL_TIME = "%Y-%m-%d %H:%M:%S"  # as in the manager's own query
@@ -85,13 +84,11 @@ class Managers:
         for partition in partitions:
             found = answer.get(partition) if isinstance(answer, Mapping) else answer
             if found is None:
-                places[partition] = Dataset(id="", unresolved="no-location")
+                places[partition] = Place(unresolved="no-location")
                 continue
             location = _absolute(str(found) if partition is None else fill(str(found), partition))
             base = next((one for one in bases if location.startswith(os.path.join(one, ""))), None)
-            places[partition] = Dataset(
-                id="", location=location, fallback=self._root(key, base) if base else None
-            )
+            places[partition] = Place(path=location, own_root=self._root(key, base) if base else None)
         return places
 
     def _in_files(
@@ -100,10 +97,9 @@ class Managers:
         is_pickled = any("Pickle" in kind.__name__ for kind in type(manager).__mro__)
         root, paths = self._files_root(key, manager), internals.paths_in(manager, context)
         return {
-            partition: Dataset(
-                id="",
-                location=internals.url_in(manager, paths[partition]) or _absolute(str(paths[partition])),
-                fallback=root,
+            partition: Place(
+                path=internals.url_in(manager, paths[partition]) or _absolute(str(paths[partition])),
+                own_root=root,
                 format="pickle" if is_pickled else None,
             )
             for partition in partitions
@@ -127,14 +123,12 @@ class Managers:
         table = join_name([part.schema, part.table])
         root = self._database_root(key, internals.duckdb_database_of(manager))
         if root is None:
-            whole = Dataset(id="", root=f"io.{key}", location=table)
+            whole = Place(root=f"io.{key}", path=table)
         else:
-            whole = Dataset(id="", location=f"{root.base}/{table}", fallback=root)
+            whole = Place(database=root.base, path=table, own_root=root)
         columns = [dimension.partition_expr for dimension in part.partition_dimensions or ()]
         return {
-            one: whole
-            if one is None
-            else replace(whole, where=_slice(_partitions_def(context), columns, one))
+            one: whole if one is None else replace(whole, rows=_slice(_partitions_def(context), columns, one))
             for one in partitions
         }
 
@@ -183,12 +177,6 @@ class Managers:
         return resource.config if resource and isinstance(resource.config, Mapping) else {}
 
 
-def at(place: Dataset, dataset: Dataset) -> Dataset:
-    """Return a dataset as it lies in a place."""
-    fields = ("location", "root", "fallback", "unresolved", "format", "where", "exclude")
-    return replace(dataset, **{name: getattr(place, name) for name in fields})
-
-
 def _names_its_files(manager: object) -> bool:
     if not isinstance(manager, dg.UPathIOManager):
         return False
@@ -197,7 +185,7 @@ def _names_its_files(manager: object) -> bool:
 
 
 def _nowhere(partitions: Iterable[str | None], reason: str) -> Places:
-    return dict.fromkeys(partitions, Dataset(id="", unresolved=reason))
+    return dict.fromkeys(partitions, Place(unresolved=reason))
 
 
 def _absolute(location: str) -> str:

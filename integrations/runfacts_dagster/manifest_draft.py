@@ -1,16 +1,18 @@
-"""One manifest's share of a running step: an asset and partition, or all that a plain op does."""
+"""One manifest of a running step: that of an asset and partition, or of all that a plain op does."""
 
 from msgspec.structs import replace
 
-from runfacts.model.manifest import Manifest
+from runfacts.evidence.datasets import Dataset
 from runfacts.recording.recorder import Recording
-from runfacts.recording.step import Dataset, Upstream
+from runfacts.recording.step import Upstream
 from runfacts_dagster.describe import OpDescription
 
 Slot = tuple[str, str | None]  # a dataset's id and partition
 
 
 class ManifestDraft:
+    """What a running step has read and written so far for one of its manifests."""
+
     def __init__(self, described: OpDescription, partition: str | None, recording: Recording) -> None:
         self.described = described
         self.partition = partition
@@ -35,9 +37,9 @@ class ManifestDraft:
         if upstream is not None:
             self._upstream[slot] = upstream
         # The version is that of the parent's latest run, which a digest may show was not the one read.
-        self.recording.add_input(replace(dataset, version=None), late=late, override=True)
+        self.recording.add_input(replace(dataset, version=None), already_read=late, override=True)
         if dataset.version is not None and not self.has_digest(dataset):
-            self.recording.add_input(dataset, late=late, override=True)
+            self.recording.add_input(dataset, already_read=late, override=True)
 
     def has_digest(self, dataset: Dataset) -> bool:
         entry = self.recording.input_entry(dataset.id, dataset.partition)
@@ -65,12 +67,12 @@ class ManifestDraft:
             dataset = replace(dataset, partition=self.slot[1])
         slot = (dataset.id, dataset.partition)
         earlier = self.from_body.get(slot)
-        if earlier is not None and earlier.location != dataset.location:
-            dataset = replace(dataset, location=None, root=None, unresolved="ambiguous-location")
+        if earlier is not None and earlier.place.path != dataset.place.path:
+            dataset = dataset.placed(path=None, root=None, unresolved="ambiguous-location")
         self.from_body[slot] = self.written[slot] = dataset
         self.recording.add_output(dataset, override=True)
 
-    def finish(self) -> Manifest | None:
+    def finish(self) -> None:
         self.is_finished = True
         unproven = (
             upstream
@@ -78,6 +80,5 @@ class ManifestDraft:
             if (entry := self.recording.input_entry(*slot)) is None or not entry.producers
         )
         self.recording.add_upstream(set(unproven))
-        manifest = self.recording.finish(self.written.values())
+        self.recording.finish(self.written.values())
         self.written = {slot: replace(dataset, frame=None) for slot, dataset in self.written.items()}
-        return manifest

@@ -4,8 +4,8 @@ import dagster as dg
 
 from runfacts.model.canonical import new_hasher
 from runfacts.model.manifest import Manifest
-from runfacts.model.reasons import shortfalls
 from runfacts.model.text import listed
+from runfacts.recording.recorder import Receipt
 
 MANIFEST_ID = "runfacts/manifest_id"
 COMPLETE = "runfacts/complete"
@@ -19,21 +19,23 @@ _MOST_LISTED = 20
 _SPOOLED = "the store was out of reach, so the manifest waits in this worker's spool for `runfacts sync`"
 
 
-def recorded(manifest: Manifest, command: str, *, spooled: bool) -> dict[str, object]:
-    run, missing = manifest.run, shortfalls(manifest.run)
+def recorded(receipt: Receipt) -> dict[str, object]:
+    if receipt.manifest is None or receipt.verify_command is None:
+        return not_recorded(receipt.problem or "the step was not recorded")
+    run, missing = receipt.manifest.run, receipt.missing
     parents = sorted({*run.parents, *(producer for entry in run.inputs for producer in entry.producers)})
     own = next((entry.identity for entry in run.outputs if entry.id == run.transformation.id), {})
     optional = {
-        PROBLEM: _SPOOLED if spooled else "",
+        PROBLEM: _SPOOLED if receipt.spooled else "",
         MISSING: listed(missing, _MOST_LISTED),
         DIGEST: ", ".join(f"{algorithm}:{digest}" for algorithm, digest in own.items()),
         PARENTS: listed([parent[:12] for parent in parents], _MOST_LISTED),
     }
     return {
-        MANIFEST_ID: dg.MetadataValue.text(manifest.id),
+        MANIFEST_ID: dg.MetadataValue.text(receipt.manifest.id),
         COMPLETE: dg.MetadataValue.bool(not missing),
         **{name: dg.MetadataValue.text(text) for name, text in optional.items() if text},
-        VERIFY: dg.MetadataValue.path(command),  # the one kind of text that the UI gives a copy button
+        VERIFY: dg.MetadataValue.path(receipt.verify_command),  # only a path gets a copy button in the UI
     }
 
 

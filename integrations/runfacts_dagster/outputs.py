@@ -6,21 +6,23 @@ from typing import Any
 import dagster as dg
 from msgspec.structs import replace
 
+from runfacts.evidence.datasets import Dataset, Place
 from runfacts.evidence.tables import is_frame
 from runfacts.model.manifest import Gap
 from runfacts.recording.current import as_opened
-from runfacts.recording.step import Dataset
 from runfacts.settings import Settings
 from runfacts_dagster import internals
 from runfacts_dagster.declared import PATH, URI, fill, for_partition, holds_paths, location_in, returned_path
 from runfacts_dagster.describe import OpDescription
 from runfacts_dagster.inputs import mapping_label
 from runfacts_dagster.internals import StepExecutionContext
-from runfacts_dagster.managers import Managers, at
+from runfacts_dagster.managers import Managers
 from runfacts_dagster.manifest_draft import ManifestDraft
 
 
 class StepOutputs:
+    """Decides where each output of one running step lies."""
+
     def __init__(self, context: StepExecutionContext, settings: Settings, managers: Managers) -> None:
         self._context = context
         self._settings = settings
@@ -30,38 +32,40 @@ class StepOutputs:
         """Say where each partition of an asset will be written, so that what lies there now can be noted."""
         (spec,) = described.step.outputs
         declared = [for_partition(spec, partition) for partition in partitions]
-        if spec.location is not None or spec.id not in described.stored:
+        if spec.place.path is not None or spec.id not in described.stored:
             return declared
         (name,) = described.outputs
         context = self._context.get_output_context(internals.output_handle(self._context.step.key, name))
         places = self._managers.locate(described.stored[spec.id], context, partitions)
-        return [at(places[partition], one) for partition, one in zip(partitions, declared, strict=True)]
+        return [
+            replace(one, place=places[partition]) for partition, one in zip(partitions, declared, strict=True)
+        ]
 
-    def note_asset(self, shares: Sequence[ManifestDraft], context: dg.OutputContext, output: Any) -> None:
+    def note_asset(self, drafts: Sequence[ManifestDraft], context: dg.OutputContext, output: Any) -> None:
         """Decide what the manifest of each partition of one asset is to hash."""
-        described, value = shares[0].described, _stored_value(context, output)
+        described, value = drafts[0].described, _stored_value(context, output)
         (spec,) = described.step.outputs
-        partitions = [share.partition for share in shares]
+        partitions = [draft.partition for draft in drafts]
         places = (
             {} if value is None else self._managers.locate(described.stored[spec.id], context, partitions)
         )
         version = output.data_version.value if output.data_version else self._set_version(described.asset)
-        for share in shares:
-            base = replace(for_partition(spec, share.partition), version=version)
-            named, hinted = self._declared(share, base, output.metadata)
+        for draft in drafts:
+            base = replace(for_partition(spec, draft.partition), version=version)
+            named, hinted = self._declared(draft, base, output.metadata)
             if value is None:
-                found = [named or hinted or _only_output(share, base)]
+                found = [named or hinted or _only_output(draft, base)]
             else:
                 # One frame that holds many partitions is the content of none of them.
-                managed = at(places[share.partition], base)
+                managed = replace(base, place=places[draft.partition])
                 found = _with_value(
-                    self._with_frame(managed, value if len(shares) == 1 else None), value, named, hinted
+                    self._with_frame(managed, value if len(drafts) == 1 else None), value, named, hinted
                 )
-            self._keep(share, found, value)
-            share.is_stored = value is not None
+            self._keep(draft, found, value)
+            draft.is_stored = value is not None
 
-    def note_op(self, share: ManifestDraft, context: dg.OutputContext, output: Any) -> None:
-        name, value = share.described.outputs.get(output.output_name), _stored_value(context, output)
+    def note_op(self, draft: ManifestDraft, context: dg.OutputContext, output: Any) -> None:
+        name, value = draft.described.outputs.get(output.output_name), _stored_value(context, output)
         if name is None:
             return
         _, index = internals.parse_step_key(self._context.step.key)
@@ -71,36 +75,38 @@ class StepOutputs:
             self._in_result(base, output.metadata, URI, "path"),
         )
         if value is not None:
-            place = self._managers.locate(share.described.stored[name], context, [None])[None]
+            place = self._managers.locate(draft.described.stored[name], context, [None])[None]
             self._keep(
-                share, _with_value(self._with_frame(at(place, base), value), value, named, hinted), value
+                draft,
+                _with_value(self._with_frame(replace(base, place=place), value), value, named, hinted),
+                value,
             )
-        elif named or hinted or not share.from_body:
-            self._keep(share, [named or hinted or base], value)
+        elif named or hinted or not draft.from_body:
+            self._keep(draft, [named or hinted or base], value)
 
     def _declared(
-        self, share: ManifestDraft, base: Dataset, result: Mapping[str, object]
+        self, draft: ManifestDraft, base: Dataset, result: Mapping[str, object]
     ) -> tuple[Dataset | None, Dataset | None]:
         """Return the location that was declared to runfacts, and the one that other metadata hints at."""
-        key: Any = share.described.asset
+        key: Any = draft.described.asset
         added = [
-            self._context.get_asset_metadata(key, one) or {} for one in dict.fromkeys((None, share.partition))
+            self._context.get_asset_metadata(key, one) or {} for one in dict.fromkeys((None, draft.partition))
         ]
         result = {name: value for one in (result, *added) for name, value in one.items()}
         is_named = location_in(self._context.job_def.asset_layer.get(key).metadata, PATH) is not None
-        in_body = share.from_body.get(share.slot)
+        in_body = draft.from_body.get(draft.slot)
         if in_body is not None:
             table = base.table if in_body.table is None else in_body.table
             in_body = replace(in_body, version=in_body.version or base.version, table=table)
         named = (
             in_body
-            or self._in_result(base, result, PATH, partition=share.partition)
+            or self._in_result(base, result, PATH, partition=draft.partition)
             or (base if is_named else None)
         )
-        hinted = self._in_result(base, result, URI, partition=share.partition) or (
-            base if base.location else None
+        hinted = self._in_result(base, result, URI, partition=draft.partition) or (
+            base if base.place.path else None
         )
-        return named, hinted or self._in_result(base, result, "path", partition=share.partition)
+        return named, hinted or self._in_result(base, result, "path", partition=draft.partition)
 
     def _in_result(
         self, base: Dataset, metadata: Mapping[str, object], *names: str, partition: str | None = None
@@ -109,7 +115,7 @@ class StepOutputs:
         if location is None:
             return None
         location = location if partition is None else fill(location, partition)
-        return at(Dataset(id="", location=as_opened(location, self._settings.root)), base)
+        return replace(base, place=Place(path=as_opened(location, self._settings.root)))
 
     def _set_version(self, key: Any) -> str | None:
         return self._context.get_data_version(key).value if self._context.has_data_version(key) else None
@@ -118,10 +124,10 @@ class StepOutputs:
         is_asked = self._settings.tables or dataset.table
         return replace(dataset, frame=value) if is_asked and is_frame(value) else dataset
 
-    def _keep(self, share: ManifestDraft, datasets: Sequence[Dataset], value: object) -> None:
-        share.written.update(((dataset.id, dataset.partition), dataset) for dataset in datasets)
+    def _keep(self, draft: ManifestDraft, datasets: Sequence[Dataset], value: object) -> None:
+        draft.written.update(((dataset.id, dataset.partition), dataset) for dataset in datasets)
         if holds_paths(value):
-            share.recording.add_gap(Gap("paths-not-followed", datasets[0].id))
+            draft.recording.add_gap(Gap("paths-not-followed", datasets[0].id))
 
 
 def _stored_value(context: dg.OutputContext, output: Any) -> object:
@@ -136,20 +142,20 @@ def _with_value(
     """Return the entries of an output whose value went to an IO manager."""
     path = returned_path(value)
     if path is not None:
-        named = named or replace(at(Dataset(id="", location=path), managed), frame=None)
-        if managed.format == "pickle":
+        named = named or replace(managed, place=Place(path=path), frame=None)
+        if managed.place.format == "pickle":
             return [named]
-    if managed.location is None:
+    if managed.place.path is None:
         return [replace(named or hinted or managed, frame=managed.frame)]
-    if named is None or named.location == managed.location:
+    if named is None or named.place.path == managed.place.path:
         return [managed]
     # The body wrote one file and the manager another, which is the one that later steps load.
     return [named, replace(managed, id=f"{managed.id}#stored", incremental=False)]
 
 
-def _only_output(share: ManifestDraft, base: Dataset) -> Dataset:
+def _only_output(draft: ManifestDraft, base: Dataset) -> Dataset:
     """If the body declared just one output, under any name, that is where the asset lies."""
-    if len(share.from_body) != 1:
+    if len(draft.from_body) != 1:
         return base
-    (declared,) = share.from_body.values()
-    return replace(at(declared, base), table=declared.table, incremental=declared.incremental)
+    (declared,) = draft.from_body.values()
+    return replace(base, place=declared.place, table=declared.table, incremental=declared.incremental)

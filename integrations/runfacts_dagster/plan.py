@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import dagster as dg
 from msgspec.structs import replace
 
+from runfacts.evidence.datasets import Dataset
 from runfacts.model import plan
 from runfacts.model.manifest import Gap
 from runfacts.plans.compiled import CompileError
 from runfacts.plans.declarations import names_used_by
 from runfacts.plans.drafting import Drafter, common_part
 from runfacts.plans.loader_child import Load
-from runfacts.recording.step import Dataset
 from runfacts_dagster import internals
 from runfacts_dagster.declared import dataset_id, plain
 from runfacts_dagster.describe import OpDescription, describe_job
@@ -192,7 +192,7 @@ def _is_optional(output: internals.OutputDefinition) -> bool:
 
 
 def _perhaps(dataset: Dataset) -> Dataset:
-    return replace(dataset, unresolved=plan.DECLARED_AT_RUN_TIME)
+    return dataset.placed(unresolved=plan.DECLARED_AT_RUN_TIME)
 
 
 def _partitions(definition: object) -> dict[str, Any] | None:

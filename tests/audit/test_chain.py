@@ -11,9 +11,9 @@ import runfacts
 from runfacts.audit.api import verify_ref
 from runfacts.audit.current_data import CurrentData
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.datasets import Dataset, Place
 from runfacts.evidence.observe import Observer
 from runfacts.model.manifest import Entry, encode, seal
-from runfacts.recording.step import Dataset
 from runfacts.settings import load_settings, with_default_root
 from runfacts.store.store import Store
 from tests.history.pipeline import begin, line_of_three, step, stored, tamper
@@ -152,7 +152,7 @@ def test_records_only_does_not_pass_an_entry_without_a_digest():
 
 
 def test_of_a_file_updated_in_place_only_the_last_state_is_checked():
-    total = {"total": Dataset(id="total", location="total", incremental=True)}
+    total = {"total": Dataset(id="total", incremental=True, place=Place(path="total"))}
     for text in ("a", "b", "a", "b"):  # a state that comes back must not excuse the last one
         step("total", None, total, writes={"total": text})
     assert chain("total").verdict == (0, "input-replaced", "verification-complete")

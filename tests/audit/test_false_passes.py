@@ -13,11 +13,12 @@ from pathlib import Path
 import pytest
 
 import runfacts
+from runfacts.evidence.datasets import Dataset, Place
 from runfacts.evidence.drivers import local
 from runfacts.model.manifest import Context
 from runfacts.recording import recorder as recorder_module
 from runfacts.recording.recorder import Recorder
-from runfacts.recording.step import Dataset, StepSpec
+from runfacts.recording.step import StepSpec
 from runfacts.settings import load_settings, with_default_root
 from tests.support import cli, stored_manifests, write
 
@@ -35,8 +36,8 @@ def begin(name="load", inputs=(), outputs=("out",), partition=None, resume=False
     spec = StepSpec(
         name=name,
         context=Context(orchestrator="test", partition=partition),
-        inputs=tuple(Dataset(id=path, location=path) for path in inputs),
-        outputs=tuple(Dataset(id=path, location=path, partition=partition) for path in outputs),
+        inputs=tuple(Dataset(id=path, place=Place(path=path)) for path in inputs),
+        outputs=tuple(Dataset(id=path, partition=partition, place=Place(path=path)) for path in outputs),
     )
     recorder = Recorder(with_default_root(load_settings({"strict": True})))
     return recorder.resume(spec) if resume else recorder.begin(spec, **options)
@@ -115,7 +116,7 @@ def test_an_input_hashed_late_is_in_doubt_unless_it_is_older_than_the_step():
     recording = begin()
     write("new", "x"), write("out", "x")
     for name in ("old", "new"):
-        recording.add_input(Dataset(id=name, location=name), late=True)
+        recording.add_input(Dataset(id=name, place=Place(path=name)), already_read=True)
     assert [(gap.code, gap.subject) for gap in succeed(recording).run.gaps] == [("input-hashed-late", "new")]
     assert cli("verify", "out").verdict == (2, "entry-in-doubt")
 
@@ -124,7 +125,7 @@ def test_a_file_servers_slow_clock_is_allowed_for_but_vouches_for_no_earlier_out
     monkeypatch.setattr(local, "clock_skew", lambda path: 5 * 10**9)
     write("out", "x")  # as a server whose clock is behind would stamp it
     time.sleep(0.02)
-    assert [gaps(succeed(begin(late=True))) for _ in range(2)] == [[], ["output-not-written"]]
+    assert [gaps(succeed(begin(already_ran=True))) for _ in range(2)] == [[], ["output-not-written"]]
 
 
 def test_an_attempt_with_no_end_is_incomplete():

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import runfacts
-from runfacts.recording.step import Dataset
+from runfacts.evidence.datasets import Dataset, Place
 from tests.history.pipeline import begin, line_of_three, step, stored, tamper
 from tests.support import cli, write
 
@@ -47,7 +47,12 @@ def test_only_the_latest_attempt_of_each_step_and_partition_counts():
     begin("clean", attempt=1).end("failed")
     step("clean", attempt=2)
     for day in "12":
-        step("daily", None, {"daily": Dataset(id="daily", partition=day, location=day)}, writes={day: day})
+        step(
+            "daily",
+            None,
+            {"daily": Dataset(id="daily", partition=day, place=Place(path=day))},
+            writes={day: day},
+        )
         step("mapped", None, {"mapped": f"m{day}"}, step=f"mapped[{day}]")
     result = cli("verify", "run:r")
     assert (result.code, result.json["summary"]["steps"]) == (0, 5)

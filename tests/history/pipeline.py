@@ -3,10 +3,11 @@
 import json
 from pathlib import Path
 
+from runfacts.evidence.datasets import Dataset, Place
 from runfacts.model.manifest import Context
 from runfacts.model.policy import Argument, disclose
 from runfacts.recording.recorder import Recorder
-from runfacts.recording.step import Dataset, StepSpec, Upstream
+from runfacts.recording.step import StepSpec, Upstream
 from runfacts.settings import load_settings, with_default_root
 from tests.support import cli, write
 
@@ -28,7 +29,7 @@ def begin(name, inputs=None, outputs=None, *, run="r", after=(), parameters=None
         return tuple(
             one
             if isinstance(one, Dataset)
-            else Dataset(id=key, location=one, partition=place.get("partition"))
+            else Dataset(id=key, partition=place.get("partition"), place=Place(path=one))
             for key, one in (given or {}).items()
         )
 
@@ -55,8 +56,8 @@ def step(name, inputs=None, outputs=None, *, writes=None, outcome="succeeded", *
         writes = {path: f"{name}({read}{options.get('parameters') or ''})" for path in outputs.values()}
     for path, text in writes.items():
         Path(path).unlink() if text is None else write(path, text)
-    manifest = recording.finish()
-    assert manifest is not None, recording.problem
+    manifest = recording.finish().manifest
+    assert manifest is not None, recording.receipt.problem
     if outcome is not None:
         recording.end(outcome)
     return manifest.id

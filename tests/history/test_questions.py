@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runfacts.recording.step import Dataset
+from runfacts.evidence.datasets import Dataset
 from runfacts.store.index import MAX_INDEXED_MEMBERS
 from tests.history.pipeline import begin, line_of_three, step, stored, tamper
 from tests.support import cli, write

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import runfacts
-from runfacts.recording.step import Dataset
+from runfacts.evidence.datasets import Dataset, Place
 from tests.history.pipeline import begin, line_of_three, named, step, stored, tamper, why
 from tests.support import cli, write
 
@@ -250,7 +250,7 @@ def test_a_file_that_comes_or_goes_is_traced_to_whoever_did_it(read, change, by_
 
 def test_an_incremental_step_is_not_blamed_on_its_whole_past():
     def run(size):
-        total = {"total": Dataset(id="total", location="out/total", incremental=True)}
+        total = {"total": Dataset(id="total", incremental=True, place=Place(path="out/total"))}
         earlier = Path("out/total").read_text() if Path("out/total").exists() else ""
         step(
             "total",

@@ -3,9 +3,9 @@ import shutil
 from pathlib import Path
 
 from runfacts.model.plan import encode_plan
+from runfacts.plans.integrations import integration
 from runfacts.plans.project import ProjectFolder
 from runfacts.plans.selection import PlanFilter
-from runfacts.plans.target import find_target
 
 SHOP = Path(__file__).parent / "shop"
 
@@ -21,7 +21,7 @@ def copy_shop(folder):
 
 def plan_of(folder, environment=None, schedule=None, job=None):
     selection = PlanFilter(environment, schedule, job) if job else PlanFilter(environment, schedule).single()
-    [plan] = ProjectFolder(find_target("meltano", str(folder))).compile(selection, timeout=1)
+    [plan] = ProjectFolder(integration("meltano").find_target(str(folder))).compile(selection, timeout=1)
     return json.loads(encode_plan(plan))
 
 

@@ -6,16 +6,16 @@ from pathlib import Path
 import pytest
 
 from runfacts.plans.compiled import CompileError
+from runfacts.plans.integrations import integration
 from runfacts.plans.loader import run_isolated
 from runfacts.plans.sources import SourceLog
-from runfacts.plans.target import find_target
 from tests.support import write
 
 
 def load(source=None, **options):
     if source is not None:
         write("project/pipeline.py", source)
-    target = find_target("dagster", "project/pipeline.py")
+    target = integration("dagster").find_target("project/pipeline.py")
     return run_isolated("tests.plans.probe:load_module", target, root=target.code_root, **options)
 
 
@@ -132,7 +132,7 @@ def test_a_load_that_hangs_is_ended(here):
 def test_a_dagster_target_is_a_file_or_a_module(here, text):
     write("src/acme/__init__.py", "raise SystemExit")
     write("src/acme/defs.py", "")
-    target = find_target("dagster", text)
+    target = integration("dagster").find_target(text)
     assert (target.module, target.code_root) == ("acme.defs", here.resolve() / "src")
     assert target.attribute == ("defs" if ":" in text else None)
 

@@ -13,11 +13,12 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 import runfacts
+from runfacts.evidence.datasets import Dataset, Place, dataset_from
 from runfacts.model.manifest import Context, Gap
 from runfacts.recording import recorder as recorder_module
 from runfacts.recording.code import snapshot_code
 from runfacts.recording.recorder import Recorder
-from runfacts.recording.step import Dataset, StepSpec, Upstream
+from runfacts.recording.step import StepSpec, Upstream
 from runfacts.settings import load_settings
 from runfacts.store.store import Store
 from tests.support import cli, write
@@ -217,12 +218,12 @@ def test_locations_are_a_roots_name_and_a_path(here, tmp_path_factory):
 
 def test_the_printed_verify_command_works_from_anywhere(here):
     code = snapshot_code([str(write(here / "dags/it's.py", ""))], load_settings(), str(here / "dags"))
-    outputs = (Dataset(id="o", location=str(here / "o")),)
+    outputs = (Dataset(id="o", place=Place(path=str(here / "o"))),)
     recording = Recorder(load_settings()).begin(
         task(code=code, code_root=str(here / "dags"), outputs=outputs)
     )
     write("o", "1")
-    manifest = recording.finish()
+    manifest = recording.finish().manifest
     assert (manifest.run.transformation.code[0].location, manifest.run.outputs[0].root) == (
         ("code", "it's.py"),
         "fs",
@@ -230,7 +231,10 @@ def test_the_printed_verify_command_works_from_anywhere(here):
     recording.end("succeeded")
     path = {"PATH": os.path.dirname(sys.executable)}
     assert (
-        subprocess.run(recording.verify_command, shell=True, cwd="/", env=path, check=False).returncode == 0
+        subprocess.run(
+            recording.receipt.verify_command, shell=True, cwd="/", env=path, check=False
+        ).returncode
+        == 0
     )
 
 
@@ -310,40 +314,46 @@ def test_a_skipped_step_is_not_recorded(step):
 def test_another_process_resumes_with_the_first_digests(recorder):
     write("in", "old")
     write("more", "old")
-    step = task(inputs=(Dataset(id="in", location="in"),), outputs=(Dataset(id="o", location="o"),))
-    recorder().begin(step, resumable=True).add_input(Dataset(id="more", location="more"))
+    step = task(
+        inputs=(Dataset(id="in", place=Place(path="in")),), outputs=(Dataset(id="o", place=Place(path="o")),)
+    )
+    recorder().begin(step, resumable=True).add_input(Dataset(id="more", place=Place(path="more")))
     write("in", "new")
     resumed = recorder().resume(step)
     write("o", "1")
-    manifest = resumed.finish()
+    manifest = resumed.finish().manifest
     assert [entry.digests["blake3"] for entry in manifest.run.inputs] == [blake3(b"old").hexdigest()] * 2
     assert (gaps(manifest), outcomes()) == ([("input-changed-during-step", "in")], ["None"])
 
 
 def test_only_a_resume_reuses_a_start_record(recorder):
-    step = task(inputs=(Dataset(id="in", location="in"),), outputs=(Dataset(id="o", location="o"),))
+    step = task(
+        inputs=(Dataset(id="in", place=Place(path="in")),), outputs=(Dataset(id="o", place=Place(path="o")),)
+    )
     for content in ("old", "new"):
         write("in", content)
         recording = recorder().begin(step)
     write("o", "1")
-    assert recording.finish().run.inputs[0].digests["blake3"] == blake3(b"new").hexdigest()
+    assert recording.finish().manifest.run.inputs[0].digests["blake3"] == blake3(b"new").hexdigest()
     assert outcomes() == ["None", "None"]
 
 
 def test_a_resume_with_no_start_record_admits_that_it_hashed_late(recorder):
     write("in", "1")
     write("o", "1")
-    recording = recorder().resume(task(inputs=(Dataset(id="in", location="in"),)))
-    assert recording.finish([Dataset(id="o", location="o")]).run.gaps == (Gap("input-hashed-late", "in"),)
+    recording = recorder().resume(task(inputs=(Dataset(id="in", place=Place(path="in")),)))
+    assert recording.finish([Dataset(id="o", place=Place(path="o"))]).manifest.run.gaps == (
+        Gap("input-hashed-late", "in"),
+    )
 
 
 def test_a_manifest_is_incomplete_until_its_attempt_ends_and_void_if_it_fails(recorder):
-    step = task(outputs=(Dataset(id="o", location="o"),))
+    step = task(outputs=(Dataset(id="o", place=Place(path="o")),))
     recording = recorder().begin(step)
     write("o", "1")
-    manifest = recording.finish()
+    manifest = recording.finish().manifest
     assert cli("verify", "o").verdict == (2, "run-unfinished")
-    recorder().end_latest(step, "failed")
+    recording.end("failed")
     recording.end("succeeded")
     assert cli("verify", "dataset:o").verdict == (2, "manifest-unreadable")
     file = f".runfacts/manifests/{manifest.id}.json"
@@ -362,7 +372,7 @@ def test_parents_are_the_declared_manifests_that_no_digest_proves(recorder):
     def run(step, outcome="succeeded"):
         recording = recorder().begin(step)
         write(step.name, step.name)
-        manifest = recording.finish([Dataset(id=step.name, location=step.name)])
+        manifest = recording.finish([Dataset(id=step.name, place=Place(path=step.name))]).manifest
         recording.end(outcome)
         return manifest.id
 
@@ -379,6 +389,24 @@ def test_parents_are_the_declared_manifests_that_no_digest_proves(recorder):
         Upstream(step="absent"),
     )
     manifest = (
-        recorder().begin(task(inputs=(Dataset(id="read", location="read"),), upstream=upstream)).finish()
+        recorder()
+        .begin(task(inputs=(Dataset(id="read", place=Place(path="read")),), upstream=upstream))
+        .finish()
+        .manifest
     )
     assert (manifest.run.inputs[0].producers, set(manifest.run.parents)) == ((read,), {table, *indices})
+
+
+@pytest.mark.parametrize("declared", [{"path": "a", "exlude": "x"}, {"path": "a", "incremental": True}])
+def test_record_refuses_a_key_that_an_input_does_not_take(declared):
+    with pytest.raises(TypeError, match=f"an input takes no '{list(declared)[1]}'"):
+        runfacts.record("s", inputs={"a": declared})
+
+
+def test_a_declaration_is_read_alike_from_every_source():
+    options = {"path": Path("a"), "exclude": None, "partition": 7, "version": 2}
+    expected = Dataset(id="a", place=Place(path="a"), partition="7", version="2")
+    assert dataset_from("a", options, role="input") == expected
+    metadata = {"owner": "x", "runfacts/incremental": "false"}
+    metadata |= {f"runfacts/{key}": value for key, value in options.items()}
+    assert dataset_from("a", metadata, role="output", prefix="runfacts/") == expected

@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 import runfacts
+from runfacts.evidence.datasets import Dataset, Place
 from runfacts.model.canonical import new_hasher, payload_of
 from runfacts.model.manifest import Entry, Run, Transformation, encode, seal
 from runfacts.model.times import format_time
 from runfacts.recording.recorder import Recorder
-from runfacts.recording.step import Context, Dataset, StepSpec
+from runfacts.recording.step import Context, StepSpec
 from runfacts.settings import load_settings, with_default_root
 from runfacts.store import index
 from runfacts.store.store import Store
@@ -58,7 +59,7 @@ def pipeline(run_id="night-1", **settings):
 def begin(name, *, inputs=(), outputs=(), run_id="night-1", upstream=(), **settings):
     """Begin a step with the recorder that the integrations use."""
     datasets = [
-        tuple(Dataset(id=one, location=str(Path(one).absolute())) for one in side)
+        tuple(Dataset(id=one, place=Place(path=str(Path(one).absolute()))) for one in side)
         for side in (inputs, outputs)
     ]
     described = StepSpec(
@@ -75,7 +76,7 @@ def begin(name, *, inputs=(), outputs=(), run_id="night-1", upstream=(), **setti
 def failed_after_manifest(name="late", output="late.out", outcomes=("failed",)):
     recording = begin(name, outputs=[output])
     write(output, name)
-    manifest = recording.finish()
+    manifest = recording.finish().manifest
     for outcome in outcomes:
         recording.end(outcome)
     return manifest

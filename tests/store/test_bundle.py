@@ -68,7 +68,7 @@ def test_declared_parents_come_along():
     first = pipeline()[0]
     recording = begin("after", outputs=["out"], upstream=(Upstream(manifest_id=first.id),))
     write("out", "1")
-    manifest = recording.finish()
+    manifest = recording.finish().manifest
     assert cli("bundle", "out", "--out", "bundle").code == 0
     assert ids_in("bundle") == {first.id, manifest.id}
 

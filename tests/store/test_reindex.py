@@ -35,7 +35,7 @@ def test_a_marker_that_puts_an_old_run_first_is_removed():
 def test_the_markers_of_a_manifest_that_is_being_written_are_kept():
     recording = begin("slow", outputs=["out"])
     write("out", "1")
-    path = file_of(recording.finish())
+    path = file_of(recording.finish().manifest)
     path.rename("pending")
     assert cli("reindex").code == 0
     Path("pending").rename(path)

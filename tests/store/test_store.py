@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 
 import runfacts
+from runfacts.evidence.datasets import Dataset, Place
 from runfacts.model.manifest import Context
 from runfacts.recording.recorder import Recorder
-from runfacts.recording.step import Dataset, StepSpec
+from runfacts.recording.step import StepSpec
 from runfacts.settings import load_settings
 from runfacts.store import index
 from runfacts.store.catalog import Catalog
@@ -144,11 +145,11 @@ def test_of_equals_the_one_pointed_to_wins_then_the_newest(step, here):
     write("a", "1")
 
     def producers(**pointer):
-        inputs = (Dataset(id="a", location=str(here / "a"), **pointer),)
+        inputs = (Dataset(id="a", place=Place(path=str(here / "a")), **pointer),)
         reader = StepSpec(name="reader", context=Context(orchestrator="test"), inputs=inputs)
-        return source_of(Recorder(load_settings({"root": here})).begin(reader).finish())
+        return source_of(Recorder(load_settings({"root": here})).begin(reader).finish().manifest)
 
-    assert [producers(), producers(pointed_to=first.id), producers(pointed_to=other.id)] == [
+    assert [producers(), producers(producer_hint=first.id), producers(producer_hint=other.id)] == [
         {second.id},
         {first.id},
         {second.id},

@@ -111,7 +111,7 @@ def test_wherever_it_is_interrupted_a_failed_attempt_looks_failed_and_a_rerun_co
 def test_a_later_sync_brings_an_outcome_that_came_later():
     recording = begin("late", outputs=["out"])
     write("out", "1")
-    manifest = recording.finish()
+    manifest = recording.finish().manifest
     cli("sync", ".runfacts", "copy")
     recording.end("failed")
     cli("sync", ".runfacts", "copy")

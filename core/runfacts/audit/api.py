@@ -1,14 +1,17 @@
 """`verify` and `compare`, from REFs to a report."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from runfacts.audit.verifier import Check, Verifier, listings_of, without_replaced
 from runfacts.audit.verify_rules import judge_integrity
 from runfacts.errors import SettingsError, StoreError
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.roots import CODE, FILE_SYSTEM
 from runfacts.model.canonical import Listing
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest
@@ -102,6 +105,14 @@ def verify_ref(
                 claims = verifier.check_record(subject, Subject(subject.manifest.id), [*for_all, *for_named])
                 verifier.check_data(without_replaced(findings, claims, subject.manifest))
     return verifier.report(name, signed=bool(trust))
+
+
+def verify_with(
+    ref: str, settings: Settings, *, code_root: str, roots: Mapping[str, str] | None = None, **checks: Any
+) -> Report:
+    """Verify as a worker does, which knows the roots `fs` and `code`."""
+    known = {FILE_SYSTEM.name: FILE_SYSTEM.base, CODE: code_root, **(roots or {}), **settings.roots}
+    return verify_ref(ref, replace(settings, roots=known), **checks)
 
 
 def compare_refs(baseline: str, candidate: str, settings: Settings, *, exact: bool = False) -> Report:

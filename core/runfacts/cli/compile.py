@@ -12,16 +12,16 @@ from runfacts.model.plan import GAPS
 from runfacts.model.text import counted
 from runfacts.plans.compiled import DEFAULT_TIMEOUT
 from runfacts.plans.compiling import CompileResult, Destination, compile_plans
+from runfacts.plans.integrations import INTEGRATIONS, integration
 from runfacts.plans.project import ProjectFolder
 from runfacts.plans.selection import PlanFilter
-from runfacts.plans.target import find_target
 from runfacts.render.terminal import Line, write_lines
 
 _STYLES = {"written": "green", "kept": "dim", "unchanged": "dim", "removed": "yellow"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", choices=("dagster", "airflow", "meltano"), help="the orchestrator")
+    parser.add_argument("kind", choices=list(INTEGRATIONS), help="the orchestrator")
     parser.add_argument(
         "target",
         metavar="TARGET",
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
         if len(values) > 1:
             arguments.refuse(f"--{name} is given twice")
     outcome = compile_plans(
-        ProjectFolder(find_target(arguments.kind, arguments.target)),
+        ProjectFolder(integration(arguments.kind).find_target(arguments.target)),
         PlanFilter(**{name: values[0] or None if values else UNSET for name, values in given.items()}),
         Destination(
             Path(arguments.output or arguments.output_dir or "plans"), is_folder=not arguments.output

@@ -1,10 +1,10 @@
 """`runfacts doctor`"""
 
 import argparse
+import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
-from importlib import import_module
 from importlib.util import find_spec
 from itertools import groupby
 
@@ -14,11 +14,13 @@ from runfacts.errors import SettingsError
 from runfacts.model.reasons import explain
 from runfacts.model.text import counted
 from runfacts.plans.doctor import Checkup
+from runfacts.plans.integrations import INTEGRATIONS, integration
 from runfacts.render.terminal import Line, write_lines
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", choices=("dagster", "airflow"), help="the orchestrator")
+    kinds = [name for name in INTEGRATIONS if integration(name).examine]
+    parser.add_argument("kind", choices=kinds, help="the orchestrator")
     parser.add_argument("target", metavar="TARGET", help="Dagster: a file or module; Airflow: the DAG folder")
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_settings_flags(parser, roots=True)
@@ -28,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     if find_spec(arguments.kind) is None:
         raise SettingsError(f"{arguments.kind} is not installed here; run this in the pipeline's environment")
     with redirect_stdout(sys.stderr):  # the pipeline's code may print while it loads
-        examine = import_module(f"runfacts_{arguments.kind}.doctor").examine
+        examine = pkgutil.resolve_name(integration(arguments.kind).examine or "")
         checkup: Checkup = examine(arguments.target, overrides_of(arguments))
     if arguments.json:
         print_json(checkup)

@@ -10,7 +10,7 @@ from runfacts.evidence.drivers.local import LocalDriver
 from runfacts.model.paths import normal, path_problem
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.settings import Settings
-from runfacts.urls import is_url, local_path
+from runfacts.urls import is_url, local_path, scheme_of
 
 
 class Root(NamedTuple):
@@ -43,17 +43,40 @@ class Roots:
         self._configured: dict[str | None, str] = dict(sorted(settings.roots.items()))
         if settings.root is not None:
             self._configured = {None: settings.root, **self._configured}
-        self.implicit: dict[str, Root] = {}
+        self._implicit: dict[str, Root] = {}
         self._sources: dict[tuple[str, int], FileDriver] = {}
 
+    def for_step(self, code_root: str | None) -> None:
+        """Add the roots that every running step knows."""
+        self._implicit[FILE_SYSTEM.name] = FILE_SYSTEM
+        if code_root is not None:
+            self._implicit[CODE] = Root(CODE, code_root)
+
+    def add(self, root: Root) -> bool:
+        """Add an implicit root. False if its name is taken: one name cannot stand for two bases."""
+        return self._implicit.setdefault(root.name, root) == root
+
+    def shell_word(self, name: str | None) -> str | None:
+        return self._implicit[name].shell_word if name in self._implicit else None
+
+    def of_database(self, url: str, own_root: Root | None) -> str:
+        """Name the root that is this database: a configured one, or else `own_root`."""
+        for name, base in self._configured.items():
+            same = (scheme_of(base), base.partition("://")[2]) == (scheme_of(url), url.partition("://")[2])
+            if name is not None and same:
+                return name
+        if own_root is None or not self.add(own_root):
+            raise UnresolvedError("no-root")
+        return own_root.name
+
     def base(self, name: str | None) -> str | None:
-        return self.implicit[name].base if name in self.implicit else self._configured.get(name)
+        return self._implicit[name].base if name in self._implicit else self._configured.get(name)
 
     def source(self, name: str | None) -> FileDriver:
         base = self.base(name)
         if base is None:
             raise UnresolvedError("root-unmapped")
-        client = self.implicit[name].client if name in self.implicit else None
+        client = self._implicit[name].client if name in self._implicit else None
         key = (base, id(client))  # two servers can each have a bucket of one name
         if key not in self._sources:
             self._sources[key] = self._open(base, client)
@@ -67,10 +90,10 @@ class Roots:
 
         return ObjectDriver(open_bucket(base, client), self.settings)
 
-    def locate(self, location: str, fallback: Root | None = None) -> tuple[str | None, str]:
+    def locate(self, location: str, own_root: Root | None = None) -> tuple[str | None, str]:
         """Turn a path or URL into a root's name and a path below it.
 
-        The deepest configured root wins, then `fallback`, then `fs`. A relative path starts at the default
+        The deepest configured root wins, then `own_root`, then `fs`. A relative path starts at the default
         root, or at the working directory if there is none.
         """
         location = local_path(location)
@@ -84,11 +107,8 @@ class Roots:
         configured = [(name, base) for name, base in self._configured.items() if not is_implicit(name)]
         if found := _deepest(location, configured):
             return _exact(location, found)
-        for root in filter(None, (fallback, FILE_SYSTEM)):
-            # One name cannot stand for two bases in one manifest.
-            if (found := _deepest(location, [root[:2]])) and self.implicit.setdefault(
-                root.name, root
-            ) == root:
+        for root in filter(None, (own_root, FILE_SYSTEM)):
+            if (found := _deepest(location, [root[:2]])) and self.add(root):
                 return _exact(location, found)
         raise UnresolvedError("no-root")
 

@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from runfacts.evidence.datasets import declare
 from runfacts.evidence.roots import Roots
-from runfacts.recording.step import StepSpec, declare
+from runfacts.recording.step import StepSpec
 from runfacts.settings import Settings
 
 

@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from runfacts.evidence.datasets import Dataset, declare
 from runfacts.evidence.observe import Observation, Observer
-from runfacts.evidence.roots import CODE, FILE_SYSTEM, Root
+from runfacts.evidence.roots import FILE_SYSTEM
 from runfacts.model import plan
 from runfacts.model.manifest import Entry, Gap, Parameter
 from runfacts.model.paths import escape, is_pattern, join, tree_folder
@@ -19,7 +20,7 @@ from runfacts.plans.declarations import declared_by
 from runfacts.plans.loader_child import Load
 from runfacts.plans.sources import is_dotenv
 from runfacts.recording.code import declare_code
-from runfacts.recording.step import Dataset, StepSpec, declare, outline
+from runfacts.recording.step import StepSpec, outline
 from runfacts.settings import Settings
 from runfacts.urls import is_url
 
@@ -47,9 +48,7 @@ class Drafter:
         """Do what the recorder does when a step begins, short of looking at data."""
         run = outline(step, settings)
         observer = Observer(settings)
-        observer.roots.implicit[FILE_SYSTEM.name] = FILE_SYSTEM
-        if step.code_root is not None:
-            observer.roots.implicit[CODE] = Root(CODE, step.code_root)
+        observer.roots.for_step(step.code_root)
         named = (
             self._named_code(location, observer, step) for location in (*settings.code, *step.code_paths)
         )
@@ -116,8 +115,10 @@ class Drafter:
         entries = {}
         for dataset in datasets:
             entry = declare(replace(dataset, content=None), observer.roots)
-            is_optional = dataset.unresolved == plan.DECLARED_AT_RUN_TIME
-            reason = dataset.unresolved if is_optional else None  # the others say why a run has no digest
+            is_optional = dataset.place.unresolved == plan.DECLARED_AT_RUN_TIME
+            reason = (
+                dataset.place.unresolved if is_optional else None
+            )  # the others say why a run has no digest
             entries[entry.id] = _anchored(replace(entry, partition=None, format=None, unresolved=reason))
         return entries
 

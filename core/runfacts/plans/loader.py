@@ -67,7 +67,7 @@ def run_isolated(
         scratch = Path(folder).resolve()
         request = {
             "path": [os.path.abspath(entry) for entry in sys.path if entry],
-            "cwd": os.getcwd(),
+            "search": [str(root / folder) for folder in target.search_path],
             "function": function,
             "target": [target.kind, str(target.path), str(target.code_root), target.attribute],
             "root": str(root),

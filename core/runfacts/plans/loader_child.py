@@ -1,4 +1,4 @@
-"""The inside of the process that `isolation` starts."""
+"""The inside of the process that `loader` starts."""
 
 import importlib
 import inspect
@@ -99,8 +99,7 @@ def serve(request: dict[str, Any]) -> None:
         function = _import_function(request["function"], kind)
         os.chdir(load.sources.root)
         sys.path.insert(0, code_root)
-        if kind == "dagster":  # which imports from its working directory
-            sys.path += [request["root"], request["cwd"]]
+        sys.path += request["search"]
         sys.path_importer_cache.clear()  # so that the project's folders are listed while we watch
         load.watch.start()
         result = function(load)

@@ -2,9 +2,7 @@
 
 from collections.abc import Collection
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -14,23 +12,24 @@ from runfacts.evidence.hashing import core_count
 from runfacts.model.manifest import Gap
 from runfacts.model.plan import Draft, Plan, PlanContext, Sources, seal_plan
 from runfacts.plans.compiled import Compiled, CompileError
+from runfacts.plans.integrations import integration
 from runfacts.plans.left_out import holding_files
 from runfacts.plans.selection import PlanFilter, neighbours_by_job
 from runfacts.plans.sources import SourceLog, file_digest
 from runfacts.plans.target import Target
 from runfacts.settings import FILE_NAME, Settings, load_settings
 
-_DISTRIBUTIONS = {"dagster": "dagster", "airflow": "apache-airflow"}
 _READ_OUTSIDE = "read-outside-project"
 
 
 class ProjectFolder:
     def __init__(self, target: Target) -> None:
         self.target = target
+        self._integration = integration(target.kind)
         self._start = str(target.path if target.path.is_dir() else target.path.parent)
         self.settings = load_settings(start=self._start)
         folders = [target.code_root]
-        if self.settings.file and target.kind != "meltano":
+        if self.settings.file and isinstance(self._integration.compiler, str):
             folders.append(Path(self.settings.file).parent)
         self.root = min(folders, key=lambda folder: len(folder.parts))
         self.name = target.path.relative_to(self.root).as_posix()
@@ -57,15 +56,15 @@ class ProjectFolder:
 
     def compile(self, selection: PlanFilter, timeout: float) -> list[Plan]:
         known: Collection[str]
-        if self.target.kind == "meltano":
-            meltano = _meltano_compiler(self.root)
-            known = meltano.environments
-            compiled = {
-                name: meltano.compile(name, self.settings_of(name)) for name in selection.environments(known)
-            }
-        else:
+        if isinstance(compiler := self._integration.compiler, str):
             known = self.settings.environments
-            compiled = self._load_all(selection.environments(known), timeout)
+            compiled = self._load_all(compiler, selection.environments(known), timeout)
+        else:
+            files = compiler(SourceLog(self.root))
+            known = files.environments
+            compiled = {
+                name: files.compile(name, self.settings_of(name)) for name in selection.environments(known)
+            }
         selection.check_names([draft for one in compiled.values() for draft in one.drafts])
         plans = []
         for environment, one in compiled.items():
@@ -87,19 +86,21 @@ class ProjectFolder:
                     plans.append(seal_plan(draft, context, named))
         return plans
 
-    def _load_all(self, environments: list[str | None], timeout: float) -> dict[str | None, Compiled]:
+    def _load_all(
+        self, function: str, environments: list[str | None], timeout: float
+    ) -> dict[str | None, Compiled]:
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(min(core_count(), 4)) as pool:
-            loads = pool.map(lambda environment: self._load(environment, timeout), environments)
+            loads = pool.map(lambda environment: self._load(function, environment, timeout), environments)
             return dict(zip(environments, loads, strict=True))
 
-    def _load(self, environment: str | None, timeout: float) -> Compiled:
+    def _load(self, function: str, environment: str | None, timeout: float) -> Compiled:
         from runfacts.plans.loader import run_isolated
 
         try:
             loaded = run_isolated(
-                f"runfacts_{self.target.kind}.plan:compile_drafts",
+                function,
                 self.target,
                 root=self.root,
                 environment=environment,
@@ -124,22 +125,12 @@ class ProjectFolder:
     @cached_property
     def _versions(self) -> dict[str, str]:
         versions = {"runfacts": __version__}
-        if distribution := _DISTRIBUTIONS.get(self.target.kind):
+        if distribution := self._integration.distribution:
             from importlib import metadata
 
             try:
                 versions[distribution] = metadata.version(distribution)
             except metadata.PackageNotFoundError:
-                raise CompileError(_not_installed(distribution, self.target.kind)) from None
+                hint = f"pip install 'runfacts[{self.target.kind}]'"
+                raise CompileError(f"{distribution} is not installed: {hint}") from None
         return versions
-
-
-def _meltano_compiler(root: Path) -> Any:
-    try:
-        return import_module("runfacts_meltano.plan").Compiler(SourceLog(root))
-    except ModuleNotFoundError:
-        raise CompileError(_not_installed("PyYAML", "meltano")) from None
-
-
-def _not_installed(distribution: str, extra: str) -> str:
-    return f"{distribution} is not installed: pip install 'runfacts[{extra}]'"

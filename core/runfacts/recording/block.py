@@ -5,19 +5,20 @@ import os
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from types import TracebackType
 from typing import Any
 
-from runfacts.errors import is_success
-from runfacts.model.manifest import Context, Manifest, SecretRef
+from runfacts.evidence.datasets import dataset_from
+from runfacts.model.manifest import Context, Manifest, Role, SecretRef
 from runfacts.model.policy import Argument, disclose
 from runfacts.recording.code import code_root_of, command_text
-from runfacts.recording.current import Location, activate, as_opened, dataset_of
+from runfacts.recording.current import Location, anchored, as_opened
 from runfacts.recording.guard import Guard
 from runfacts.recording.literals import is_written_in
-from runfacts.recording.recorder import Recorder, Recording
-from runfacts.recording.step import Dataset, StepSpec
+from runfacts.recording.recorder import Recording, recorded
+from runfacts.recording.step import StepSpec
 from runfacts.settings import Settings, check_keywords, load_settings, with_default_root
 
 # A dataset is a path, or a mapping with "path" and any of the keywords of `current().output`.
@@ -34,7 +35,7 @@ class RecordedRun:
         self._settings = settings
         self._describe = describe
         self._recording: Recording | None = None
-        self._deactivate: Callable[[], None] | None = None
+        self._open = ExitStack()
 
     @property
     def manifest(self) -> Manifest | None:
@@ -47,23 +48,13 @@ class RecordedRun:
             settings = with_default_root(load_settings(self._settings))
             if not settings.skips(self._name):
                 with Guard(self._name, strict=settings.strict)():
-                    self._recording = Recorder(settings).begin(self._describe(settings))
-                    self._deactivate = activate(self._recording, settings)
+                    self._recording = self._open.enter_context(recorded(self._describe(settings), settings))
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if self._recording is None or self._deactivate is None:
-            return
-        self._deactivate()
-        succeeded = False
-        try:
-            if is_success(error):
-                self._recording.finish()
-                succeeded = True
-        finally:
-            self._recording.end("succeeded" if succeeded else "failed")
+        self._open.__exit__(kind, error, traceback)
 
 
 def record(
@@ -93,6 +84,7 @@ def record(
         raise TypeError("seed must be a string or an integer")
     if not all(isinstance(datasets, Mapping | None) for datasets in (inputs, outputs)):
         raise TypeError('inputs and outputs map ids to paths, as in {"orders": "out/orders.csv"}')
+    read, written = _options(inputs, "input"), _options(outputs, "output")
     scope = sys._getframe(1).f_globals
     caller = scope.get("__file__")
     code_paths = [code] if isinstance(code, str | os.PathLike) else list(code or ())
@@ -119,17 +111,20 @@ def record(
             arguments=disclose(arguments, loaded, secret_refs, is_written),
             code_paths=tuple(as_opened(path, loaded.root) for path in code_paths),
             code_root=code_root,
-            inputs=_datasets(inputs, loaded),
-            outputs=_datasets(outputs, loaded),
+            inputs=tuple(anchored(dataset_from(*item, role="input"), loaded.root) for item in read),
+            outputs=tuple(anchored(dataset_from(*item, role="output"), loaded.root) for item in written),
             unseen=() if code_is_seen else ("code that is in no file",),
         )
 
     return RecordedRun(name, settings, describe)
 
 
-def _datasets(declared: Datasets | None, settings: Settings) -> tuple[Dataset, ...]:
-    options = {
-        name: dict(one) if isinstance(one, Mapping) else {"path": one}
-        for name, one in (declared or {}).items()
-    }
-    return tuple(dataset_of(name, one.pop("path"), settings.root, **one) for name, one in options.items())
+def _options(declared: Datasets | None, role: Role) -> list[tuple[str, Mapping[str, Any]]]:
+    """Check each dataset's keys now, like any keyword. Its values are read under the guard."""
+    items = [
+        (id, given if isinstance(given, Mapping) else {"path": given})
+        for id, given in (declared or {}).items()
+    ]
+    for id, options in items:
+        dataset_from(id, dict.fromkeys(options), role=role)
+    return items

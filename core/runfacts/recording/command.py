@@ -1,5 +1,7 @@
 """The command that verifies a manifest, with the flags that a reader would otherwise have to guess."""
 
+import os
+import re
 import shlex
 
 from runfacts.evidence.roots import Roots
@@ -13,11 +15,19 @@ def verify_command(manifest: Manifest, roots: Roots) -> str:
         entry.root for group in manifest.run.entries.values() for entry in group if entry.path is not None
     }
     for name in sorted(used, key=lambda name: name or ""):
-        implicit, base = roots.implicit.get(name or ""), roots.base(name)
-        if base is not None:
-            shown = implicit.shell_word if implicit and implicit.shell_word else _word(base)
+        if (base := roots.base(name)) is not None:
+            shown = roots.shell_word(name) or _word(base)
             words += ["--root", shown if name is None else f"{shlex.quote(name)}={shown}"]
     return " ".join(words)
+
+
+def managers_roots_in(command: str) -> dict[str, str]:
+    """Read the `io.*` roots back from a verify command: only the step that used them knew them."""
+    words = shlex.split(command)
+    flags = (words[index + 1].partition("=") for index, word in enumerate(words) if word == "--root")
+    roots = {name: os.path.expandvars(base) for name, _, base in flags if name.startswith("io.")}
+    # A placeholder, or a variable that is not set here, leaves its root unmapped.
+    return {name: base for name, base in roots.items() if not re.search(r"(^|:///)(BASE$|\$)", base)}
 
 
 def _word(location: str) -> str:

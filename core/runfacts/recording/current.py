@@ -6,10 +6,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from msgspec.structs import replace
-
-from runfacts.errors import is_interrupt
-from runfacts.recording.step import Dataset
+from runfacts.evidence.datasets import Dataset, Place, dataset_from
+from runfacts.model.manifest import Role
 from runfacts.settings import Settings
 from runfacts.urls import is_url
 
@@ -46,11 +44,9 @@ class CurrentStep:
         With `root`, `path` is a path or a table's name below that named root. Raises GateError if `gate`
         is set and the input was changed outside the pipeline.
         """
+        options = {"partition": partition, "version": version, "exclude": exclude, "table": table}
         if self._target is not None:
-            dataset = self._dataset(
-                name, path, partition=partition, version=version, exclude=exclude, table=table, root=root
-            )
-            self._target.add_input(dataset)
+            self._target.add_input(self._dataset(name, "input", path=path, root=root, **options))
 
     def output(
         self,
@@ -65,41 +61,28 @@ class CurrentStep:
         incremental: bool = False,
     ) -> None:
         """Declare an output, which is hashed when the step ends. Call this before writing it."""
+        options = {"partition": partition, "version": version, "exclude": exclude, "table": table}
         if self._target is not None:
-            dataset = self._dataset(
-                name, path, partition=partition, version=version, exclude=exclude, table=table, root=root
-            )
-            self._target.add_output(replace(dataset, incremental=incremental))
+            dataset = self._dataset(name, "output", path=path, root=root, incremental=incremental, **options)
+            self._target.add_output(dataset)
 
-    def _dataset(self, name: str, path: Location, **options: Any) -> Dataset:
-        """What would not stop the step unrecorded, such as a path of None, must not stop it now."""
+    def _dataset(self, name: str, role: Role, **options: Any) -> Dataset:
         try:
-            return dataset_of(name, path, self._root, **options)
-        except Exception as error:
-            if is_interrupt(error):
-                raise
-            return Dataset(id=str(name), unresolved="no-location")
+            return anchored(dataset_from(name, options, role=role), self._root)
+        except (TypeError, OSError):  # what would not stop the step unrecorded must not stop it now
+            return Dataset(id=str(name))
 
 
-def dataset_of(name: str, path: Location, default_root: str | None, **options: Any) -> Dataset:
-    """Build a dataset from what a user's code passes."""
-    exclude, table = options.pop("exclude", ()), options.pop("table", None)
-    labels: dict[str, Any] = {
-        key: str(value) for key in ("partition", "version") if (value := options.pop(key, None)) is not None
-    }
-    return Dataset(
-        id=str(name),
-        location=os.fspath(path) if options.get("root") else as_opened(path, default_root),
-        exclude=(exclude,) if isinstance(exclude, str) else tuple(exclude),
-        table=dict(table) if isinstance(table, Mapping) else table,
-        **labels,
-        **options,
+def anchored(dataset: Dataset, default_root: str | None) -> Dataset:
+    """Return a dataset with its path as `open` would read it."""
+    path = dataset.place.path
+    return (
+        dataset if path is None or dataset.place.root else dataset.placed(path=as_opened(path, default_root))
     )
 
 
 def as_opened(path: Location, default_root: str | None) -> str:
     """Anchor a relative path where `open` would, unless the process works outside the default root."""
-    # The URL of a remote path object is its str, while fspath would download it or fail.
     location = str(path) if is_url(str(path)) else os.fspath(path)
     if is_url(location) or os.path.isabs(location):
         return location
@@ -116,8 +99,9 @@ class _OneOf:
         self._targets = targets
 
     def add_input(self, dataset: Dataset) -> None:
+        doubt = Dataset(id=dataset.id, partition=dataset.partition, place=Place(unresolved="ambiguous-step"))
         for target in self._targets:
-            target.add_input(Dataset(id=dataset.id, partition=dataset.partition, unresolved="ambiguous-step"))
+            target.add_input(doubt)
 
     def add_output(self, dataset: Dataset) -> None:
         self.add_input(dataset)  # as an output, it would make the wrong step that dataset's latest

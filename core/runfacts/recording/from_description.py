@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.datasets import Dataset
 from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.attempt import START_SCHEMA, Declarations, Start, Watched
 from runfacts.model.description import (
@@ -24,7 +25,6 @@ from runfacts.model.times import format_time, parse_time
 from runfacts.recording.destination import check_destination, check_replaceable, write_destination
 from runfacts.recording.producers import changed_outside, complete_input
 from runfacts.recording.publish import assign_time, publish, seal_checked
-from runfacts.recording.step import Dataset
 from runfacts.settings import Settings
 from runfacts.store.attempts import new_attempt_id
 from runfacts.store.catalog import Catalog

@@ -2,12 +2,14 @@
 
 import time
 from contextlib import suppress
+from typing import Literal
 
 from msgspec.structs import replace
 
 from runfacts.errors import StoreError
 from runfacts.evidence.budget import UnresolvedError
 from runfacts.evidence.clocks import TICK_NS, file_clock
+from runfacts.evidence.datasets import Dataset, declare
 from runfacts.evidence.drivers import FileSet, Stamp, changed_at, is_same_write
 from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.attempt import Declarations, Watched
@@ -16,18 +18,20 @@ from runfacts.model.manifest import Entry, Gap, Manifest, Run
 from runfacts.recording.code import declare_code
 from runfacts.recording.file_changes import copy_mark, fingerprint, marks, output_gap, predates
 from runfacts.recording.producers import complete_input
-from runfacts.recording.step import Dataset, declare
 from runfacts.store.producers import ProducerFinder
 
 _LONGEST_SETTLE_NS = 1_100_000_000  # object stores tell time in whole seconds
 _ABSENT = ("not-found", "no-match")  # unless there is a culprit: then only that file of a tree is
 
+When = Literal["before-step", "during-step", "after-write"]  # when an output is declared
 _Key = tuple[str | None, str | None]
 # Inputs already hashed for another manifest of the same step, by root, path and exclusions.
 InputCache = dict[tuple[object, ...], Observation]
 
 
 class Ledger:
+    """The code, inputs, outputs and gaps of one attempt."""
+
     def __init__(self, observer: Observer, finder: ProducerFinder, cache: InputCache, began_ns: int) -> None:
         self._observer = observer
         self._finder = finder
@@ -95,13 +99,9 @@ class Ledger:
         if late and seen.entry.identity and not predates(seen.files, seen.stamps, self.began_ns):
             self.gaps.add(Gap("input-hashed-late", entry.name))
 
-    def add_output(
-        self, dataset: Dataset, *, late: bool, written: bool, override: bool = False
-    ) -> Entry | None:
-        """Enter an output, and return it if it is new.
-
-        `late`: declared after the step began. `written`: the step is known to have written it by now.
-        """
+    def add_output(self, dataset: Dataset, when: When, *, override: bool = False) -> Entry | None:
+        """Enter an output, and return it if it is new."""
+        written = when == "after-write"
         entry = declare(dataset, self._observer.roots)
         key, earlier = _key(entry), self.outputs.get(_key(entry))
         self._new_outputs.add(key)
@@ -119,13 +119,13 @@ class Ledger:
             incremental = earlier.incremental or dataset.incremental
             self.outputs[key] = replace(earlier, entry=entry, table=table, incremental=incremental)
             if incremental and not earlier.incremental:
-                self._add_earlier_state(replace(dataset, exclude=entry.exclude), late=written)
+                self._add_earlier_state(dataset.placed(exclude=entry.exclude), late=written)
         else:
             there = () if written else self._already_there(entry)
             self.outputs[key] = Watched(
                 entry=entry,
-                earlier=None if late and written else there,
-                late=late or there is None,
+                earlier=None if written else there,
+                late=when != "before-step" or there is None,
                 incremental=dataset.incremental,
                 table=dataset.table,
             )

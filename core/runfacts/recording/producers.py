@@ -6,10 +6,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from runfacts.errors import StoreError
+from runfacts.evidence.datasets import Dataset
 from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.manifest import Entry, Manifest, Run
 from runfacts.model.text import without_credentials
-from runfacts.recording.step import Dataset, Upstream
+from runfacts.recording.step import Upstream
 from runfacts.store.catalog import Catalog
 from runfacts.store.nodes import CutShortError, Scope
 from runfacts.store.producers import ProducerFinder, Provenance
@@ -23,7 +24,7 @@ def complete_input(
     """Add an input's producers and table digest. A producer's digest of the same bytes spares the work."""
     if not seen.entry.digests:  # then its rows are all that a producer can be found by
         seen = observer.with_table(seen, dataset.table, frame=dataset.frame)
-    linked, found = _link(seen, finder, dataset.expects_producer, dataset.pointed_to)
+    linked, found = _link(seen, finder, dataset.expects_producer, dataset.producer_hint)
     seen = replace(seen, entry=linked)
     if linked.digests:
         known = found.output.table if found.output else None

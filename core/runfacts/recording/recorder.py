@@ -1,34 +1,47 @@
 """The one recorder beneath the Python API and the integrations.
 
-Nothing here harms the step. A failure is logged once and kept in `Recording.problem`; it is raised only if
+A step is begun, told of what it declares meanwhile, finished, and ended, in that order:
+
+    recording = Recorder(settings).begin(step)  # hashes the inputs and writes the start record
+    recording.add_output(dataset)
+    ...  # the step's own work
+    receipt = recording.finish()  # hashes the outputs and stores the manifest
+    recording.end("succeeded")
+
+Nothing here harms the step. A failure is logged once and kept in `Receipt.problem`; it is raised only if
 `strict` is set. Interrupts always get through, and so does GateError.
 """
 
 import mmap
 import os
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from runfacts.errors import GateError, RecordingError, StoreError
+from runfacts.errors import GateError, RecordingError, StoreError, is_success
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.clocks import file_clock
+from runfacts.evidence.datasets import Dataset, Place, declare, place_of
 from runfacts.evidence.observe import Observer
-from runfacts.evidence.roots import CODE, FILE_SYSTEM, Root
+from runfacts.evidence.roots import Root
 from runfacts.model.attempt import OVERLAP, START_SCHEMA, Outcome, Start
 from runfacts.model.manifest import Entry, Gap, Manifest, Run
+from runfacts.model.reasons import shortfalls
 from runfacts.model.text import printable
 from runfacts.model.times import format_time, parse_time
 from runfacts.recording.code import project_listing
 from runfacts.recording.command import verify_command
+from runfacts.recording.current import activate
+from runfacts.recording.file_changes import FileState, file_state
 from runfacts.recording.guard import Guard, Warn, log_warning
 from runfacts.recording.ledger import InputCache, Ledger
 from runfacts.recording.producers import changed_outside, declared_parents
 from runfacts.recording.publish import UnsignedError, assign_time, now, publish, seal_checked
 from runfacts.recording.runtime import observe_runtime
-from runfacts.recording.step import Dataset, StepSpec, Upstream, declare, outline
+from runfacts.recording.step import StepSpec, Upstream, outline
 from runfacts.settings import Settings
 from runfacts.store.attempts import new_attempt_id, slot_prefix, time_of
 from runfacts.store.catalog import Catalog
@@ -39,6 +52,24 @@ from runfacts.store.store import Store
 _CLOCK_LAG_NS = 20_000_000  # how far the clock that stamps files can lag
 
 
+class Receipt(Struct, frozen=True):
+    """All that an orchestrator's UI or log shows of a finished step."""
+
+    manifest: Manifest | None
+    problem: str | None = None  # why there is no manifest, in words that are safe to show
+    missing: tuple[str, ...] = ()
+    verify_command: str | None = None
+    spooled: bool = False  # the store was out of reach, so the record waits for `runfacts sync`
+
+
+class LastOutput(Struct, frozen=True):
+    """Where the latest manifest of a dataset says that it lies."""
+
+    manifest_id: str
+    place: Place
+    version: str | None
+
+
 class Recorder:
     """Records one run of one step. Its manifests, if it leaves several, share the time limit and hashes."""
 
@@ -46,32 +77,32 @@ class Recorder:
         """`began_ns` is when the step began, if that was before now."""
         self.settings = settings
         self.warn = warn
-        self.observer = Observer(settings, Budget(settings.max_hash_seconds))
-        self.observer.roots.implicit[FILE_SYSTEM.name] = FILE_SYSTEM
+        self._observer = Observer(settings, Budget(settings.max_hash_seconds))
+        self._observer.roots.for_step(None)
         self.inputs: InputCache = {}
         self.attempt_ids: set[str] = set()
         self.began_ns = began_ns or file_clock()
-        self._catalog: Catalog | None = None
+        self._opened: Catalog | None = None
 
     @property
-    def store(self) -> Store:
-        return self.catalog.store
+    def _store(self) -> Store:
+        return self._catalog.store
 
     @property
-    def catalog(self) -> Catalog:
+    def _catalog(self) -> Catalog:
         if self.settings.store_problem is not None:
             raise StoreError(self.settings.store_problem)
-        if self._catalog is None:
-            self._catalog = Catalog(Store(self.settings, recording=True, warn=self.warn), recording=True)
-        return self._catalog
+        if self._opened is None:
+            self._opened = Catalog(Store(self.settings, recording=True, warn=self.warn), recording=True)
+        return self._opened
 
-    def begin(self, step: StepSpec, *, late: bool = False, resumable: bool = False) -> "Recording":
+    def begin(self, step: StepSpec, *, already_ran: bool = False, resumable: bool = False) -> "Recording":
         """Hash the inputs and write the start record. Raises GateError if the step must not run.
 
-        `late`: the step has run already, since `began_ns`. `resumable`: another process may finish it.
+        `already_ran`: it ran since `began_ns`. `resumable`: another process may finish it.
         """
         recording = Recording(self, step, resumable=resumable)
-        recording.start(late=late)
+        recording.start(late=already_ran)
         return recording
 
     def resume(self, step: StepSpec) -> "Recording":
@@ -80,12 +111,36 @@ class Recorder:
         recording.start(late=True, resume=True)
         return recording
 
-    def end_latest(self, step: StepSpec, outcome: Outcome) -> None:
-        """End the latest attempt with this context, from a process that did not begin it."""
-        with Guard(step.name, strict=False, warn=self.warn)():
-            attempt = next(self.store.attempts.find(slot_prefix(outline(step, self.settings))), None)
-            if attempt is not None:
-                self.store.attempts.end(attempt.id, outcome, format_time(now()))
+    def end_unfinished(self, step: StepSpec, outcome: Outcome) -> None:
+        """End the latest attempt with this context, if it has neither a manifest nor an end."""
+        with suppress(StoreError):
+            attempt = next(self._store.attempts.find(slot_prefix(outline(step, self.settings))), None)
+            if attempt is not None and attempt.outcome is None and attempt.manifest_id is None:
+                self._store.attempts.end(attempt.id, outcome, format_time(now()))
+
+    def last_output(self, step: StepSpec, id: str, partition: str | None) -> LastOutput | None:
+        """Find the latest output with this id and partition in the step's environment."""
+        with suppress(StoreError):  # the recording reports that
+            wanted, run = Upstream(dataset=id, partition=partition), outline(step, self.settings)
+            for manifest in filter(
+                None, map(self._store.intact, declared_parents([wanted], run, self._catalog))
+            ):
+                for entry in manifest.run.outputs:
+                    if (entry.id, entry.partition) == (id, partition):
+                        return LastOutput(manifest.id, place_of(entry), entry.version)
+        return None
+
+    def base_of(self, root: str | None) -> str | None:
+        """Return the folder or URL that a root stands for, if it is known."""
+        return self._observer.roots.base(root)
+
+    def add_root(self, root: Root) -> None:
+        """Make a root known that no setting names."""
+        self._observer.roots.add(root)
+
+    def file_state(self, datasets: Iterable[Dataset]) -> FileState:
+        """Stat the files of some datasets, to tell later whether they were touched."""
+        return file_state([declare(dataset, self._observer.roots) for dataset in datasets], self._observer)
 
 
 class Recording:
@@ -114,26 +169,21 @@ class Recording:
         self._attempt_id: str | None = None
 
     @property
-    def problem(self) -> str | None:
-        """Why recording failed, in words that are safe to show."""
-        return None if self.manifest is not None else self._guard.problem
-
-    @property
-    def spooled(self) -> bool:
-        """Whether the store was unreachable, so that the record waits in the spool for `runfacts sync`."""
-        return self.manifest is not None and getattr(self._recorder.store.backend, "holds_records", False)
-
-    @property
-    def verify_command(self) -> str | None:
+    def receipt(self) -> Receipt:
         if self.manifest is None:
-            return None
-        return verify_command(self.manifest, self._recorder.observer.roots)
+            return Receipt(None, self._guard.problem)
+        return Receipt(
+            self.manifest,
+            missing=tuple(shortfalls(self.manifest.run)),
+            verify_command=verify_command(self.manifest, self._recorder._observer.roots),
+            spooled=getattr(self._recorder._store.backend, "holds_records", False),
+        )
 
     def start(self, *, late: bool, resume: bool = False) -> None:
         with self._guard():
             run = outline(self.step, self._settings)
             if self.step.code_root is not None:
-                self._recorder.observer.roots.implicit[CODE] = Root(CODE, self.step.code_root)
+                self._recorder._observer.roots.for_step(self.step.code_root)
                 project_listing(self.step.code_root, self.step.code)
             if not (resume and self._take_up(run)):
                 self._late = late
@@ -144,20 +194,23 @@ class Recording:
                 self._ledger.began_ns = file_clock()
         self._check_gate(may_stop=True)
 
-    def add_input(self, dataset: Dataset, *, late: bool = False, override: bool = False) -> None:
-        """Hash an input now, before the step reads it. `late`: it has read it already.
+    def add_input(self, dataset: Dataset, *, already_read: bool = False, override: bool = False) -> None:
+        """Hash an input now, before the step reads it.
 
         Unless `override`, one declared twice keeps its first digest, or is unresolved if it has moved.
         """
-        self._declare(lambda: self._ledger.add_input(dataset, late=late or self._late, override=override))
-        self._check_gate(may_stop=not late)
+        late = already_read or self._late
+        self._declare(lambda: self._ledger.add_input(dataset, late=late, override=override))
+        self._check_gate(may_stop=not already_read)
 
-    def add_output(self, dataset: Dataset, *, written: bool = False, override: bool = False) -> None:
-        """Declare an output, or say more of one. `written`: the step has written it already."""
-        written = written or self._late
+    def add_output(self, dataset: Dataset, *, already_written: bool = False, override: bool = False) -> None:
+        """Declare an output, or say more of one."""
+        written = already_written or self._late
 
         def enter() -> None:
-            entry = self._ledger.add_output(dataset, late=True, written=written, override=override)
+            entry = self._ledger.add_output(
+                dataset, "after-write" if written else "during-step", override=override
+            )
             if entry is not None and not written:
                 with suppress(StoreError):
                     self._rivals.excuse_ended(entry)
@@ -176,31 +229,31 @@ class Recording:
             return
         with self._lock, self._guard(), suppress(StoreError):
             run = self._start.run
-            parents = {*run.parents, *declared_parents(upstream, run, self._recorder.catalog)}
+            parents = {*run.parents, *declared_parents(upstream, run, self._recorder._catalog)}
             self._start = replace(self._start, run=replace(run, parents=tuple(sorted(parents))))
 
     def add_gap(self, gap: Gap) -> None:
         self.step = replace(self.step, gaps=(*self.step.gaps, gap))
 
-    def finish(self, outputs: Iterable[Dataset] = ()) -> Manifest | None:
+    def finish(self, outputs: Iterable[Dataset] = ()) -> Receipt:
         """Hash the outputs and store the manifest. `outputs` override what was declared under their ids."""
         if os.getpid() != self._process:  # a forked child that leaves through the step's own frames
-            return None
+            return Receipt(None)
         for dataset in outputs:
-            self.add_output(dataset, written=True, override=True)
+            self.add_output(dataset, already_written=True, override=True)
         if self._whole and self._attempt_id is not None and self.manifest is None and self.outcome is None:
             with self._guard():
                 manifest = self._seal()
                 self._write_start()
                 try:
-                    publish(manifest, self._attempt_id, self._recorder.store)
+                    publish(manifest, self._attempt_id, self._recorder._store)
                 except UnsignedError as error:
                     message = printable(f"runfacts recorded {self.step.name}, but {error}")
                     if self._settings.strict:
                         raise RecordingError(message) from None
                     self._recorder.warn(message)
                 self.manifest = manifest
-        return self.manifest
+        return self.receipt
 
     def end(self, outcome: Outcome) -> None:
         """Say how the attempt ended. Once it has not succeeded, that stands."""
@@ -212,7 +265,7 @@ class Recording:
         try:
             with self._guard():
                 self._write_start()
-                self._recorder.store.attempts.end(self._attempt_id, outcome, format_time(now()))
+                self._recorder._store.attempts.end(self._attempt_id, outcome, format_time(now()))
                 if self.manifest is None and outcome == "failed":  # it may have written before it failed
                     self._contested([watched.entry for watched in self._ledger.outputs.values()])
         except RecordingError:
@@ -221,19 +274,19 @@ class Recording:
 
     def _open_ledger(self, run: Run, attempt_id: str, began: int) -> None:
         recorder = self._recorder
-        finder = ProducerFinder(recorder.catalog, run.environment, attempt_id=attempt_id, most=MOST_RUNS)
-        self._ledger = Ledger(recorder.observer, finder, recorder.inputs, began * 1000 - _CLOCK_LAG_NS)
-        self._rivals = Rivals(recorder.catalog, attempt_id, recorder.attempt_ids)
+        finder = ProducerFinder(recorder._catalog, run.environment, attempt_id=attempt_id, most=MOST_RUNS)
+        self._ledger = Ledger(recorder._observer, finder, recorder.inputs, began * 1000 - _CLOCK_LAG_NS)
+        self._rivals = Rivals(recorder._catalog, attempt_id, recorder.attempt_ids)
         recorder.attempt_ids.add(attempt_id)
         self._start = Start(schema=START_SCHEMA, started_at=format_time(began), run=run)
         self._attempt_id = attempt_id
 
     def _begin(self, run: Run) -> None:
         step, began = self.step, now()
-        order, catalog = began, self._recorder.catalog
+        order, catalog = began, self._recorder._catalog
         with suppress(StoreError):  # writing the start record will report it
             run = replace(run, parents=tuple(declared_parents(step.upstream, run, catalog)))
-            outputs = (declare(dataset, self._recorder.observer.roots) for dataset in step.outputs)
+            outputs = (declare(dataset, self._recorder._observer.roots) for dataset in step.outputs)
             order = next_attempt_time(run, outputs, catalog, began)
         self._open_ledger(run, new_attempt_id(run, order), began)
         if self._late:
@@ -243,11 +296,11 @@ class Recording:
         for dataset in step.inputs:
             self._ledger.add_input(dataset, late=self._late)
         for dataset in step.outputs:
-            self._ledger.add_output(dataset, late=self._late, written=self._late)
+            self._ledger.add_output(dataset, "after-write" if self._late else "before-step")
         self._ledger.settle()
 
     def _take_up(self, run: Run) -> bool:
-        attempts = self._recorder.store.attempts
+        attempts = self._recorder._store.attempts
         try:
             attempt = next(attempts.find(slot_prefix(run)), None)
             if attempt is None or attempt.outcome is not None or attempt.manifest_id is not None:
@@ -270,7 +323,7 @@ class Recording:
 
     def _write_start(self) -> None:
         if not self._started and self._attempt_id is not None:
-            store = self._recorder.store
+            store = self._recorder._store
             store.save_listings(self._ledger.listings)
             store.attempts.start(self._attempt_id, replace(self._start, declared=self._ledger.declarations()))
             self._ledger.take_news()
@@ -286,7 +339,7 @@ class Recording:
             enter()
             self._whole = whole
             self._ledger.settle()
-            news, store = self._ledger.take_news(), self._recorder.store
+            news, store = self._ledger.take_news(), self._recorder._store
             if self._started and news.outputs:
                 store.attempts.index_outputs(
                     self._attempt_id, self._start, [watched.entry for watched in news.outputs]
@@ -327,5 +380,27 @@ class Recording:
         run = replace(run, parents=tuple(set(run.parents) - proven), gaps=(*run.gaps, *overlaps))
         times = [ledger.latest_writer, time_of(self._attempt_id or "")]
         return seal_checked(
-            assign_time(run, self._recorder.catalog, times), {**ledger.listings, **listings}, self._settings
+            assign_time(run, self._recorder._catalog, times), {**ledger.listings, **listings}, self._settings
         )
+
+
+@contextmanager
+def recorded(step: StepSpec, settings: Settings) -> Iterator[Recording]:
+    """Record a block as one attempt: begin, make it `current()`, finish and end."""
+    recording = Recorder(settings).begin(step)
+    outcome: Outcome = "failed"
+    deactivate = activate(recording, settings)
+    error = None
+    try:
+        yield recording
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        deactivate()
+        try:
+            if is_success(error):
+                recording.finish()
+                outcome = "succeeded"
+        finally:
+            recording.end(outcome)

@@ -7,11 +7,12 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from runfacts.evidence.datasets import Dataset, Place
 from runfacts.evidence.roots import Root
 from runfacts.model.manifest import Context
 from runfacts.model.table import Condition
 from runfacts.recording.recorder import Recorder
-from runfacts.recording.step import Dataset, StepSpec
+from runfacts.recording.step import StepSpec
 from runfacts.settings import load_settings
 from tests.evidence.tables import reference, warehouse
 from tests.support import cli, write
@@ -30,7 +31,7 @@ def run(here):
         )
         recording = Recorder(settings).begin(step)
         work()
-        manifest = recording.finish()
+        manifest = recording.finish().manifest
         recording.end("succeeded")
         return manifest
 
@@ -45,7 +46,9 @@ def sql(script):
 def test_a_frame_with_no_location_can_be_compared_and_traced_but_not_verified(run):
     first = run(outputs=[Dataset(id="orders", frame=pd.DataFrame(COLUMNS))])
     second = run(
-        outputs=[Dataset(id="orders", location="bq://p/orders", frame=pl.DataFrame(COLUMNS).reverse())]
+        outputs=[
+            Dataset(id="orders", frame=pl.DataFrame(COLUMNS).reverse(), place=Place(path="bq://p/orders"))
+        ]
     )
     (entry,) = second.run.outputs
     assert (entry.kind, entry.path, entry.table.digest) == ("value", None, reference.digest(COLUMNS))
@@ -62,13 +65,15 @@ def test_a_frame_is_left_alone_unless_tables_are_asked_for_and_a_lazy_one_always
 
 
 def test_a_frame_does_not_stand_in_for_a_file_that_is_missing(run):
-    (entry,) = run(outputs=[Dataset(id="o", location="o.parquet", frame=pd.DataFrame(COLUMNS))]).run.outputs
+    (entry,) = run(
+        outputs=[Dataset(id="o", frame=pd.DataFrame(COLUMNS), place=Place(path="o.parquet"))]
+    ).run.outputs
     assert (entry.unresolved, entry.table) == ("not-found", None)
 
 
 def test_a_pickled_frame_has_the_bytes_of_the_pickle_and_the_rows_of_the_frame(run):
     def store(frame):
-        output = Dataset(id="orders", location="orders", format="pickle", frame=frame)
+        output = Dataset(id="orders", frame=frame, place=Place(path="orders", format="pickle"))
         return run(outputs=[output], work=lambda: write("orders", pickle.dumps(frame)))
 
     frame = pd.DataFrame(COLUMNS)
@@ -85,7 +90,9 @@ def test_each_slice_of_a_table_is_a_dataset_of_its_own(run, here):
     def day(number):
         where = (Condition("at", f"2024-01-0{number} 00:00:00", f"2024-01-0{number + 1} 00:00:00"),)
         location, root = f"{url}/main.events", Root("io.wh", url)
-        return Dataset(id="events", partition=str(number), location=location, fallback=root, where=where)
+        return Dataset(
+            id="events", partition=str(number), place=Place(path=location, own_root=root, rows=where)
+        )
 
     def verify(manifest):
         return cli("verify", manifest.id, "--root", f"io.wh={url}").verdict
@@ -104,7 +111,7 @@ def test_each_slice_of_a_table_is_a_dataset_of_its_own(run, here):
 
 def test_an_incremental_table_under_a_configured_root(run, here):
     url = f"duckdb:///{here}/wh.duckdb"
-    output = Dataset(id="t", location=f"{url}/main/t", incremental=True)
+    output = Dataset(id="t", incremental=True, place=Place(path=f"{url}/main/t"))
     grow = "CREATE TABLE IF NOT EXISTS t (n INTEGER); INSERT INTO t VALUES (1)"
     first, second = (run(outputs=[output], work=lambda: sql(grow), roots={"wh": url}) for _ in range(2))
     assert first.run.inputs == ()
@@ -119,5 +126,5 @@ def test_an_incremental_table_under_a_configured_root(run, here):
 
 def test_bad_options_on_one_entry_cost_only_its_table_digest(run):
     write("a.csv", "id\n1\n")
-    (entry,) = run(inputs=[Dataset(id="a", location="a.csv", table={"hints": True})]).run.inputs
+    (entry,) = run(inputs=[Dataset(id="a", table={"hints": True}, place=Place(path="a.csv"))]).run.inputs
     assert entry.digests and entry.table.unresolved == "bad-table-options"

@@ -1,0 +1,17 @@
+"""Airflow's row in the table of orchestrators."""
+
+from runfacts.plans.integrations import Integration
+from runfacts.plans.target import Target, existing_path
+
+
+def _find_target(text: str) -> Target:
+    path = existing_path(text)
+    return Target("airflow", path, path if path.is_dir() else path.parent)
+
+
+AIRFLOW = Integration(
+    find_target=_find_target,
+    compiler="runfacts_airflow.plan:compile_drafts",
+    distribution="apache-airflow",
+    examine="runfacts_airflow.doctor:examine",
+)
