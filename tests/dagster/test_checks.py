@@ -96,3 +96,16 @@ def test_wrapping_a_merge_covers_the_part_that_was_not_wrapped(pipeline):
     assert len(pipeline.run(defs).get_asset_check_evaluations()) == 2
     pipeline.run(defs, job="counting")
     assert len(pipeline.manifests("counting.count")) == 1
+
+
+def test_the_check_uses_all_of_the_code_locations_settings(pipeline):
+    (asset,) = assets_with("a")
+    pipeline.run(pipeline.define([asset]))
+    evaluation = check_only(pipeline, pipeline.define([asset], checks=True, max_file_bytes=1), asset)
+    assert not evaluation.passed
+    assert "larger than the limit" in evaluation.description
+
+
+def test_a_key_of_ours_that_is_not_read_is_logged(pipeline, capfd):
+    pipeline.run(pipeline.define([dg.asset(name="a", metadata={"runfacts/pth": "a.csv"})(lambda: 1)]))
+    assert "runfacts does not read the metadata runfacts/pth of a" in capfd.readouterr().err
