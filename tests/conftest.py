@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.fixtures.recorded", "tests.fixtures.buckets"]
+pytest_plugins = ["tests.fixtures.recorded", "tests.fixtures.buckets", "tests.fixtures.one_step"]
 
 os.environ.update(
     DAGSTER_DISABLE_TELEMETRY="1",

@@ -17,7 +17,11 @@ class SettingsError(RunfactsError):
 
 
 class StoreError(RunfactsError):
-    """The store could not be read or written."""
+    """The store could not be read or written. `cause` is the reason alone, such as "access was denied"."""
+
+    def __init__(self, message: str, cause: str | None = None) -> None:
+        super().__init__(message if cause is None else f"{message}: {cause}")
+        self.cause = cause or message
 
 
 class RecordingError(RunfactsError):

@@ -37,7 +37,7 @@ from tests.support import RUNFACTS, cli, cli_process, write
 def test_a_bad_document_is_refused_with_its_cause(here, command, content, cause):
     result = cli(*command, write("bad.json", content))
     assert result.code == 2
-    assert cause in result.err or "must be a JSON object" in result.err
+    assert cause in result.err
     assert os.listdir() == ["bad.json"]
 
 

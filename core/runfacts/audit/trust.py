@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Literal
 from runfacts.model.documents import DocumentError
 from runfacts.model.reading import ParsedManifest
 from runfacts.model.report import Findings, Label, Subject
-from runfacts.signing.envelope import open_envelope
-from runfacts.store.records import record_keys
 from runfacts.store.refs import Resolved
-from runfacts.store.signatures import signature_key, signature_prefix
+from runfacts.store.signatures import read_signature, signatures_of
 from runfacts.store.store import Store
 
 if TYPE_CHECKING:
@@ -59,17 +57,16 @@ def judge_signatures(
 
 def _standing(loaded: ParsedManifest, store: Store, keys: Sequence["PublicKey"]) -> Standing:
     """Every envelope is tried with every key. A file's name only chooses the words for a failure."""
-    manifest_id = loaded.manifest.id
-    ours = {signature_key(manifest_id, key.id) for key in keys}
+    ours = {key.id for key in keys}
     found: set[Standing] = set()
-    for name in record_keys(store, signature_prefix(manifest_id)):
+    for name in signatures_of(store, loaded.manifest.id):
         try:
-            envelope = open_envelope(store.backend.read(name, store.settings.max_document_bytes) or b"")
+            envelope = read_signature(store, name)
         except DocumentError:
             found.add("invalid")
             continue
         fits = envelope.payload == loaded.payload
         if fits and any(map(envelope.is_signed_by, keys)):
             return "trusted"
-        found.add("untrusted" if fits and name not in ours else "invalid")
+        found.add("untrusted" if fits and name.detail not in ours else "invalid")
     return "invalid" if "invalid" in found else "untrusted" if found else "missing"

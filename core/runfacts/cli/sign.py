@@ -34,11 +34,11 @@ def run(arguments: argparse.Namespace) -> int:
         print_json({"keyId": key.public.id, "manifests": results})
     else:
         write_lines(sys.stdout, _lines(results, key.public.id))
-    return 2 if any(one.result == "refused" for one in results) else 0
+    return 2 if any(signed.result == "refused" for signed in results) else 0
 
 
 def _lines(results: list[Signed], key_id: str) -> Iterator[Line]:
     yield [f"With the key {key_id[:12]}:"]
-    for one in results:
-        result = (f"{one.result.replace('-', ' '):<14}", "red" if one.reason else "green")
-        yield ["  ", result, f" {one.id[:12]}  ", ": ".join(filter(None, (one.step, one.reason)))]
+    for signed in results:
+        result = (f"{signed.result.replace('-', ' '):<14}", "red" if signed.reason else "green")
+        yield ["  ", result, f" {signed.id[:12]}  ", ": ".join(filter(None, (signed.step, signed.reason)))]

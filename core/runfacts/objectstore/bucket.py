@@ -33,12 +33,16 @@ _POLL_SECONDS = 0.1
 
 
 class RemoteError(Exception):
+    """A request that failed, with a fixed word for why."""
+
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure)
         self.failure = failure
 
 
 class Info(NamedTuple):
+    """What an object store says of one object."""
+
     key: str
     size: int
     modified: int  # whole seconds since 1970, which is all that every kind of request reports
@@ -48,11 +52,15 @@ class Info(NamedTuple):
 
 
 class Part(NamedTuple):
+    """The bytes of an object, or of a range of it."""
+
     data: bytes
     tag: str | None  # of the object that the bytes came from, if the answer says
 
 
 class KeyPage(NamedTuple):
+    """One page of the keys below a prefix."""
+
     objects: list[Info]
     folders: list[str]  # those whose content is not among `objects`; each ends in "/"
     token: str | None  # asks for the next page

@@ -19,6 +19,8 @@ _TAGS = ("etag", "ETag", "generation")
 
 
 class GenericBucket:
+    """The objects below a URL of any fsspec backend."""
+
     concurrency = 8
     folders_only = False
 

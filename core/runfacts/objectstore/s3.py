@@ -69,6 +69,8 @@ _turns: dict[int, threading.Lock] = {}  # by process, since a fork can copy one 
 
 
 class S3Bucket:
+    """The objects below an s3:// URL."""
+
     def __init__(self, url: str, client: Any = None) -> None:
         self._name, folder = re.findall(_BUCKET_AND_FOLDER, without_credentials(url).partition("://")[2])[0]
         self.folders_only = self._name.endswith("--x-s3")  # a directory bucket

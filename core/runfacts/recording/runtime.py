@@ -53,7 +53,7 @@ def _packages_in(folder: str, changed_ns: int) -> dict[str, str]:
 
 @lru_cache(maxsize=16)
 def _revision(folder: str) -> str | None:
-    if not any(os.path.exists(one / ".git") for one in (Path(folder), *Path(folder).parents)):
+    if not any(os.path.exists(parent / ".git") for parent in (Path(folder), *Path(folder).parents)):
         return None  # spares a process
     try:
         done = subprocess.run(

@@ -33,11 +33,11 @@ def _records(done: Copied | Reindexed) -> str:
 
 
 def _damage_lines(damaged: list[Damage]) -> Iterator[Line]:
-    for one in damaged[:MOST_SHOWN]:
+    for damage in damaged[:MOST_SHOWN]:
         yield [
             "  ",
-            ("unusable", "yellow") if one.unknown else ("damaged", "red"),
-            f" {one.key}: {one.problem}",
+            ("unusable", "yellow") if damage.unknown else ("damaged", "red"),
+            f" {damage.key}: {damage.problem}",
         ]
     if len(damaged) > MOST_SHOWN:
         yield [(f"  ... and {len(damaged) - MOST_SHOWN:,} more, which --json lists.", "dim")]

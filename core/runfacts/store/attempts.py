@@ -7,7 +7,6 @@ manifest, newest first. The outcome is in a file's name, where damage to the con
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from typing import TypeVar, get_args
 
 import msgspec
@@ -19,8 +18,8 @@ from runfacts.model.manifest import Entry, Run
 from runfacts.settings import Limits
 from runfacts.store import index
 from runfacts.store.backend import Backend
+from runfacts.store.layout import RecordKey, attempt_prefix, by_subject, parse_keys
 
-PREFIX = "attempts/"
 _SLOT_DIGITS = 36
 
 T = TypeVar("T")
@@ -46,24 +45,26 @@ def time_of(attempt_id: str) -> int:
     return index.time_in(attempt_id[_SLOT_DIGITS:])
 
 
-def key_prefix(attempt_id: str) -> str:
-    """Start of the key of each record of the attempts whose ids start like this."""
-    return f"{PREFIX}{attempt_id[:3]}/{attempt_id}"
-
-
-def must_last(key: str) -> bool:
-    """Syncing is much of a step's cost. Without its start or its success, a run is at worst unconfirmed."""
-    return not key.endswith((".start.json", ".end-succeeded.json"))
+def attempt_from(records: list[RecordKey]) -> Attempt:
+    """Say what the names of one attempt's records tell of it."""
+    manifest_id = next((record.detail for record in records if record.kind == "link"), None)
+    ends = {record.detail for record in records if record.kind == "end"}
+    # Airflow can report both a skip and a success for one try. Anything but success wins.
+    outcome = next((outcome for outcome in reversed(get_args(Outcome)) if outcome in ends), None)
+    overlapped = any(record.kind == "overlapped" for record in records)
+    return Attempt(records[0].subject, manifest_id, outcome, overlapped)
 
 
 class Attempts:
+    """Reads and writes the records of a store's attempts."""
+
     def __init__(self, backend: Backend, limits: Limits) -> None:
         self._backend = backend
         self._limits = limits
 
     def start(self, attempt_id: str, start: Start) -> None:
         self.index_outputs(attempt_id, start, [watched.entry for watched in start.declared.outputs])
-        self._write(f"{key_prefix(attempt_id)}.start.json", start)
+        self._write(RecordKey("start", attempt_id), start)
 
     def index_outputs(self, attempt_id: str, start: Start, outputs: list[Entry]) -> None:
         """Index what an attempt sets out to write, so that `gate` knows who touched it last."""
@@ -71,56 +72,50 @@ class Attempts:
 
     def amend(self, attempt_id: str, number: int, declared: Declarations) -> None:
         """Keep what a step declared after it began, for the process that resumes it."""
-        self._write(f"{key_prefix(attempt_id)}.more-{number:06}.json", declared)
+        self._write(RecordKey("more", attempt_id, f"{number:06}"), declared)
 
     def link(self, attempt_id: str, manifest_id: str) -> None:
-        self._backend.mark([f"{key_prefix(attempt_id)}.manifest-{manifest_id}"])
+        self._backend.mark([RecordKey("link", attempt_id, manifest_id).path])
 
     def mark_overlapped(self, attempt_ids: Iterable[str]) -> None:
-        self._backend.mark([f"{key_prefix(attempt_id)}.overlapped" for attempt_id in attempt_ids])
+        self._backend.mark([RecordKey("overlapped", attempt_id).path for attempt_id in attempt_ids])
 
     def end(self, attempt_id: str, outcome: Outcome, ended_at: str | None) -> None:
         record = End(schema=END_SCHEMA, ended_at=ended_at, outcome=outcome)
-        self._write(f"{key_prefix(attempt_id)}.end-{outcome}.json", record)
+        self._write(RecordKey("end", attempt_id, outcome), record)
+
+    def records(self, id_prefix: str) -> Iterator[list[RecordKey]]:
+        """Yield the records of each attempt whose id starts like this; with "", of all attempts."""
+        return by_subject(parse_keys(self._backend.keys(attempt_prefix(id_prefix))))
 
     def find(self, id_prefix: str) -> Iterator[Attempt]:
         """Yield the attempts whose ids start like this; with "", all of them."""
-        keys = self._backend.keys(key_prefix(id_prefix) if id_prefix else PREFIX)
-        names = (key.rpartition("/")[2].split(".") for key in keys)
-        for attempt_id, records in groupby(
-            (name for name in names if len(name) > 1), key=lambda name: name[0]
-        ):
-            kinds = [record[1] for record in records]
-            manifests = [kind.removeprefix("manifest-") for kind in kinds if kind.startswith("manifest-")]
-            # Airflow can report both a skip and a success for one try. Anything but success wins.
-            ends = [outcome for outcome in get_args(Outcome) if f"end-{outcome}" in kinds]
-            outcome = ends[-1] if ends else None
-            yield Attempt(attempt_id, manifests[0] if manifests else None, outcome, "overlapped" in kinds)
+        return map(attempt_from, self.records(id_prefix))
 
     def get(self, attempt_id: str) -> Attempt | None:
         return next(self.find(attempt_id), None)
 
     def of_manifest(self, run: Run, manifest_id: str) -> Attempt | None:
-        return next((one for one in self.find(slot_prefix(run)) if one.manifest_id == manifest_id), None)
+        tries = self.find(slot_prefix(run))
+        return next((attempt for attempt in tries if attempt.manifest_id == manifest_id), None)
 
     def read_start(self, attempt_id: str) -> Start | None:
-        return self._read(f"{key_prefix(attempt_id)}.start.json", Start)
+        return self._read(RecordKey("start", attempt_id), Start)
 
     def read_end(self, attempt: Attempt) -> End | None:
-        return self._read(f"{key_prefix(attempt.id)}.end-{attempt.outcome}.json", End)
+        return self._read(RecordKey("end", attempt.id, attempt.outcome or ""), End)
 
     def read_amendments(self, attempt_id: str) -> list[Declarations | None]:
-        return [
-            self._read(key, Declarations) for key in self._backend.keys(f"{key_prefix(attempt_id)}.more-")
-        ]
+        keys = next(self.records(attempt_id), [])
+        return [self._read(key, Declarations) for key in keys if key.kind == "more"]
 
-    def _write(self, key: str, record: Start | Declarations | End) -> None:
-        self._backend.write(key, pretty(record), must_last(key))
+    def _write(self, key: RecordKey, record: Start | Declarations | End) -> None:
+        self._backend.write(key.path, pretty(record), key.must_last)
 
-    def _read(self, key: str, model: type[T]) -> T | None:
+    def _read(self, key: RecordKey, model: type[T]) -> T | None:
         """Return a record, or None if it is missing or damaged."""
         try:
-            data = self._backend.read(key, self._limits.max_document_bytes)
+            data = self._backend.read(key.path, self._limits.max_document_bytes)
             return None if data is None else msgspec.json.decode(data, type=model)
         except (msgspec.DecodeError, DocumentError, UnicodeDecodeError, RecursionError):
             return None

@@ -70,6 +70,8 @@ def open_backend(
 
 
 class LocalBackend:
+    """A store in a directory."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
@@ -130,7 +132,7 @@ class LocalBackend:
             if is_interrupt(error):
                 raise
             cause = _NO_RENAME if error.errno in (errno.ENOSYS, errno.ENOTSUP) else cause_of(error)
-            raise StoreError(f"the store {self._folder} cannot be {action}: {cause}") from None
+            raise StoreError(f"the store {self._folder} cannot be {action}", cause) from None
 
 
 def _touch(path: str) -> None:

@@ -11,18 +11,21 @@ from runfacts.model.canonical import pretty
 from runfacts.model.manifest import Manifest, tree_digests
 from runfacts.model.reading import ParsedManifest
 from runfacts.store.ancestry import Ancestry
-from runfacts.store.attempts import key_prefix, slot_prefix
+from runfacts.store.attempts import attempt_from, slot_prefix
 from runfacts.store.catalog import Catalog
 from runfacts.store.copy import Copied, KeysToCopy, copy
+from runfacts.store.layout import RecordKey, manifest_key
 from runfacts.store.nodes import Node, Scope
-from runfacts.store.records import Damage, attempt_groups, linked_manifest, record_keys
+from runfacts.store.records import Damage
 from runfacts.store.refs import Resolved
 from runfacts.store.runs import WholeRun
-from runfacts.store.signatures import signature_prefix
-from runfacts.store.store import Store, listing_key, manifest_key
+from runfacts.store.signatures import signatures_of
+from runfacts.store.store import Store
 
 
 class Bundled(Struct, frozen=True):
+    """What `bundle` did."""
+
     ref: str  # what to verify in the bundle
     copied: Copied  # its `damaged` also names each ancestor that could not be found
 
@@ -39,9 +42,9 @@ def bundle(ancestry: Ancestry, destination: Store) -> Bundled:
         attempts += _attempts_in(subject, ancestry.catalog)
     digests = sorted({digest for manifest in manifests for digest in tree_digests(manifest.run)})
     selection = KeysToCopy(
-        manifests=[manifest_key(node.id) for node in reversed(nodes) if node.state != "missing"],
-        listings=map(listing_key, digests),
-        signatures=(key for node in nodes for key in record_keys(source, signature_prefix(node.id))),
+        manifests=[RecordKey("manifest", node.id) for node in reversed(nodes) if node.state != "missing"],
+        listings=(RecordKey("listing", digest) for digest in digests),
+        signatures=(key for node in nodes for key in signatures_of(source, node.id)),
         attempts=list({keys[0]: keys for keys in attempts}.values()),
         given=_records_of(subject.loaded) if isinstance(subject, Resolved) and subject.is_file else {},
     )
@@ -54,7 +57,7 @@ def _lacks(node: Node) -> Iterator[Damage]:
     key = manifest_key(node.id)
     if node.state == "missing":
         yield Damage(key, "is an ancestor, and is not in the store", unknown=True)
-    for origin in (one for one in node.origins if one.unknown):
+    for origin in (origin for origin in node.origins if origin.unknown):
         if not origin.entry.producer_unknown or origin.producers != origin.entry.producers:
             # Only the rest of the store shows the miss: the manifest does not say so, or a producer that was
             # found since would seem to settle what it says.
@@ -65,23 +68,25 @@ def _lacks(node: Node) -> Iterator[Damage]:
         yield Damage(key, f"no manifest is known to have written its input {origin.entry.name}", unknown=True)
 
 
-def _attempts_of(manifest: Manifest, store: Store) -> Iterator[list[str]]:
-    groups = attempt_groups(store, key_prefix(slot_prefix(manifest.run)))
-    return (keys for keys in groups if linked_manifest(keys) == manifest.id)
+def _attempts_of(manifest: Manifest, store: Store) -> Iterator[list[RecordKey]]:
+    groups = store.attempts.records(slot_prefix(manifest.run))
+    return (keys for keys in groups if attempt_from(keys).manifest_id == manifest.id)
 
 
-def _attempts_in(run: WholeRun, catalog: Catalog) -> Iterator[list[str]]:
+def _attempts_in(run: WholeRun, catalog: Catalog) -> Iterator[list[RecordKey]]:
     """A step that failed left no manifest, and the run must not pass without it."""
     for attempt in catalog.attempts_of(run.run_id, None, Scope()):
         start = attempt.start
         context = start.run.context if start else None
         if context is None or context.job in (None, run.job):
-            yield from attempt_groups(catalog.store, key_prefix(attempt.id))
+            yield from catalog.store.attempts.records(attempt.id)
 
 
-def _records_of(loaded: ParsedManifest) -> dict[str, bytes]:
+def _records_of(loaded: ParsedManifest) -> dict[RecordKey, bytes]:
     """Split a manifest's file into a store's records. Its payload keeps it in its own format."""
     manifest = loaded.manifest
     document = {**msgspec.json.decode(loaded.payload), "integrity": manifest.integrity}
-    listings = {listing_key(digest): msgspec.json.encode(rows) for digest, rows in manifest.listings.items()}
-    return {manifest_key(manifest.id): pretty(document), **listings}
+    listings = {
+        RecordKey("listing", digest): msgspec.json.encode(rows) for digest, rows in manifest.listings.items()
+    }
+    return {RecordKey("manifest", manifest.id): pretty(document), **listings}

@@ -20,9 +20,10 @@ from runfacts.model.manifest import Entry, Manifest, Role
 from runfacts.model.paths import ancestors
 from runfacts.model.reading import ParsedManifest
 from runfacts.store import attempts, index
+from runfacts.store.layout import manifest_key
 from runfacts.store.nodes import AttemptView, CutShortError, InputOrigin, Node, Scope
 from runfacts.store.producers import ProducerFinder
-from runfacts.store.store import Store, manifest_key
+from runfacts.store.store import Store
 
 MAX_INDEXED_MEMBERS = index.MAX_INDEXED_MEMBERS
 _STARTS_KEPT = 256
@@ -208,7 +209,7 @@ class Catalog:
             if self._recording:
                 raise
             self.store.holds(manifest_key(manifest_id))  # raises in turn, unless this one file is to blame
-            problem = f"cannot be read: {str(error).rpartition(': ')[2]}"
+            problem = f"cannot be read: {error.cause}"
             return Node(self, manifest_id, error=DocumentError("unreadable", problem))
 
     @cached_property

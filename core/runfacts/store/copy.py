@@ -16,10 +16,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from runfacts.store import attempts, index, records
-from runfacts.store.records import Damage, Examined, examine, record_keys, subject_of
-from runfacts.store.signatures import SIGNATURES
-from runfacts.store.store import LISTINGS, MANIFESTS, Store, each, listing_key, manifest_key
+from runfacts.store import index, records
+from runfacts.store.attempts import attempt_from
+from runfacts.store.layout import LISTINGS, MANIFESTS, SIGNATURES, RecordKey, manifest_key, parse_keys
+from runfacts.store.records import Damage, Examined, examine
+from runfacts.store.store import Store, each
 
 _Result = Literal["copied", "present", "mended", "absent"]
 _Done = tuple[_Result, list[Damage]]
@@ -30,11 +31,11 @@ _ATTEMPT_MARKERS = f"{index.PREFIX}attempt-"
 class KeysToCopy(Struct, frozen=True, kw_only=True):
     """The keys to copy."""
 
-    manifests: list[str]
-    listings: Iterable[str]
-    signatures: Iterable[str]
-    attempts: list[list[str]]
-    given: dict[str, bytes] = {}  # records that the source does not hold, such as a manifest in a file
+    manifests: list[RecordKey]
+    listings: Iterable[RecordKey]
+    signatures: Iterable[RecordKey]
+    attempts: list[list[RecordKey]]
+    given: dict[RecordKey, bytes] = {}  # records that the source does not hold, such as a manifest in a file
     lost: list[Damage] = []  # manifests that neither store has
 
 
@@ -53,19 +54,19 @@ class Copied(Struct, frozen=True, kw_only=True):
 def sync(source: Store, destination: Store) -> Copied:
     """Copy all of a store. Steps may go on writing to either."""
     # Manifests are listed first, so that whatever was written before one of them is in the later listings.
-    manifests = list(record_keys(source, MANIFESTS))
-    listed, whole_attempts, lost = set(manifests), [], []
-    for keys in records.attempt_groups(source):
+    manifests = list(source.records(MANIFESTS))
+    listed, whole_attempts, lost = {key.subject for key in manifests}, [], []
+    for keys in source.attempts.records(""):
         promised = records.promised_manifest(keys)
-        if promised and (key := manifest_key(promised)) not in listed and not destination.holds(key):
+        if promised and promised not in listed and not destination.holds(key := manifest_key(promised)):
             if source.holds(key):  # it ended just now; without its manifest, it would look lost in the copy
                 continue
-            lost.append(records.lost_manifest(key))
+            lost.append(records.lost_manifest(promised))
         whole_attempts.append(keys)
     selection = KeysToCopy(
         manifests=manifests,
-        listings=record_keys(source, LISTINGS),
-        signatures=record_keys(source, SIGNATURES),
+        listings=source.records(LISTINGS),
+        signatures=source.records(SIGNATURES),
         attempts=whole_attempts,
         lost=lost,
     )
@@ -86,22 +87,24 @@ def copy(selection: KeysToCopy, source: Store, destination: Store) -> Copied:
     tally("listings", each(copier.listing, selection.listings, source, destination))
     tally("signatures", each(copier.record, selection.signatures, source, destination))
     # Outputs that a step declared while it ran, and then left no manifest of, are known to the index alone.
-    bare = [subject_of(keys[0]) for keys in selection.attempts if records.linked_manifest(keys) is None]
+    bare = [attempt.id for attempt in map(attempt_from, selection.attempts) if attempt.manifest_id is None]
     copier.carry_markers(bare, _ATTEMPT_MARKERS)
     tally("attempts", each(copier.attempt, selection.attempts, source, destination))
     tally("manifests", each(copier.manifest, selection.manifests, source, destination))
     # A damaged or lost manifest cannot be indexed by what it says.
+    reported = {damage.key for damage in damaged}
     copier.carry_markers(
-        [subject_of(one.key) for one in damaged if one.key.startswith(MANIFESTS)], index.PREFIX
+        [key.subject for key in parse_keys(reported) if key.kind == "manifest"], index.PREFIX
     )
-    reported = {one.key for one in damaged}
-    damaged += (records.lost_listing(key) for key in copier.unmet_listings() if key not in reported)
+    damaged += (
+        lost for lost in map(records.lost_listing, copier.unmet_listings()) if lost.key not in reported
+    )
     kinds = (name for name in Copied.__struct_fields__ if name != "damaged")
     return Copied(**{kind: counts[kind] for kind in kinds}, damaged=sorted(damaged))
 
 
 class _Copier:
-    def __init__(self, source: Store, destination: Store, given: dict[str, bytes]) -> None:
+    def __init__(self, source: Store, destination: Store, given: dict[RecordKey, bytes]) -> None:
         self._source = source
         self._destination = destination
         self._given = given
@@ -109,7 +112,7 @@ class _Copier:
         self._named_listings: set[str] = set()
         self._met_listings: set[str] = set()
 
-    def record(self, key: str) -> _Done:
+    def record(self, key: RecordKey) -> _Done:
         there = examine(self._destination, key)
         if _is_intact(there):
             self._named_listings.update(there.listings)
@@ -118,19 +121,23 @@ class _Copier:
         self._named_listings.update(ours.listings)
         return self._put(key, ours, there)
 
-    def listing(self, key: str) -> _Done:
+    def listing(self, key: RecordKey) -> _Done:
         result, damage = self.record(key)
         if result != "absent":
-            self._met_listings.add(key)
+            self._met_listings.add(key.subject)
         return result, damage
 
-    def manifest(self, key: str) -> _Done:
-        return ("absent", []) if subject_of(key) in self._held_back else self.record(key)
+    def manifest(self, key: RecordKey) -> _Done:
+        return ("absent", []) if key.subject in self._held_back else self.record(key)
 
-    def attempt(self, keys: list[str]) -> _Done:
+    def attempt(self, keys: list[RecordKey]) -> _Done:
         backend = self._destination.backend
-        listed = set(backend.keys(attempts.key_prefix(subject_of(keys[0])) + "."))
-        there = {key: examine(self._destination, key) for key in listed.intersection(keys) if _has_text(key)}
+        listed = set(next(self._destination.attempts.records(keys[0].subject), ()))
+        there = {
+            key: examine(self._destination, key)
+            for key in listed.intersection(keys)
+            if not key.is_only_a_name
+        }
         wanted = (set(keys) - listed) | {key for key, file in there.items() if not _is_intact(file)}
         if not wanted:
             return "present", []
@@ -138,23 +145,25 @@ class _Copier:
         results: list[_Result] = []
         damage = []
         for key in sorted(wanted, key=_worst_end_first):
-            if not _has_text(key):
-                backend.mark([key])
+            if key.is_only_a_name:
+                backend.mark([key.path])
                 results.append("copied")
                 continue
             result, found = self._put(key, self._read(key), there.get(key, Examined(None)))
             results.append(result)
             damage += found
-            if result == "absent" and ".end-" in key and key not in listed:
+            if result == "absent" and key.kind == "end" and key not in listed:
                 # The outcome cannot follow, so neither a better one nor the manifest may.
-                self._held_back.add(records.linked_manifest(keys) or "")
+                self._held_back.add(attempt_from(keys).manifest_id or "")
                 return "absent", damage
         return "copied" if "copied" in results else "mended" if "mended" in results else "absent", damage
 
     def unmet_listings(self) -> list[str]:
-        """Return the keys of the listings that the manifests name, and that the destination lacks."""
-        keys = set(map(listing_key, self._named_listings)) - self._met_listings
-        return [key for key in keys if not self._destination.holds(key)]
+        """Return the digests of the listings that the manifests name, and that the destination lacks."""
+        digests = self._named_listings - self._met_listings
+        return [
+            digest for digest in digests if not self._destination.holds(RecordKey("listing", digest).path)
+        ]
 
     def carry_markers(self, targets: list[str], prefix: str) -> None:
         if targets:
@@ -162,18 +171,18 @@ class _Copier:
                 list(records.markers_of(targets, self._source.backend.keys(prefix)))
             )
 
-    def _put(self, key: str, ours: Examined, there: Examined) -> _Done:
+    def _put(self, key: RecordKey, ours: Examined, there: Examined) -> _Done:
         backend, damage = self._destination.backend, [ours.damage] if ours.damage else []
         if ours.data is None or (ours.damage and there.damage):
             return "absent", damage
         backend.mark(ours.markers)
         # Only where a write would not replace it: while a failure's record is gone, its run is unconfirmed.
         if there.data is not None and len(there.data) == len(ours.data):
-            backend.remove([key])
-        backend.write(key, ours.data, attempts.must_last(key))
+            backend.remove([key.path])
+        backend.write(key.path, ours.data, key.must_last)
         return "mended" if there.damage else "copied", damage
 
-    def _read(self, key: str) -> Examined:
+    def _read(self, key: RecordKey) -> Examined:
         if key in self._given:
             return records.judge(key, self._given[key], self._source.settings)
         return examine(self._source, key)
@@ -183,12 +192,7 @@ def _is_intact(file: Examined) -> bool:
     return file.data is not None and file.damage is None
 
 
-def _has_text(key: str) -> bool:
-    """Some of an attempt's records, such as the link to its manifest, are only a name."""
-    return key.endswith(".json")
-
-
-def _worst_end_first(key: str) -> tuple[int, str]:
-    if ".end-" in key:
-        return (3 if ".end-succeeded." in key else 0), key
-    return (1 if _has_text(key) else 2), key
+def _worst_end_first(key: RecordKey) -> tuple[int, str]:
+    if key.kind == "end":
+        return (3 if key.is_success else 0), key.path
+    return (2 if key.is_only_a_name else 1), key.path

@@ -23,6 +23,8 @@ _TIME_OFFSET = 2**56  # keeps years before 1970 positive
 
 
 class Hit(NamedTuple):
+    """The record that a marker points to, and its time."""
+
     time: int
     id: str
 
@@ -172,7 +174,9 @@ def manifest_markers(manifest: Manifest) -> list[str]:
 
 def stand_in_markers(manifest_id: str, time: int, outputs: list[Entry]) -> list[str]:
     """Keep a manifest that cannot be read in its datasets' histories, by what its attempt declared."""
-    keys = {by_dataset(one.id or "", partition) for one in outputs for partition in (None, one.partition)}
+    keys = {
+        by_dataset(entry.id or "", partition) for entry in outputs for partition in (None, entry.partition)
+    }
     return [key.marker(time, manifest_id) for key in keys]
 
 

@@ -1,12 +1,10 @@
 """A store's files, taken one by one: whether each is intact, and the index markers that follow from it.
 
-Copying and reindexing share this. A file whose name is not one of ours is no record, and is left alone.
+Copying and reindexing share this.
 """
 
-import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby
 from typing import TypeVar
 
 import msgspec
@@ -22,20 +20,10 @@ from runfacts.model.reading import read_manifest
 from runfacts.settings import Limits
 from runfacts.signing.envelope import open_envelope
 from runfacts.store import attempts, index
-from runfacts.store.signatures import SIGNATURES
-from runfacts.store.store import LISTINGS, MANIFESTS, Store
+from runfacts.store.layout import FOLDERS, RecordKey, manifest_key
+from runfacts.store.store import Store
 
-_HEX = "[0-9a-f]{64}"
-_NAMES = {
-    MANIFESTS: re.compile(rf"{MANIFESTS}({_HEX})\.json"),
-    LISTINGS: re.compile(rf"{LISTINGS}[0-9a-f]{{2}}/({_HEX})\.json"),
-    SIGNATURES: re.compile(rf"{SIGNATURES}({_HEX})/\w[\w.-]*\.json"),
-    attempts.PREFIX: re.compile(
-        rf"{attempts.PREFIX}[0-9a-f]{{3}}/([0-9a-f]{{59}})\."
-        rf"(?:manifest-{_HEX}|overlapped|(?:start|more-\d+|end-[a-z]+)\.json)"
-    ),
-}
-
+_ATTEMPT_MODELS: dict[str, type] = {"start": Start, "more": Declarations, "end": End}
 T = TypeVar("T")
 
 
@@ -48,90 +36,77 @@ class Damage(Struct, frozen=True, order=True):
 
 
 class Examined(Struct, frozen=True):
+    """What reading one record found."""
+
     data: bytes | None  # None if the file is missing or could not be read
     markers: list[str] = []
     damage: Damage | None = None
     listings: tuple[str, ...] = ()  # the digests of those that an intact manifest names
 
 
-def lost_listing(key: str) -> Damage:
-    return Damage(key, "is missing, although a manifest names it", unknown=True)
+def lost_listing(digest: str) -> Damage:
+    return Damage(RecordKey("listing", digest).path, "is missing, although a manifest names it", unknown=True)
 
 
-def lost_manifest(key: str) -> Damage:
-    return Damage(key, "is missing, although the attempt that wrote it succeeded", unknown=True)
+def lost_manifest(manifest_id: str) -> Damage:
+    return Damage(
+        manifest_key(manifest_id), "is missing, although the attempt that wrote it succeeded", unknown=True
+    )
 
 
 def exit_code(damaged: list[Damage]) -> int:
     """As in a report, what is unknown outranks what is known to be wrong."""
-    return max((2 if one.unknown else 1 for one in damaged), default=0)
+    return max((2 if damage.unknown else 1 for damage in damaged), default=0)
 
 
-def record_keys(store: Store, prefix: str) -> Iterator[str]:
-    """Yield the keys of the records that start like this."""
-    return filter(_pattern(prefix).fullmatch, store.backend.keys(prefix))
-
-
-def subject_of(key: str) -> str:
-    """Return the id of the manifest, listing or attempt that a record belongs to."""
-    return _pattern(key).findall(key)[0]  # type: ignore[no-any-return]
-
-
-def attempt_groups(store: Store, prefix: str = attempts.PREFIX) -> Iterator[list[str]]:
-    """Yield the keys of each attempt."""
-    return (list(keys) for _, keys in groupby(record_keys(store, prefix), subject_of))
-
-
-def linked_manifest(keys: Iterable[str]) -> str | None:
-    return next((key.rpartition("-")[2] for key in keys if ".manifest-" in key), None)
-
-
-def promised_manifest(keys: list[str]) -> str | None:
+def promised_manifest(keys: list[RecordKey]) -> str | None:
     """Return the id of an attempt's manifest if it succeeded. Any other may never have been written."""
-    return linked_manifest(keys) if any(".end-succeeded." in key for key in keys) else None
+    return attempts.attempt_from(keys).manifest_id if any(key.is_success for key in keys) else None
 
 
-def examine(store: Store, key: str) -> Examined:
+def examine(store: Store, key: RecordKey) -> Examined:
     """Read one record. Raises StoreError only if the store itself does not answer."""
     try:
-        data = store.backend.read(key, store.settings.max_document_bytes)
+        data = store.backend.read(key.path, store.settings.max_document_bytes)
     except DocumentError as error:
-        return Examined(None, damage=Damage(key, str(error), unknown=True))
+        return Examined(None, damage=Damage(key.path, str(error), unknown=True))
     except StoreError as error:
-        next(store.backend.keys(key), None)  # raises in turn, unless this one file is to blame
-        return Examined(None, damage=Damage(key, str(error), unknown=True))
+        store.holds(key.path)  # raises in turn, unless this one file is to blame
+        return Examined(None, damage=Damage(key.path, str(error), unknown=True))
     return Examined(None) if data is None else judge(key, data, store.settings)
 
 
-def judge(key: str, data: bytes, limits: Limits) -> Examined:
+def judge(key: RecordKey, data: bytes, limits: Limits) -> Examined:
+    """Tell whether these bytes are what a record of that name must hold."""
     try:
-        if key.startswith(MANIFESTS):
+        if key.kind == "manifest":
             return _manifest(key, data, limits)
-        if key.startswith(LISTINGS):
-            return Examined(data, _listing_markers(subject_of(key), data))
-        if key.startswith(SIGNATURES):
-            _check_envelope(subject_of(key), data)
-        elif key.endswith(".json"):
-            model = Start if ".start." in key else Declarations if ".more-" in key else End
-            _decode(data, model, "an attempt's record")
+        if key.kind == "listing":
+            return Examined(data, _listing_markers(key.subject, data))
+        if key.kind == "signature":
+            _check_envelope(key.subject, data)
+        elif key.kind in _ATTEMPT_MODELS:
+            _decode(data, _ATTEMPT_MODELS[key.kind], "an attempt's record")
     except DocumentError as error:
-        return Examined(data, damage=Damage(key, str(error), unknown=error.fault == "too-new"))
+        return Examined(data, damage=Damage(key.path, str(error), unknown=error.fault == "too-new"))
     return Examined(data)
 
 
-def attempt_markers(keys: list[str], *stores: Store) -> list[str]:
+def attempt_markers(keys: list[RecordKey], *stores: Store) -> list[str]:
     """Index an attempt. A spool may hold only part of one, so its start is sought in each store."""
-    attempt_id, manifest_id = subject_of(keys[0]), linked_manifest(keys)
+    attempt_id, manifest_id = keys[0].subject, attempts.attempt_from(keys).manifest_id
     try:
         start = next(filter(None, (store.attempts.read_start(attempt_id) for store in stores)), None)
-        amended = any(".more-" in key for key in keys)
+        amended = any(key.kind == "more" for key in keys)
         amendments = stores[0].attempts.read_amendments(attempt_id) if amended else []
     except StoreError:
         return []  # examining the file reports it
     if start is None:
         return []
     outputs = [
-        one.entry for declared in filter(None, (start.declared, *amendments)) for one in declared.outputs
+        watched.entry
+        for declared in filter(None, (start.declared, *amendments))
+        for watched in declared.outputs
     ]
     manifest = None
     with suppress(StoreError):  # one that cannot be read needs a stand-in as well
@@ -152,7 +127,7 @@ def markers_of(targets: Collection[str], markers: Iterable[str]) -> Iterator[str
 
 
 def is_store(store: Store) -> bool:
-    return any(next(record_keys(store, prefix), None) for prefix in _NAMES)
+    return any(next(store.records(folder), None) for folder in FOLDERS)
 
 
 def is_empty(store: Store) -> bool:
@@ -166,17 +141,13 @@ def require_store(store: Store) -> None:
         raise StoreError(f"there is no store at {store.name}: it holds no manifest and no attempt")
 
 
-def _pattern(key: str) -> re.Pattern[str]:
-    return _NAMES[key.partition("/")[0] + "/"]
-
-
-def _manifest(key: str, data: bytes, limits: Limits) -> Examined:
-    loaded, name = read_manifest(data, limits), subject_of(key)
+def _manifest(key: RecordKey, data: bytes, limits: Limits) -> Examined:
+    loaded, name = read_manifest(data, limits), key.subject
     problem = loaded.damage or (None if loaded.manifest.id == name else "it is not the manifest of its name")
     # A damaged manifest is indexed too, under its name: the run before it must not pass for the latest.
     markers = index.manifest_markers(replace(loaded.manifest, integrity=Integrity("blake3", name)))
     if problem:
-        return Examined(data, markers, Damage(key, problem))
+        return Examined(data, markers, Damage(key.path, problem))
     named = tree_digests(loaded.manifest.run) - loaded.manifest.listings.keys()
     return Examined(data, markers, listings=tuple(named))
 

@@ -16,9 +16,10 @@ from runfacts.model.reading import MANIFEST_MARKS, ParsedManifest, read_manifest
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.store.catalog import Catalog
 from runfacts.store.files import read_document
+from runfacts.store.layout import MANIFESTS
 from runfacts.store.nodes import Node
 from runfacts.store.sniffing import may_hold
-from runfacts.store.store import MANIFESTS, Store
+from runfacts.store.store import Store
 from runfacts.urls import local_path
 
 RUN_PREFIX = "run:"

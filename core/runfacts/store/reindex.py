@@ -9,9 +9,9 @@ from collections import Counter
 from msgspec import Struct
 
 from runfacts.store import index, records
-from runfacts.store.records import Damage, examine, record_keys, subject_of
-from runfacts.store.signatures import SIGNATURES
-from runfacts.store.store import LISTINGS, MANIFESTS, Store, each, listing_key, manifest_key
+from runfacts.store.layout import LISTINGS, MANIFESTS, SIGNATURES, RecordKey
+from runfacts.store.records import Damage, examine
+from runfacts.store.store import Store, each
 
 
 class Reindexed(Struct, frozen=True, kw_only=True):
@@ -29,20 +29,20 @@ class Reindexed(Struct, frozen=True, kw_only=True):
 def reindex(store: Store) -> Reindexed:
     records.require_store(store)
     # Attempts are listed first: the manifest of one that has succeeded by now is in the later listing.
-    attempts = list(records.attempt_groups(store))
-    manifests = list(record_keys(store, MANIFESTS))
-    listings = list(record_keys(store, LISTINGS))
+    attempts = list(store.attempts.records(""))
+    manifests = list(store.records(MANIFESTS))
+    listings = list(store.records(LISTINGS))
     named: set[str] = set()
     claimed = dict.fromkeys(map(index.as_rebuilt, store.backend.keys(index.PREFIX)), False)
     added: set[str] = set()
     counts: Counter[str] = Counter()
-    promised = {manifest_key(one) for one in map(records.promised_manifest, attempts) if one}
-    damaged = list(map(records.lost_manifest, promised.difference(manifests)))
+    promised = set(filter(None, map(records.promised_manifest, attempts)))
+    damaged = list(map(records.lost_manifest, promised.difference(key.subject for key in manifests)))
 
-    def rebuild(keys: list[str]) -> tuple[list[str], list[Damage]]:
+    def rebuild(keys: list[RecordKey]) -> tuple[list[str], list[Damage]]:
         files = [examine(store, key) for key in keys]
         named.update(files[0].listings)
-        is_attempt = not keys[0].startswith((MANIFESTS, LISTINGS, SIGNATURES))
+        is_attempt = keys[0].kind not in ("manifest", "listing", "signature")
         markers = records.attempt_markers(keys, store) if is_attempt else files[0].markers
         store.backend.mark([marker for marker in markers if marker not in claimed])
         return markers, [file.damage for file in files if file.damage]
@@ -50,7 +50,7 @@ def reindex(store: Store) -> Reindexed:
     for kind, groups in {
         "manifests": ([key] for key in manifests),
         "listings": ([key] for key in listings),
-        "signatures": ([key] for key in record_keys(store, SIGNATURES)),
+        "signatures": ([key] for key in store.records(SIGNATURES)),
         "attempts": iter(attempts),
     }.items():
         for markers, damage in each(rebuild, groups, store):
@@ -59,8 +59,9 @@ def reindex(store: Store) -> Reindexed:
             added.update(marker for marker in markers if marker not in claimed)
             claimed.update((marker, True) for marker in markers if marker in claimed)
 
-    damaged += map(records.lost_listing, set(map(listing_key, named)).difference(listings))
-    intact = [subject_of(key) for key in set(manifests) - {one.key for one in damaged}]
+    damaged += map(records.lost_listing, named.difference(key.subject for key in listings))
+    reported = {damage.key for damage in damaged}
+    intact = [key.subject for key in manifests if key.path not in reported]
     wrong = list(
         records.markers_of(intact, (marker for marker, is_claimed in claimed.items() if not is_claimed))
     )

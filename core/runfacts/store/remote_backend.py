@@ -30,7 +30,7 @@ _CAUSES: dict[Failure, str] = {
 
 
 class ObjectBackend:
-    """`patience` is how many seconds a request may take, besides the time to upload its data."""
+    """A store in an object store. A request may take `patience` seconds, besides uploading its data."""
 
     def __init__(self, url: str, patience: float) -> None:
         self._name = without_credentials(url)
@@ -63,7 +63,7 @@ class ObjectBackend:
         while True:
             with self._failing_to("read"):
                 page = self._await(self._bucket.page(prefix, size, token))
-            files = [one.key for one in page.objects if _is_file(one.key)]
+            files = [info.key for info in page.objects if _is_file(info.key)]
             for key in sorted([*files, *page.folders]):
                 yield from self.keys(key) if key.endswith("/") else [key]
             if page.token is None:
@@ -84,7 +84,7 @@ class ObjectBackend:
             yield
         except RemoteError as error:
             cause = _CAUSES.get(error.failure, "the request failed")
-            raise StoreError(f"the store {self._name} cannot be {action}: {cause}") from None
+            raise StoreError(f"the store {self._name} cannot be {action}", cause) from None
 
 
 def _is_file(key: str) -> bool:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class Signed(Struct, frozen=True, omit_defaults=True):
+    """What `sign` did with one manifest."""
+
     id: str
     result: Literal["signed", "already-signed", "refused"]
     step: str | None = None

@@ -18,6 +18,7 @@ from runfacts.errors import StoreError
 from runfacts.model.canonical import short_hash
 from runfacts.model.text import printable, without_credentials
 from runfacts.settings import LARGEST_LIMIT, Settings
+from runfacts.store.layout import ATTEMPTS, LISTINGS
 from runfacts.urls import is_url
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ class SpoolingBackend:
 
     def keys(self, prefix: str) -> Iterator[str]:
         # A listing is looked for only to spare writing it, and one in the spool has yet to be delivered.
-        is_listing = prefix.startswith("listings/")
+        is_listing = prefix.startswith(LISTINGS)
         spooled: list[str] = []
         if self._spool is not None and not is_listing:
             with suppress(StoreError):
@@ -86,7 +87,7 @@ class SpoolingBackend:
                 yield last
         except StoreError:
             # An attempt that began in the spool can go on there. Elsewhere, half an answer would mislead.
-            if last or not (is_listing or (spooled and prefix.startswith("attempts/"))):
+            if last or not (is_listing or (spooled and prefix.startswith(ATTEMPTS))):
                 raise
             yield from spooled
 

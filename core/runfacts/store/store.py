@@ -17,10 +17,8 @@ from runfacts.settings import Settings
 from runfacts.store import index
 from runfacts.store.attempts import Attempts
 from runfacts.store.backend import LocalBackend, open_backend
+from runfacts.store.layout import RecordKey, manifest_key, parse_keys
 from runfacts.urls import is_url
-
-MANIFESTS = "manifests/"
-LISTINGS = "listings/"
 
 _REMOTE_THREADS = 16
 
@@ -28,16 +26,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def manifest_key(manifest_id: str) -> str:
-    return f"{MANIFESTS}{manifest_id}.json"
-
-
-def listing_key(digest: str) -> str:
-    return f"{LISTINGS}{digest[:2]}/{digest}.json"
-
-
 class Store:
-    """Opening a store touches nothing, and one that does not exist reads as empty."""
+    """A store's manifests and listings. Opening one touches nothing, and an absent one reads as empty."""
 
     def __init__(
         self,
@@ -64,10 +54,11 @@ class Store:
         for digest in listings.keys() - self._saved_listings:
             # A local write mends a file that was cut off, and skips a whole one.
             is_local = isinstance(self.backend, LocalBackend)
-            if is_local or not self.holds(listing_key(digest)):
+            key = RecordKey("listing", digest).path
+            if is_local or not self.holds(key):
                 stamp = 0 if is_local else time.time_ns() // 1000
                 self.backend.mark(index.listing_markers(digest, listings[digest], stamp))
-                self.backend.write(listing_key(digest), msgspec.json.encode(listings[digest]))
+                self.backend.write(key, msgspec.json.encode(listings[digest]))
             self._saved_listings.add(digest)
 
     def load(self, manifest_id: str) -> ParsedManifest | None:
@@ -93,9 +84,13 @@ class Store:
     def holds(self, key: str) -> bool:
         return next(self.backend.keys(key), None) is not None
 
+    def records(self, prefix: str) -> Iterator[RecordKey]:
+        """Yield the records whose names start like this, sorted."""
+        return parse_keys(self.backend.keys(prefix))
+
     def listing(self, digest: str) -> Listing | None:
         """Fetch a listing, or None if it is missing. Raises DocumentError if it is damaged."""
-        data = self.backend.read(listing_key(digest), self.settings.max_document_bytes)
+        data = self.backend.read(RecordKey("listing", digest).path, self.settings.max_document_bytes)
         if data is None:
             return None
         try:
