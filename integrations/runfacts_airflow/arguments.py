@@ -4,16 +4,21 @@ A string is offered as a value only if it is written in the task's source, or wa
 """
 
 import datetime
-import inspect
 import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from runfacts.adapter.code import (
+    ENVIRONMENT_VARIABLES,
+    as_written,
+    is_location,
+    reads_environment,
+    written_numbers,
+    written_strings,
+)
 from runfacts.model import policy
 from runfacts.model.policy import Argument, flatten
-from runfacts.pycode.environment import ENVIRONMENT_VARIABLES, is_location, reads_environment
-from runfacts.recording.literals import as_written, written_strings
 from runfacts_airflow import internals
 from runfacts_airflow.fields import (
     ABSENT,
@@ -27,8 +32,8 @@ from runfacts_airflow.fields import (
     xcom_sources,
 )
 from runfacts_airflow.internals import Task
-from runfacts_airflow.loaded import Nested, TaskSnapshot, functions_of, is_framework
-from runfacts_airflow.source import captured, look_ups, written_numbers
+from runfacts_airflow.loaded import Nested, TaskSnapshot
+from runfacts_airflow.source import captured, look_ups, plain_functions
 from runfacts_airflow.task_run import TaskRun
 from runfacts_airflow.templates import DYNAMIC, References
 
@@ -164,7 +169,7 @@ class ArgumentScan:
     def _environment(self, field: str, value: Any) -> None:
         """Take only the keys, and only those that the source spells out."""
         if isinstance(value, list):
-            keys = [one.fields.get("name") if isinstance(one, Nested) else None for one in value]
+            keys = [item.fields.get("name") if isinstance(item, Nested) else None for item in value]
         else:
             keys = list(value) if isinstance(value, Mapping) else [None]
         for key in keys:
@@ -189,7 +194,7 @@ class ArgumentScan:
                 self.unseen.add("dag_run.conf")
         allow = self._loaded.project.settings.allow
         for name in map(str, conf.keys() - declared.keys()):
-            allowed = any(f"{one}.".startswith(f"{name}.") for one in allow)
+            allowed = any(f"{listed}.".startswith(f"{name}.") for listed in allow)
             value = conf.get(name)
             self.arguments.append(
                 Argument(name, value if allowed or isinstance(value, str) else None, "undeclared")
@@ -197,7 +202,7 @@ class ArgumentScan:
 
     def _is_proven(self, default: Any) -> bool:
         """The trigger form copies defaults into the conf, so a baked-in one, even an old one, comes back."""
-        return all(one.origin == "literal" for one in as_written("", default, self.written))
+        return all(leaf.origin == "literal" for leaf in as_written("", default, self.written))
 
     def _names(self) -> None:
         found, inside = self.references, look_ups(callable_of(self._task))
@@ -219,8 +224,7 @@ class ArgumentScan:
         for name, value in captured(callable_of(self._task)):
             if not self._is_spelled_out(value):
                 self.unseen.add(name)
-        own = (one for one in functions_of(callable_of(self._task)) if inspect.isfunction(one))
-        if any(not is_framework(one) and reads_environment(one) for one in own):
+        if any(map(reads_environment, plain_functions(callable_of(self._task)))):
             self.unseen.add(ENVIRONMENT_VARIABLES)
 
     def _is_spelled_out(self, value: Any, depth: int = 0) -> bool:

@@ -6,10 +6,10 @@ from typing import Any
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
+from runfacts.adapter.code import snapshot_code
 from runfacts.evidence.datasets import Dataset
 from runfacts.model.manifest import Context, ExactNumber, Gap
 from runfacts.model.policy import Argument, Disclosure, disclose
-from runfacts.recording.code import snapshot_code
 from runfacts.recording.locators import find_locator
 from runfacts.recording.step import StepSpec, Upstream
 from runfacts.settings import Settings

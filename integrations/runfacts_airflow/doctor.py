@@ -6,10 +6,11 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
+from runfacts import current
+from runfacts.adapter.code import declared_by
 from runfacts.errors import SettingsError
 from runfacts.model.plan import DECLARED_AT_RUN_TIME
 from runfacts.model.reasons import meaning
-from runfacts.plans.declarations import declared_by
 from runfacts.plans.doctor import Advice, Checkup, Shortcoming, shortcomings
 from runfacts_airflow import internals
 from runfacts_airflow.datasets import SHARED
@@ -68,7 +69,7 @@ def _shortcomings(
     task: Task, loaded: TaskSnapshot, assets: Mapping[str, AssetFacts]
 ) -> Iterator[Shortcoming]:
     description = describe(task, loaded, _typical_run(task), assets)
-    inside = declared_by(callable_of(task), lambda file: _is_own(file, loaded))
+    inside = declared_by(callable_of(task), lambda file: _is_own(file, loaded), current)
     outputs_to_come = description.outputs_at_run_time or any(role == "output" for role, _ in inside)
     for one in shortcomings(description.step, loaded.project.settings):
         expected = one.reason == "outputs-undeclared" and outputs_to_come

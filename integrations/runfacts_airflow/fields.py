@@ -37,7 +37,9 @@ def fields_of(task: Task, loaded: TaskSnapshot) -> dict[str, Any]:
         return {name: value for name, value in vars(task).items() if name.endswith("conn_id")} | fields
     source, feeds_op_kwargs = internals.expansion(task)
     mapped = {key: Mapped(_choices(source, key)) for key in _keys(source)}
-    if not isinstance(source, Mapping) and any(isinstance(one, internals.XComArg) for one in _items(source)):
+    if not isinstance(source, Mapping) and any(
+        isinstance(item, internals.XComArg) for item in _items(source)
+    ):
         fields["expand_kwargs"] = Mapped(source)  # its keys are not known beforehand
     if feeds_op_kwargs:
         return fields | {"op_kwargs": {**fields.get("op_kwargs", {}), **mapped}}
@@ -67,8 +69,8 @@ def possible_leaves(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
 
 def xcom_sources(leaf: Any) -> list[Any]:
     """Return the XComArgs that a leaf takes its value from."""
-    found = (one for _, one in leaves((), leaf.choices)) if isinstance(leaf, Mapped) else [leaf]
-    return [one for one in found if isinstance(one, internals.XComArg)]
+    found = (item for _, item in leaves((), leaf.choices)) if isinstance(leaf, Mapped) else [leaf]
+    return [item for item in found if isinstance(item, internals.XComArg)]
 
 
 def value_at(running: Task, path: Path, *, rendered: bool) -> Any:
@@ -92,7 +94,9 @@ def positional_names(task: Task) -> list[str]:
         parameters = inspect.signature(callable_of(task)).parameters.values()
     except (TypeError, ValueError):
         return []
-    return [one.name for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+    return [
+        item.name for item in parameters if item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)
+    ]
 
 
 def _items(source: Any) -> list[Any]:
@@ -102,13 +106,13 @@ def _items(source: Any) -> list[Any]:
 def _keys(source: Any) -> list[str]:
     if isinstance(source, Mapping):
         return list(source)
-    return list({key: None for one in _items(source) if isinstance(one, Mapping) for key in one})
+    return list({key: None for item in _items(source) if isinstance(item, Mapping) for key in item})
 
 
 def _choices(source: Any, key: str) -> Any:
     if isinstance(source, Mapping):
         return unrendered(source[key])
-    return unrendered([one.get(key) if isinstance(one, Mapping) else one for one in _items(source)])
+    return unrendered([item.get(key) if isinstance(item, Mapping) else item for item in _items(source)])
 
 
 def _default_connections(kind: type) -> dict[str, Any]:

@@ -7,22 +7,21 @@ This runs for every task at every parse, so it only copies; `describe` does the 
 import functools
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
+from types import FunctionType
 from typing import Any
 
 from msgspec import Struct
 
+from runfacts.adapter.code import functions_behind, is_installed, is_library, snapshot_code
 from runfacts.model.manifest import Entry
 from runfacts.model.policy import MAX_DEPTH
-from runfacts.recording.code import snapshot_code
 from runfacts.settings import Settings
 from runfacts_airflow import internals
 from runfacts_airflow.internals import Dag, Task
 from runfacts_airflow.options import dags_folder, settings_for
 
 _ATOMS = frozenset((str, int, float, bool, type(None)))
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _FRAMEWORK = ("airflow", "runfacts_airflow", "builtins", "abc", "typing")
 
 
@@ -58,6 +57,8 @@ class DagSnapshot:
 
 
 class TaskSnapshot(Struct, frozen=True):
+    """A task as it was when its DAG was loaded."""
+
     project: DagSnapshot
     files: tuple[str, ...]  # the Python files that define the task
     code: tuple[Entry, ...]
@@ -79,7 +80,11 @@ def load(task: Task, project: DagSnapshot) -> TaskSnapshot:
         kind = type(task)
         fields = {name: unrendered(getattr(task, name, None)) for name in task.template_fields}
         function = vars(task).get("python_callable")
-    files = (project.dag_file, *_class_files(kind), *(_function_files(function) if function else ()))
+    files = (
+        project.dag_file,
+        *_class_files(kind),
+        *(own.__code__.co_filename for own in own_functions(function)),
+    )
     params = {**project.params, **internals.declared_params(task.params)} if task.params else project.params
     inlets, outlets = _lineage(task.inlets), _lineage(task.outlets)
     return TaskSnapshot(project, files, project.code(files), fields, inlets, outlets, params)
@@ -107,21 +112,6 @@ def unrendered(value: Any, depth: int = 0, within: tuple[int, ...] = ()) -> Any:
     return Nested(kind.__name__, fields)
 
 
-def functions_of(function: Any) -> Iterator[Any]:
-    """Yield the plain functions behind a callable: through partials, methods, wrappers and `__call__`."""
-    for _ in range(MAX_DEPTH):
-        if hasattr(function, "__code__"):
-            yield function
-        if isinstance(function, functools.partial):
-            function = function.func
-        elif hasattr(function, "__wrapped__"):
-            function = function.__wrapped__
-        elif not hasattr(function, "__code__") and hasattr(type(function).__call__, "__code__"):
-            function = type(function).__call__
-        else:
-            return
-
-
 def _lineage(declared: Any) -> list[Any]:
     if not declared:
         return []
@@ -129,14 +119,13 @@ def _lineage(declared: Any) -> list[Any]:
     return [item if isinstance(item, internals.Asset) else unrendered(item) for item in items]
 
 
-def is_framework(function: Any) -> bool:
-    """Tell whether a plain function is Airflow's or Python's, and so no part of a task's code."""
-    package = (function.__module__ or "").partition(".")[0]
-    return package in _FRAMEWORK or _is_standard(function.__code__.co_filename)
-
-
-def _function_files(function: Any) -> list[str]:
-    return [one.__code__.co_filename for one in functions_of(function) if not is_framework(one)]
+def own_functions(body: object) -> Iterator[FunctionType]:
+    """Yield the functions behind a callable, but for Airflow's and Python's, which are no task's code."""
+    for function in functions_behind(body, closures=False):
+        file = function.__code__.co_filename
+        is_standard = is_library(file) and not is_installed(file)
+        if not is_standard and (function.__module__ or "").partition(".")[0] not in _FRAMEWORK:
+            yield function
 
 
 @functools.lru_cache(maxsize=512)
@@ -144,15 +133,7 @@ def _class_files(kind: type) -> tuple[str, ...]:
     """Name the files of a project's own operator classes. `packages` covers the installed ones."""
     own = (base.__module__ for base in kind.__mro__ if base.__module__.partition(".")[0] not in _FRAMEWORK)
     files = (getattr(sys.modules.get(module), "__file__", None) for module in own)
-    return tuple(file for file in files if file and not _is_installed(file) and not _is_standard(file))
-
-
-def _is_installed(file: str) -> bool:
-    return "/site-packages/" in file or "/dist-packages/" in file
-
-
-def _is_standard(file: str) -> bool:
-    return file.startswith(_STANDARD_LIBRARY) and not _is_installed(file)
+    return tuple(file for file in files if file and not is_library(file))
 
 
 def _on_disk(file: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from runfacts.adapter.code import functions_behind
 from runfacts.evidence.datasets import Dataset, Place
 from runfacts.model import plan
 from runfacts.model.manifest import Gap
@@ -22,7 +23,7 @@ from runfacts_airflow.describe import TaskDescription, describe, is_recorded, st
 from runfacts_airflow.fields import callable_of
 from runfacts_airflow.folder import Folder, load_folder, tasks_of
 from runfacts_airflow.internals import Dag, Task
-from runfacts_airflow.loaded import TaskSnapshot, functions_of
+from runfacts_airflow.loaded import TaskSnapshot
 
 _ANY_DATASET = Dataset(id=plan.RUN_TIME, place=Place(unresolved=plan.DECLARED_AT_RUN_TIME))
 _TASK_SETTINGS = (
@@ -81,7 +82,7 @@ def _draft(dag: Dag, folder: Folder, load: Load, drafter: Drafter) -> plan.Draft
                 ),
                 **_settings(task, _TASK_SETTINGS),
             },
-            functions=functions_of(callable_of(task)),
+            functions=functions_behind(callable_of(task), closures=False),
         )
         steps.append(replace(step, run_time_parameters=tuple(sorted(described.mapped))))
         gaps += _literal_secrets(dag, described, loaded, drafter)

@@ -1,16 +1,16 @@
-"""What the Python source of a task says: which numbers are written in it, and what its callable looks up."""
+"""What the Python source of a task says: what its callable looks up, and the values that it brings along."""
 
 import ast
 import inspect
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from msgspec import Struct
 
-from runfacts.pycode.files import Nodes, per_file
-from runfacts_airflow.loaded import functions_of, is_framework
+from runfacts.adapter.code import captured_by, functions_behind, name_of, nodes_inside
+from runfacts_airflow.loaded import own_functions
 from runfacts_airflow.templates import DYNAMIC
 
 _OF_THIS_RUN = frozenset(
@@ -20,6 +20,8 @@ _OF_THIS_RUN = frozenset(
 
 
 class LookUps(Struct, frozen=True):
+    """What the body of a task's callable asks Airflow for."""
+
     connections: set[str]
     variables: set[str]
     pulls_xcom: bool
@@ -28,27 +30,16 @@ class LookUps(Struct, frozen=True):
     of_this_run: set[str]  # parts of the context that differ on a rerun, and that no parameter records
 
 
-class _Source(Struct, frozen=True):
-    numbers: frozenset[float]
-    functions: dict[int, list[ast.AST]]  # by the line that their code objects start on
-
-
-def written_numbers(files: Iterable[str]) -> frozenset[float]:
-    return frozenset().union(*(_source(file).numbers for file in files))
-
-
 def look_ups(function: Any) -> LookUps:
     """Find `Variable.get`, `get_connection`, `conn_id=` and `xcom_pull` in a callable's own body."""
     connections, variables, pulls, returns = set(), set(), False, False
     texts: list[str] = []
     words: set[str] = set()
-    for code in (one.__code__ for one in functions_of(function)):
-        bodies = _source(code.co_filename).functions.get(code.co_firstlineno, [])
-        nodes = [node for body in bodies for node in _inside(body)]
+    for nodes in map(nodes_inside, functions_behind(function, closures=False)):
         texts += [
             node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)
         ]
-        words.update(getattr(node, "id", "") or getattr(node, "attr", "") for node in nodes)
+        words.update(filter(None, map(name_of, nodes)))
         returns = returns or any(isinstance(node, ast.Return) and node.value for node in nodes)
         for call in (node for node in nodes if isinstance(node, ast.Call)):
             name = ast.unparse(call.func) if isinstance(call.func, ast.Attribute) else ""
@@ -59,7 +50,7 @@ def look_ups(function: Any) -> LookUps:
             elif name.endswith(("Hook.get_connection", "Hook.get_hook", "Connection.get")):
                 connections.add(first)
             connections.update(
-                _text(one.value) for one in call.keywords if (one.arg or "").endswith("conn_id")
+                _text(keyword.value) for keyword in call.keywords if (keyword.arg or "").endswith("conn_id")
             )
     return LookUps(connections, variables, pulls, returns, texts, set(_OF_THIS_RUN & {*words, *texts}))
 
@@ -69,43 +60,14 @@ def captured(function: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(function, partial):
         yield from (("python_callable", value) for value in function.args)
         yield from function.keywords.items()
-    for one in filter(inspect.isfunction, functions_of(function)):
-        if is_framework(one):
-            continue
-        code = one.__code__
-        yield from zip(
-            code.co_varnames[: code.co_argcount][::-1], (one.__defaults__ or ())[::-1], strict=False
-        )
-        yield from (one.__kwdefaults__ or {}).items()
-        for name, cell in zip(code.co_freevars, one.__closure__ or (), strict=True):
-            with suppress(ValueError):  # a cell that was never filled
-                yield name, cell.cell_contents
-        bodies = _source(code.co_filename).functions.get(code.co_firstlineno, [])
-        used = {node.id for body in bodies for node in _inside(body) if isinstance(node, ast.Name)}
-        for name in (
-            used - {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
-        ) & one.__globals__.keys():
-            if not name.startswith("__"):
-                yield name, one.__globals__[name]
+    for own in plain_functions(function):
+        yield from captured_by(own)
 
 
-def _inside(function: Any) -> list[ast.AST]:
-    statements = [ast.Return(function.body)] if isinstance(function, ast.Lambda) else function.body
-    return [node for statement in statements for node in ast.walk(statement)]
+def plain_functions(body: object) -> Iterator[FunctionType]:
+    """Yield a callable's own functions, unless it is a bound method."""
+    return own_functions(None if inspect.ismethod(getattr(body, "func", body)) else body)
 
 
 def _text(node: ast.AST | None) -> str:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else DYNAMIC
-
-
-@per_file
-def _source(nodes: Nodes) -> _Source:
-    numbers: set[float] = set()
-    functions: dict[int, list[ast.AST]] = {}
-    for node in nodes:
-        if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
-            numbers.add(node.value)
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
-            first = [*getattr(node, "decorator_list", ()), node][0]
-            functions.setdefault(first.lineno, []).append(node)
-    return _Source(frozenset(numbers), functions)

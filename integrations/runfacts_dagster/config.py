@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import dagster as dg
 
+from runfacts.adapter.code import as_written
 from runfacts.model.policy import MAX_DEPTH, Argument
-from runfacts.recording.literals import as_written
 from runfacts_dagster import internals
 from runfacts_dagster.internals import ConfigType, ConfigTypeKind, NodeHandle
 
@@ -33,16 +33,16 @@ class Value(NamedTuple):
         field, declared = (getattr(kind, "fields", {}).get(name) for kind in (self.type, self.declared))
         if field is None:
             return Value()
-        own = [one.default_value for one in (field, declared) if one is not None and one.default_provided]
+        own = [spec.default_value for spec in (field, declared) if spec is not None and spec.default_provided]
         # A default from inside a list or a map has no one place, so it is handed down whole.
-        inherited = [one.get(name) if isinstance(one, Mapping) else one for one in self.defaults]
+        inherited = [outer.get(name) if isinstance(outer, Mapping) else outer for outer in self.defaults]
         if isinstance(self.value, Mapping) and name in self.value:
             value = self.value[name]
         elif field.default_provided:
             value = field.default_value
         else:
             return Value()
-        secret = any(getattr(one, "is_secret", False) for one in (field, declared))
+        secret = any(getattr(spec, "is_secret", False) for spec in (field, declared))
         return Value(field.config_type, value, (*inherited, *own), declared and declared.config_type, secret)
 
 

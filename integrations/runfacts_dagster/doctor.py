@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import textwrap
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import dagster as dg
 from msgspec.structs import replace
 
+from runfacts.adapter.code import closure_of, definition_of, name_of
 from runfacts.evidence.datasets import Dataset
 from runfacts.model.reasons import meaning
 from runfacts.model.text import without_credentials
@@ -157,15 +157,11 @@ def _fix(found: Shortcoming) -> str:
 
 
 def body_of(op: dg.OpDefinition) -> Body:
-    try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(internals.body_of(op))))
-    except (OSError, TypeError, SyntaxError):
-        return Body()
-    statements = getattr(tree.body[0], "body", None)
+    statements = getattr(definition_of(internals.body_of(op)), "body", None)
     if not isinstance(statements, list):
         return Body()
     nodes = [node for statement in statements for node in ast.walk(statement)]
-    names = {_name_of(node) for node in nodes}
+    names = {name_of(node) for node in nodes}
     keys = {
         key.value
         for node in nodes
@@ -209,19 +205,15 @@ def _classes_of(definition: Any) -> list[type]:
         made = typing.get_type_hints(maker).get("return")
     except (NameError, TypeError):
         made = None
-    held = inspect.getclosurevars(maker).nonlocals.values() if inspect.isfunction(maker) else ()
+    held = dict(closure_of(maker)).values() if inspect.isfunction(maker) else ()
     found = [own, made, *(type(one) for one in held if isinstance(one, dg.IOManager))]
     return [kind for kind in found if isinstance(kind, type) and kind is not dg.IOManager]
-
-
-def _name_of(node: ast.AST) -> str | None:
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else None
 
 
 def _is_value(node: ast.expr | None) -> bool:
     if node is None or (isinstance(node, ast.Constant) and node.value is None):
         return False
-    if isinstance(node, ast.Call) and _name_of(node.func) in (
+    if isinstance(node, ast.Call) and name_of(node.func) in (
         *_RESULTS,
         "get_materialize_result",
         "get_results",

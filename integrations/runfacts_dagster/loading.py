@@ -1,12 +1,12 @@
 """Loading a TARGET as Dagster's own commands do, for `doctor` and `compile`."""
 
 import os
-import traceback
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import dagster as dg
 
+from runfacts.adapter.code import is_installed, load_failure
 from runfacts.errors import RunfactsError, SettingsError, cause_of
 from runfacts_dagster import internals
 from runfacts_dagster.project import RESOURCE_KEY, CodeLocation
@@ -75,13 +75,13 @@ def _repository(module: object, attribute: str, target: str) -> dg.RepositoryDef
 
 
 def _whereabouts(error: BaseException) -> str:
-    if isinstance(error, dg.DagsterError) and isinstance(error.__cause__, ImportError):
-        error = error.__cause__
+    error, file, line = load_failure(error, _is_own)
     if isinstance(error, ModuleNotFoundError):
         return f"there is no module {error.name}"
     if isinstance(error, SyntaxError):
         return f"SyntaxError at {error.filename}, line {error.lineno}"
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [one for one in frames if "-packages/" not in one.filename and one.filename != __file__]
-    own = [one for one in own if os.path.isfile(one.filename)]
-    return cause_of(error) + (f" at {own[-1].filename}, line {own[-1].lineno}" if own else "")
+    return cause_of(error) + (f" at {file}, line {line}" if file else "")
+
+
+def _is_own(file: str) -> bool:
+    return os.path.isfile(file) and not is_installed(file) and file != __file__

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import dagster as dg
 from msgspec.structs import replace
 
+from runfacts.adapter.code import names_used_by
 from runfacts.evidence.datasets import Dataset
 from runfacts.model import plan
 from runfacts.model.manifest import Gap
 from runfacts.plans.compiled import CompileError
-from runfacts.plans.declarations import names_used_by
 from runfacts.plans.drafting import Drafter, common_part
 from runfacts.plans.loader_child import Load
 from runfacts_dagster import internals

@@ -1,32 +1,39 @@
 """A wrapped code location: its settings, and its code as it was loaded."""
 
-import functools
 import inspect
 import os
-import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 import dagster as dg
 
+from runfacts.adapter.code import (
+    ENVIRONMENT_VARIABLES,
+    closure_of,
+    code_root_of,
+    functions_behind,
+    is_library,
+    is_location,
+    loaded_files,
+    names_in,
+    project_listing,
+    reads_environment,
+    snapshot_code,
+    written_strings,
+)
 from runfacts.model.manifest import Entry
-from runfacts.recording.code import code_root_of, project_listing, snapshot_code
-from runfacts.recording.literals import written_strings
 from runfacts.settings import Settings, load_settings
 from runfacts_dagster import internals
-from runfacts_dagster.ambient import ambient_names
 from runfacts_dagster.internals import NodeHandle
 
 # A job is recorded if it has this resource. No step requires it, so it is never started.
 RESOURCE_KEY = "runfacts_manifests"
 
-_MOST_FUNCTIONS = 32
-_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
-
 
 class CodeLocation:
+    """The definitions that one call of `with_manifests` wraps: their settings and their code."""
+
     def __init__(self, file: str | None, keywords: Mapping[str, Any]) -> None:
         """`file` is the one that calls `with_manifests`, and `keywords` are what it passed."""
         self.file = os.path.abspath(file) if file else None
@@ -58,11 +65,9 @@ class CodeLocation:
     def snapshot_modules(self) -> None:
         """Hash the project's loaded modules, when it is not known yet which of them define steps."""
         files = {os.path.join(self.code_root, path) for path, _, _ in project_listing(self.code_root)}
-        for module in list(sys.modules.values()):
-            with suppress(AttributeError):
-                names = object.__getattribute__(module, "__dict__")  # does not wake a lazy module
-                if isinstance(file := names.get("__file__"), str) and os.path.abspath(file) in files:
-                    self._snapshot(os.path.abspath(file), names)
+        for file, names in loaded_files().items():
+            if file in files:
+                self._snapshot(file, names)
 
     def written(self, op: dg.OpDefinition, wanted: Iterable[str]) -> frozenset[str]:
         """Return the project's string constants, reading no more of it than `wanted` needs."""
@@ -93,41 +98,34 @@ def ambient_in(op: dg.OpDefinition) -> set[str]:
     files = _defining_files(op)
     return {
         name
-        for function in _functions_behind(internals.body_of(op))
+        for function in functions_behind(internals.body_of(op), closures=True)
         if os.path.abspath(function.__code__.co_filename) in files
-        for name in ambient_names(function)
+        for name in _ambient_names(function)
     }
 
 
-def _defining_files(op: dg.OpDefinition) -> dict[str, Mapping[str, Any]]:
+def _ambient_names(function: FunctionType) -> Iterator[str]:
+    names = names_in(function.__code__)
+    if reads_environment(function):
+        yield ENVIRONMENT_VARIABLES
+    if names & {"run_tags", "get_tag"} or ("tags" in names and names & {"run", "dagster_run"}):
+        yield "run tags"
+    # A factory's arguments often come from a YAML file, and its code is the same whatever they are.
+    for name, value in closure_of(function):
+        if not (
+            inspect.isfunction(value)
+            or inspect.isclass(value)
+            or inspect.ismodule(value)
+            or is_location(value)
+        ):
+            yield f"closure variable {name}"
+
+
+def _defining_files(op: dg.OpDefinition) -> dict[str, dict[str, Any]]:
     """Return files with their modules' globals. A library's file counts only if the project has none."""
     files = {
         os.path.abspath(function.__code__.co_filename): function.__globals__
-        for function in _functions_behind(internals.body_of(op))
+        for function in functions_behind(internals.body_of(op), closures=True)
     }
-    own = {file: module for file, module in files.items() if os.path.isfile(file) and not _is_library(file)}
+    own = {file: module for file, module in files.items() if os.path.isfile(file) and not is_library(file)}
     return own or {file: module for file, module in files.items() if os.path.isfile(file)} or files
-
-
-def _functions_behind(body: object) -> Iterator[Any]:
-    """Follow decorators and factories: the function that does the work is often in a closure."""
-    pending = [body]
-    for found in pending:
-        inner = [getattr(found, "__wrapped__", None), getattr(found, "__func__", None)]
-        if isinstance(found, functools.partial):
-            inner.append(found.func)
-        elif inspect.isfunction(found):
-            yield found
-            for cell in found.__closure__ or ():
-                with suppress(ValueError):  # an empty cell
-                    inner.append(cell.cell_contents)
-        elif found is body:
-            inner.append(getattr(type(found), "__call__", None))  # noqa: B004
-        for one in inner:
-            is_code = inspect.isfunction(one) or inspect.ismethod(one) or isinstance(one, functools.partial)
-            if is_code and len(pending) < _MOST_FUNCTIONS and not any(one is seen for seen in pending):
-                pending.append(one)
-
-
-def _is_library(file: str) -> bool:
-    return file.startswith(_STANDARD_LIBRARY) or "/site-packages/" in file or "/dist-packages/" in file

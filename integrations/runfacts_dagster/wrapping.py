@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import dagster as dg
 
-from runfacts.recording.code import project_listing
+from runfacts.adapter.code import project_listing
 from runfacts.recording.guard import Guard
 from runfacts.settings import check_keywords
 from runfacts_dagster import internals

@@ -6,7 +6,7 @@ from itertools import count
 import dagster as dg
 import pytest
 
-from runfacts.recording.code import code_root_of
+from runfacts.pycode.project import code_root_of
 from runfacts.settings import Settings
 from runfacts.store.store import Store
 from runfacts_dagster import with_manifests

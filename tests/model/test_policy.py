@@ -12,7 +12,7 @@ import runfacts
 from runfacts.model.manifest import ExactNumber, Parameter, SecretRef
 from runfacts.model.policy import Argument, disclose, same_value
 from runfacts.model.text import holds_credential, without_credentials
-from runfacts.recording.literals import as_written, written_strings
+from runfacts.pycode.literals import as_written, written_strings
 from runfacts.settings import Settings
 from tests.support import cli, everything_in, write
 

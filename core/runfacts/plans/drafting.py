@@ -16,10 +16,11 @@ from runfacts.model.manifest import Entry, Gap, Parameter
 from runfacts.model.paths import escape, is_pattern, join, tree_folder
 from runfacts.model.policy import SCHEDULING_PREFIX, Argument, disclose, same_value
 from runfacts.model.text import without_credentials
-from runfacts.plans.declarations import declared_by
 from runfacts.plans.loader_child import Load
 from runfacts.plans.sources import is_dotenv
+from runfacts.pycode.declarations import declared_by
 from runfacts.recording.code import declare_code
+from runfacts.recording.current import current
 from runfacts.recording.step import StepSpec, outline
 from runfacts.settings import Settings
 from runfacts.urls import is_url
@@ -60,7 +61,7 @@ class Drafter:
             "output": self._datasets(step.outputs, observer),
         }
         for function in functions:
-            for role, name in declared_by(function, self._load.watch.in_project):
+            for role, name in declared_by(function, self._load.watch.in_project, current):
                 entry = Entry(id=without_credentials(name), unresolved=plan.DECLARED_AT_RUN_TIME)
                 datasets[role].setdefault(entry.id, entry)
         return plan.Step(

@@ -17,6 +17,7 @@ from runfacts.plans.loader import LoadResult
 from runfacts.plans.sources import SourceLog
 from runfacts.plans.target import Target
 from runfacts.plans.watch import NetworkRefusedError, Watch
+from runfacts.pycode.files import load_failure
 
 _ASSIGNMENT = re.compile(
     r"""^\s*(?:export\s+)?(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|(.*?)(?:\s+#.*)?\s*$)""", re.M
@@ -57,15 +58,10 @@ class Load:
         """Say where a load failed and with what kind of error. The error's own text may hold a secret."""
         if isinstance(error, RunfactsError):
             return str(error)
-        if isinstance(error.__cause__, ImportError):  # Dagster wraps these
-            error = error.__cause__
+        error, file, line = load_failure(error, self._project_file)
         frames = traceback.extract_tb(error.__traceback__)
-        places = [(frame.filename, frame.lineno) for frame in frames]
-        if isinstance(error, SyntaxError):
-            places.append((error.filename or "", error.lineno))
-        own = [f"{name}, line {line}" for path, line in places if (name := self._project_file(path))]
-        if own or not frames:
-            where = own[-1] if own else self.target.path.name
+        if file or not frames:
+            where = f"{self._project_file(file)}, line {line}" if file else self.target.path.name
         else:
             library = "/".join(Path(frames[-1].filename).parts[-2:])
             where = f"{self.target.path.name}, in {library}, line {frames[-1].lineno}"

@@ -7,9 +7,10 @@ import ast
 import os
 from collections.abc import Iterable
 from pathlib import PurePath
-from types import CodeType, FunctionType
+from types import FunctionType
 
 from runfacts.pycode.files import Nodes, per_file
+from runfacts.pycode.functions import name_of, names_in
 
 ENVIRONMENT_VARIABLES = "environment variables"
 
@@ -30,16 +31,11 @@ def is_location(value: object) -> bool:
     return issubclass(type(value), PurePath) or (type(value) is str and os.path.isabs(value))
 
 
-def names_in(code: CodeType) -> set[str]:
-    inner = (names_in(one) for one in code.co_consts if isinstance(one, CodeType))
-    return set(code.co_names).union(*inner)
-
-
 @per_file
 def _set_from_environment(nodes: Nodes) -> frozenset[str]:
     """Return a module's constants, functions and classes that rest on the environment, at any remove."""
     statements = [] if _ENVIRONMENT.isdisjoint(_used_in(nodes)) else ast.iter_child_nodes(nodes[0])
-    pending = [(_bound_by(one), _used_in(ast.walk(one))) for one in statements]
+    pending = [(_bound_by(statement), _used_in(ast.walk(statement))) for statement in statements]
     found = set(_ENVIRONMENT)
     while new := {name for bound, used in pending if used & found for name in bound - found}:
         found |= new
@@ -54,5 +50,4 @@ def _bound_by(statement: ast.AST) -> set[str]:
 
 
 def _used_in(nodes: Iterable[ast.AST]) -> set[str]:
-    names = (node for node in nodes if isinstance(node, ast.Name | ast.Attribute))
-    return {node.id if isinstance(node, ast.Name) else node.attr for node in names}
+    return set(filter(None, map(name_of, nodes)))

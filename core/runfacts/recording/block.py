@@ -13,10 +13,10 @@ from typing import Any
 from runfacts.evidence.datasets import dataset_from
 from runfacts.model.manifest import Context, Manifest, Role, SecretRef
 from runfacts.model.policy import Argument, disclose
-from runfacts.recording.code import code_root_of, command_text
+from runfacts.pycode.literals import is_written_in
+from runfacts.pycode.project import code_root_of, command_text
 from runfacts.recording.current import Location, anchored, as_opened
 from runfacts.recording.guard import Guard
-from runfacts.recording.literals import is_written_in
 from runfacts.recording.recorder import Recording, recorded
 from runfacts.recording.step import StepSpec
 from runfacts.settings import Settings, check_keywords, load_settings, with_default_root

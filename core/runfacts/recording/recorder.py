@@ -32,7 +32,7 @@ from runfacts.model.manifest import Entry, Gap, Manifest, Run
 from runfacts.model.reasons import shortfalls
 from runfacts.model.text import printable
 from runfacts.model.times import format_time, parse_time
-from runfacts.recording.code import project_listing
+from runfacts.pycode.project import project_listing
 from runfacts.recording.command import verify_command
 from runfacts.recording.current import activate
 from runfacts.recording.file_changes import FileState, file_state

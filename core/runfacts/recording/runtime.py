@@ -11,7 +11,7 @@ from pathlib import Path
 from runfacts.model.canonical import Listing, listing_digest
 from runfacts.model.manifest import Runtime
 from runfacts.model.text import printable, without_credentials
-from runfacts.recording.code import project_listing
+from runfacts.pycode.project import project_listing
 from runfacts.recording.step import StepSpec
 
 _INSTALLED = re.compile(r"([A-Za-z0-9_.]+)-([^-]+)(?:-py[0-9.]+)?\.(?:dist|egg)-info")

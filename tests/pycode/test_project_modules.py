@@ -7,14 +7,14 @@ import time
 
 import pytest
 
-from runfacts.recording.literals import written_strings
+from runfacts.pycode.literals import written_strings
 from runfacts.recording.runtime import installed_packages
 from tests.support import write
 
 A_TICK = 0.03  # of the clock that stamps files
 LIST_TWICE = """
 import json, sys
-from runfacts.recording.code import project_listing
+from runfacts.pycode.project import project_listing
 sys.path.insert(0, "")
 exec(input())
 project_listing(".")

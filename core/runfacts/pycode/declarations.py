@@ -1,31 +1,26 @@
 """Read off a step's source which datasets it may declare through `runfacts.current()` when it runs."""
 
 import ast
-import inspect
-import textwrap
 from collections.abc import Callable, Iterator
 from functools import cache
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from runfacts.model.plan import RUN_TIME
-from runfacts.recording.current import current
+from runfacts.pycode.functions import closure_of, definition_of, names_in
 
 Declaration = tuple[str, str]  # "input" or "output", and the dataset's id
 
 
-def declared_by(function: object, is_own_file: Callable[[str], object]) -> set[Declaration]:
-    return {one for reached in _reached_from(function, is_own_file) for one in _search(reached)[0]}
+def declared_by(function: object, is_own_file: Callable[[str], object], current: object) -> set[Declaration]:
+    """Return what a function, or one that it names, declares through the function `current`."""
+    reached = _reached_from(function, is_own_file)
+    return {declaration for inner in reached for declaration in _declarations(inner, current)}
 
 
 def names_used_by(function: object, is_own_file: Callable[[str], object]) -> set[str]:
     """Return the global names and attributes that a function's code mentions."""
-    return {name for reached in _reached_from(function, is_own_file) for name in _names(reached.__code__)}
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    yield from (name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner))
+    return {name for reached in _reached_from(function, is_own_file) for name in names_in(reached.__code__)}
 
 
 def _reached_from(function: object, is_own_file: Callable[[str], object]) -> Iterator[FunctionType]:
@@ -38,22 +33,30 @@ def _reached_from(function: object, is_own_file: Callable[[str], object]) -> Ite
             pending.append(getattr(candidate, "__wrapped__", None))
             if is_own_file(candidate.__code__.co_filename):
                 yield candidate
-                pending += _search(candidate)[1]
+                pending += _named_by(candidate)
             else:  # a library's wrapper
-                pending += (value for _, value in _closure(candidate))
+                pending += (value for _, value in closure_of(candidate))
 
 
 @cache
-def _search(function: FunctionType) -> tuple[set[Declaration], list[object]]:
-    try:
-        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function.__code__)))))
-    except (OSError, SyntaxError):  # no source, or a lambda in the middle of a statement
-        return set(), []
-    local = {*function.__code__.co_varnames, *function.__code__.co_cellvars}
+def _parsed(function: FunctionType) -> tuple[list[ast.AST], dict[str, Any]]:
+    """Return a function's nodes, and the values of the names that it takes from outside."""
+    definition, code = definition_of(function.__code__), function.__code__
+    local = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
     scope = {name: value for name, value in function.__globals__.items() if name not in local}
-    scope.update(_closure(function))
+    return list(ast.walk(definition)) if definition else [], scope | dict(closure_of(function))
+
+
+def _named_by(function: FunctionType) -> list[object]:
+    nodes, scope = _parsed(function)
+    return [_value(node, scope) for node in nodes if isinstance(node, ast.Name | ast.Attribute)]
+
+
+@cache
+def _declarations(function: FunctionType, current: object) -> set[Declaration]:
+    nodes, scope = _parsed(function)
     calls = [node for node in nodes if isinstance(node, ast.Call)]
-    steps = {call for call in calls if _is_current(call.func, scope)}
+    steps = {call for call in calls if _is_current(call.func, scope, current)}
     aliases = {
         ast.unparse(target)
         for node in nodes
@@ -68,18 +71,10 @@ def _search(function: FunctionType) -> tuple[set[Declaration], list[object]]:
         if method.value in steps or ast.unparse(method.value) in aliases:
             names = [*call.args[:1], *(word.value for word in call.keywords if word.arg == "name")]
             declarations.add((method.attr, _text(names[0], scope) if names else RUN_TIME))
-    return declarations, [_value(node, scope) for node in nodes if isinstance(node, ast.Name | ast.Attribute)]
+    return declarations
 
 
-def _closure(function: FunctionType) -> Iterator[tuple[str, object]]:
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            yield name, cell.cell_contents
-        except ValueError:  # not assigned yet
-            yield name, None
-
-
-def _is_current(node: ast.expr, scope: dict[str, Any]) -> bool:
+def _is_current(node: ast.expr, scope: dict[str, Any], current: object) -> bool:
     # The spelling counts too, for an import inside the function.
     value = _value(node, scope)
     return value is current or (value is None and ast.unparse(node) in ("runfacts.current", "current"))

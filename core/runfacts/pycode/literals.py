@@ -9,12 +9,17 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from runfacts.model.policy import MAX_DEPTH, Argument, flatten
 from runfacts.pycode.files import Nodes, per_file
-from runfacts.recording.code import project_listing
+from runfacts.pycode.project import project_listing
 
 
 def written_strings(files: Iterable[str]) -> frozenset[str]:
     """Return every string constant in these Python files."""
     return frozenset().union(*map(_strings, files))
+
+
+def written_numbers(files: Iterable[str]) -> frozenset[float]:
+    """Return every number in these Python files."""
+    return frozenset().union(*map(_numbers, files))
 
 
 def is_written_in(files: Iterable[str], code_root: str, text: str) -> bool:
@@ -48,3 +53,9 @@ def _strings(nodes: Nodes) -> frozenset[str]:
     constants = (node.value for node in nodes if isinstance(node, ast.Constant))
     keywords = (node.arg for node in nodes if isinstance(node, ast.keyword))  # as in dict(key=...)
     return frozenset(text for text in (*constants, *keywords) if isinstance(text, str))
+
+
+@per_file
+def _numbers(nodes: Nodes) -> frozenset[float]:
+    constants = (node.value for node in nodes if isinstance(node, ast.Constant))
+    return frozenset(number for number in constants if isinstance(number, int | float))

@@ -1,0 +1,1 @@
+"""All that an integration may import."""

@@ -1,0 +1,167 @@
+"""The project's modules, as they were when they were loaded."""
+
+import os
+import sys
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from runfacts.errors import is_interrupt
+from runfacts.evidence.roots import CODE
+from runfacts.model.canonical import Listing, new_hasher
+from runfacts.model.documents import DocumentError
+from runfacts.model.manifest import Entry
+from runfacts.model.text import printable
+from runfacts.settings import Limits
+from runfacts.store.files import read_bounded
+
+_SITE_FOLDERS = ("site-packages", "dist-packages")
+_LIBRARIES = tuple(os.path.join(prefix, "lib", "python") for prefix in (sys.prefix, sys.base_prefix))
+_OUR_PACKAGES = ("runfacts", "runfacts_dagster", "runfacts_airflow", "runfacts_meltano")
+
+_inside_libraries: set[str] = set()
+
+
+def code_root_of(file: str) -> str:
+    """Return the folder that holds a module's top package."""
+    folder = os.path.dirname(os.path.abspath(file))
+    while os.path.isfile(os.path.join(folder, "__init__.py")) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def command_text() -> bytes | None:
+    """Return the program of `python -c`, which is in no file."""
+    return (
+        os.fsencode(sys.orig_argv[-len(sys.argv)])
+        if sys.argv[:1] == ["-c"] and len(sys.argv) < len(sys.orig_argv)
+        else None
+    )
+
+
+def project_listing(code_root: str, code: Iterable[Entry] = ()) -> Listing:
+    """List the loaded modules under the code root, each as it was when this first saw it.
+
+    Call it once when a pipeline is loaded, so that an edit made later is not credited to the loaded code.
+    """
+    prefix = os.path.join(os.path.realpath(code_root), "")
+    if os.path.basename(prefix[:-1]) not in _SITE_FOLDERS:
+        return _project(prefix, None).listing()
+    # An installed project shares its code root with every library.
+    return _project(
+        prefix, frozenset((entry.path or "").partition("/")[0] for entry in code if entry.root == CODE)
+    ).listing()
+
+
+def modules_outside_libraries() -> set[str]:
+    """Name the loaded modules, but for those inside a package that lies wholly among the libraries.
+
+    Only their names are read: in a forked task, to look at a module is to copy its pages of memory.
+    """
+    names, is_inside = sys.modules.keys() - _inside_libraries, cache(_lies_among_libraries)
+    _inside_libraries.update([name for name in names if "." in name and is_inside(name.partition(".")[0])])
+    return names - _inside_libraries
+
+
+def loaded_files() -> dict[str, dict[str, object]]:
+    """Return the names of every loaded module, by its file."""
+    modules = map(globals_of, list(sys.modules.values()))
+    return {
+        os.path.abspath(file): names for names in modules if isinstance(file := names.get("__file__"), str)
+    }
+
+
+def _lies_among_libraries(package: str) -> bool:
+    folders = globals_of(sys.modules.get(package)).get("__path__")
+    # A namespace package's path is no list, and can gain a folder of the project at any time.
+    return type(folders) is list and all(str(folder).startswith(_LIBRARIES) for folder in folders)
+
+
+class _LoadedModule(NamedTuple):
+    attributes: dict[str, object]
+    spec: object  # a reload replaces it
+    row: tuple[str, int, str]
+
+
+class _Project:
+    """A process has thousands of modules, so each is looked at only once."""
+
+    def __init__(self, prefix: str, packages: frozenset[str] | None) -> None:
+        self._prefix = prefix
+        self._packages = packages
+        self._libraries = () if prefix.startswith(_LIBRARIES) else _LIBRARIES
+        self._loaded: dict[str, object] = {}
+        self._own: dict[str, _LoadedModule] = {}
+
+    def listing(self) -> Listing:
+        names = modules_outside_libraries() if self._libraries else set(sys.modules)
+        loaded: dict[str, object] = {name: sys.modules.get(name) for name in names}
+        before = self._loaded
+        own = {
+            name: module
+            for name, module in self._own.items()
+            if loaded.get(name) is before.get(name) and module.attributes.get("__spec__") is module.spec
+        }
+        changed = [name for name, module in loaded.items() if before.get(name) is not module]
+        for name in [*changed, *(self._own.keys() - own.keys())]:
+            if module := self._examine(name, loaded.get(name)):
+                own[name] = module
+        self._loaded, self._own = loaded, own
+        command = [_row_of("-c", text)] if (text := command_text()) else []
+        return sorted({*command, *(module.row for module in own.values())})
+
+    def _examine(self, name: str, module: object) -> _LoadedModule | None:
+        attributes = globals_of(module)
+        file = attributes.get("__file__")
+        if not isinstance(file, str) or file.startswith(self._libraries):
+            return None
+        path = _project_path(name, file, self._prefix)
+        if path is None or (self._packages is not None and path.partition("/")[0] not in self._packages):
+            return None
+        return _LoadedModule(attributes, attributes.get("__spec__"), _row(self._prefix, path))
+
+
+_project = cache(_Project)
+
+
+def globals_of(module: object) -> dict[str, object]:
+    """Return a module's names, without waking a lazy module."""
+    try:
+        attributes: dict[str, object] = object.__getattribute__(module, "__dict__")
+    except AttributeError:
+        return {}
+    return attributes
+
+
+def _project_path(name: str, file: str, prefix: str) -> str | None:
+    if name.partition(".")[0] in _OUR_PACKAGES:
+        return None
+    folder, base = os.path.split(file)
+    real = os.path.join(_real_folder(folder), base)
+    # An environment kept inside the project is not the project: `packages` covers it.
+    environments = tuple(
+        os.path.join(home, "") for home in (sys.prefix, sys.base_prefix) if home.startswith(prefix)
+    )
+    if not real.startswith(prefix) or real.startswith(environments):
+        return None
+    path = real[len(prefix) :]
+    return path if set(_SITE_FOLDERS).isdisjoint(path.split("/")) else None
+
+
+@lru_cache(maxsize=4096)
+def _real_folder(folder: str) -> str:
+    return os.path.realpath(folder)
+
+
+def _row(prefix: str, path: str) -> tuple[str, int, str]:
+    try:
+        data = read_bounded(prefix + path, Limits().max_document_bytes)
+    except (OSError, DocumentError) as error:
+        if is_interrupt(error):
+            raise
+        data = os.urandom(16)  # a module that cannot be read must not equal itself in another run
+    return _row_of(path, data)
+
+
+def _row_of(path: str, data: bytes) -> tuple[str, int, str]:
+    return printable(path), len(data), new_hasher("blake3", data).hexdigest()
