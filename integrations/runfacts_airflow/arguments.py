@@ -17,8 +17,7 @@ from runfacts.adapter.code import (
     written_numbers,
     written_strings,
 )
-from runfacts.model import policy
-from runfacts.model.policy import Argument, flatten
+from runfacts.adapter.steps import Argument, flatten, policy
 from runfacts_airflow import internals
 from runfacts_airflow.fields import (
     ABSENT,

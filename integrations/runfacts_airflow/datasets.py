@@ -7,9 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runfacts.evidence.datasets import Dataset, Place, dataset_from
-from runfacts.model.plan import DECLARED_AT_RUN_TIME
-from runfacts.urls import is_url
+from runfacts.adapter.settings import is_url
+from runfacts.adapter.steps import DECLARED_AT_RUN_TIME, Dataset, Place, dataset_from
 from runfacts_airflow import internals
 from runfacts_airflow.internals import AssetFacts, Event
 from runfacts_airflow.loaded import Nested

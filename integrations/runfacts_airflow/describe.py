@@ -7,12 +7,19 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from runfacts.adapter.code import snapshot_code
-from runfacts.evidence.datasets import Dataset
-from runfacts.model.manifest import Context, ExactNumber, Gap
-from runfacts.model.policy import Argument, Disclosure, disclose
-from runfacts.recording.locators import find_locator
-from runfacts.recording.step import StepSpec, Upstream
-from runfacts.settings import Settings
+from runfacts.adapter.settings import Settings
+from runfacts.adapter.steps import (
+    Argument,
+    Context,
+    Dataset,
+    Disclosure,
+    ExactNumber,
+    Gap,
+    StepSpec,
+    Upstream,
+    disclose,
+    find_locator,
+)
 from runfacts_airflow import internals
 from runfacts_airflow.arguments import ArgumentScan
 from runfacts_airflow.datasets import DatasetBuilder, code_paths

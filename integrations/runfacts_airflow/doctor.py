@@ -8,10 +8,9 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from runfacts import current
 from runfacts.adapter.code import declared_by
-from runfacts.errors import SettingsError
-from runfacts.model.plan import DECLARED_AT_RUN_TIME
-from runfacts.model.reasons import meaning
-from runfacts.plans.doctor import Advice, Checkup, Shortcoming, shortcomings
+from runfacts.adapter.planning import Advice, Checkup, Shortcoming, shortcomings
+from runfacts.adapter.settings import SettingsError
+from runfacts.adapter.steps import DECLARED_AT_RUN_TIME, meaning
 from runfacts_airflow import internals
 from runfacts_airflow.datasets import SHARED
 from runfacts_airflow.describe import describe, is_recorded, step_name

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from runfacts.model.policy import MAX_DEPTH
+from runfacts.adapter.steps import MAX_DEPTH
 from runfacts_airflow import internals
 from runfacts_airflow.internals import Task
 from runfacts_airflow.loaded import Nested, TaskSnapshot, unrendered

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from runfacts.errors import SettingsError
+from runfacts.adapter.settings import SettingsError
 from runfacts_airflow import internals
 from runfacts_airflow.instrumenting import keywords_of
 from runfacts_airflow.internals import AssetFacts, Dag, Task

@@ -10,14 +10,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runfacts.evidence.datasets import Dataset
-from runfacts.model.attempt import Outcome
-from runfacts.model.manifest import Gap
-from runfacts.model.text import listed, printable
-from runfacts.recording.current import activate
-from runfacts.recording.guard import Guard
-from runfacts.recording.recorder import Recorder, Recording
-from runfacts.settings import check_keywords
+from runfacts.adapter.recording import Guard, Recorder, Recording, activate
+from runfacts.adapter.settings import check_keywords, listed, printable
+from runfacts.adapter.steps import Dataset, Gap, Outcome
 from runfacts_airflow import internals
 from runfacts_airflow.describe import TaskDescription, describe, is_recorded, step_name
 from runfacts_airflow.instrumenting import keywords_of, loaded_of

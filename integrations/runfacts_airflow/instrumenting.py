@@ -7,8 +7,7 @@ sees, stays as it was. The other hooks are added to the copy that runs.
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from runfacts.errors import is_interrupt
-from runfacts.settings import check_keywords
+from runfacts.adapter.settings import check_keywords, is_interrupt
 from runfacts_airflow import internals
 from runfacts_airflow.internals import Context, Dag, Task
 from runfacts_airflow.loaded import DagSnapshot, TaskSnapshot, load

@@ -1,7 +1,6 @@
 """Airflow's row in the table of orchestrators."""
 
-from runfacts.plans.integrations import Integration
-from runfacts.plans.target import Target, existing_path
+from runfacts.adapter.planning import Integration, Target, existing_path
 
 
 def _find_target(text: str) -> Target:

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 import airflow
 
-from runfacts.errors import SettingsError
+from runfacts.adapter.settings import SettingsError
 
 Task = Any  # an operator, mapped or not
 Dag = Any

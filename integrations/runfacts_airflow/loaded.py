@@ -14,9 +14,8 @@ from typing import Any
 from msgspec import Struct
 
 from runfacts.adapter.code import functions_behind, is_installed, is_library, snapshot_code
-from runfacts.model.manifest import Entry
-from runfacts.model.policy import MAX_DEPTH
-from runfacts.settings import Settings
+from runfacts.adapter.settings import Settings
+from runfacts.adapter.steps import MAX_DEPTH, Entry
 from runfacts_airflow import internals
 from runfacts_airflow.internals import Dag, Task
 from runfacts_airflow.options import dags_folder, settings_for

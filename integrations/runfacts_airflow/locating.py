@@ -7,10 +7,8 @@ paths or assets, or maps ids to paths as `runfacts.record` does.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from runfacts.errors import SettingsError, is_interrupt
-from runfacts.evidence.datasets import DATASET_KEYS, Dataset, dataset_from
-from runfacts.recording.locators import find_locator
-from runfacts.settings import Settings
+from runfacts.adapter.settings import Settings, SettingsError, is_interrupt
+from runfacts.adapter.steps import DATASET_KEYS, Dataset, dataset_from, find_locator
 from runfacts_airflow import internals
 from runfacts_airflow.fields import ABSENT, Mapped, leaves, value_at
 from runfacts_airflow.internals import Task

@@ -4,10 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from runfacts.audit.api import verify_with
-from runfacts.errors import RunfactsError
-from runfacts.model.text import listed, printable, without_credentials
-from runfacts.settings import check_keywords
+from runfacts.adapter.recording import verify_with
+from runfacts.adapter.settings import RunfactsError, check_keywords, listed, printable, without_credentials
 from runfacts_airflow import internals
 from runfacts_airflow.instrumenting import keywords_of
 from runfacts_airflow.internals import Context

@@ -12,10 +12,15 @@ from configparser import RawConfigParser
 from importlib import import_module
 from typing import Any
 
-from runfacts.errors import SettingsError
-from runfacts.settings import Settings, load_settings
-from runfacts.store.lasting import is_inside, outside_container, outside_folder
-from runfacts.urls import anchor
+from runfacts.adapter.settings import (
+    Settings,
+    SettingsError,
+    anchor,
+    is_inside,
+    load_settings,
+    outside_container,
+    outside_folder,
+)
 
 SECTION = "runfacts"
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from runfacts.errors import is_interrupt
+from runfacts.adapter.settings import is_interrupt
 from runfacts_airflow.task_run import TaskRun
 
 _FILTERS: dict[str, Callable[[datetime.datetime], str]] = {

@@ -9,15 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from runfacts.adapter.code import functions_behind
-from runfacts.evidence.datasets import Dataset, Place
-from runfacts.model import plan
-from runfacts.model.manifest import Gap
-from runfacts.model.paths import escape, join
-from runfacts.model.text import without_credentials
-from runfacts.plans.compiled import CompileError
-from runfacts.plans.drafting import Drafter
-from runfacts.plans.loader_child import Load
-from runfacts.recording.locators import find_locator
+from runfacts.adapter.planning import CompileError, Drafter, Load, plan
+from runfacts.adapter.settings import without_credentials
+from runfacts.adapter.steps import Dataset, Gap, Place, escape, find_locator, join
 from runfacts_airflow import internals
 from runfacts_airflow.describe import TaskDescription, describe, is_recorded, step_name
 from runfacts_airflow.fields import callable_of

@@ -12,7 +12,7 @@ from typing import Any
 
 from airflow.policies import hookimpl
 
-from runfacts.errors import cause_of, is_interrupt
+from runfacts.adapter.settings import cause_of, is_interrupt
 from runfacts_airflow.options import is_set, section_texts, settings_for
 
 with suppress(Exception):

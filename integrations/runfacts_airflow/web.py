@@ -9,17 +9,9 @@ from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessE
 from airflow.api_fastapi.core_api.security import requires_access_dag
 from fastapi import Depends, FastAPI, Response
 
-from runfacts.errors import RunfactsError, cause_of
-from runfacts.evidence.roots import Roots
-from runfacts.model.attempt import Attempt
-from runfacts.model.documents import DocumentError
-from runfacts.model.manifest import Manifest, encode
-from runfacts.model.reasons import explain
-from runfacts.model.text import printable, without_credentials
-from runfacts.recording.command import verify_command
-from runfacts.store.catalog import Catalog
-from runfacts.store.nodes import Scope
-from runfacts.store.store import Store
+from runfacts.adapter.recording import Catalog, Scope, Store, verify_command
+from runfacts.adapter.settings import RunfactsError, cause_of, printable, without_credentials
+from runfacts.adapter.steps import Attempt, DocumentError, Manifest, Roots, encode, explain
 from runfacts_airflow.options import dag_folders, dags_folder, settings_for
 from runfacts_airflow.task_run import step_label
 

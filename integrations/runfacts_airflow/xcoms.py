@@ -5,11 +5,8 @@ import decimal
 import json
 from typing import Any
 
-from runfacts.evidence.datasets import Dataset, Place
-from runfacts.evidence.tables import is_frame
-from runfacts.model.manifest import Gap
-from runfacts.model.plan import DECLARED_AT_RUN_TIME
-from runfacts.settings import Settings
+from runfacts.adapter.settings import Settings
+from runfacts.adapter.steps import DECLARED_AT_RUN_TIME, Dataset, Gap, Place, is_frame
 from runfacts_airflow import internals
 from runfacts_airflow.fields import ABSENT, Path, value_at, xcom_sources
 from runfacts_airflow.internals import Task

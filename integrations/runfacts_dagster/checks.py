@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 
 import dagster as dg
 
-from runfacts.audit.api import verify_with
-from runfacts.model.rules import RULES
-from runfacts.model.text import counted, listed, printable
-from runfacts.recording.command import managers_roots_in
-from runfacts.recording.guard import Guard, log_warning
+from runfacts.adapter.recording import Guard, log_warning, managers_roots_in, verify_with
+from runfacts.adapter.settings import counted, listed, printable
+from runfacts.adapter.steps import RULES
 from runfacts_dagster import metadata
 from runfacts_dagster.declared import dataset_id
 from runfacts_dagster.internals import partition_loading_context

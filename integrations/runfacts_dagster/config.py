@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from runfacts.adapter.code import as_written
-from runfacts.model.policy import MAX_DEPTH, Argument
+from runfacts.adapter.steps import MAX_DEPTH, Argument
 from runfacts_dagster import internals
 from runfacts_dagster.internals import ConfigType, ConfigTypeKind, NodeHandle
 

@@ -8,12 +8,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from runfacts.evidence.datasets import Dataset
-from runfacts.evidence.drivers import engine_of
-from runfacts.evidence.drivers.addresses import file_of, join_name
-from runfacts.evidence.roots import Root
-from runfacts.model.policy import Argument
-from runfacts.settings import Settings
+from runfacts.adapter.settings import Settings
+from runfacts.adapter.steps import Argument, Dataset, Root, engine_of, file_of, join_name
 from runfacts_dagster.declared import plain
 
 _MANIFEST = "dagster_dbt/manifest"

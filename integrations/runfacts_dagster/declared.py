@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import dagster as dg
 from msgspec.structs import replace
 
-from runfacts.evidence.datasets import DATASET_KEYS, Dataset, dataset_from
+from runfacts.adapter.steps import DATASET_KEYS, Dataset, dataset_from
 
 PATH = "runfacts/path"
 URI = "dagster/uri"

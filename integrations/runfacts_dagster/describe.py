@@ -12,10 +12,17 @@ from typing import Any, NamedTuple
 import dagster as dg
 from msgspec.structs import replace
 
-from runfacts.evidence.datasets import Dataset
-from runfacts.model.manifest import Context, Gap
-from runfacts.model.policy import Argument, Disclosure, disclose, joined
-from runfacts.recording.step import StepSpec, Upstream
+from runfacts.adapter.steps import (
+    Argument,
+    Context,
+    Dataset,
+    Disclosure,
+    Gap,
+    StepSpec,
+    Upstream,
+    disclose,
+    joined,
+)
 from runfacts_dagster.config import JobConfig, default_argument
 from runfacts_dagster.dbt import DbtProject, dbt_project_of, is_dbt_node
 from runfacts_dagster.declared import dataset_id, declared_code, declared_dataset

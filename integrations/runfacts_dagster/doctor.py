@@ -10,12 +10,9 @@ import dagster as dg
 from msgspec.structs import replace
 
 from runfacts.adapter.code import closure_of, definition_of, name_of
-from runfacts.evidence.datasets import Dataset
-from runfacts.model.reasons import meaning
-from runfacts.model.text import without_credentials
-from runfacts.plans.doctor import Advice, Checkup, Shortcoming, shortcomings
-from runfacts.recording.locators import find_locator
-from runfacts.settings import Settings
+from runfacts.adapter.planning import Advice, Checkup, Shortcoming, shortcomings
+from runfacts.adapter.settings import Settings, without_credentials
+from runfacts.adapter.steps import Dataset, find_locator, meaning
 from runfacts_dagster import internals
 from runfacts_dagster.declared import PATH, URI
 from runfacts_dagster.describe import OpDescription, describe_job

@@ -7,11 +7,8 @@ from typing import NamedTuple
 import dagster as dg
 from msgspec.structs import replace
 
-from runfacts.evidence.datasets import Dataset, Place
-from runfacts.evidence.tables import is_frame
-from runfacts.model.manifest import Gap
-from runfacts.recording.recorder import LastOutput, Recorder
-from runfacts.recording.step import Upstream
+from runfacts.adapter.recording import LastOutput, Recorder
+from runfacts.adapter.steps import Dataset, Gap, Place, Upstream, is_frame
 from runfacts_dagster import internals
 from runfacts_dagster.declared import dataset_id, declared_dataset, for_partition, holds_paths, returned_path
 from runfacts_dagster.describe import op_name

@@ -5,9 +5,7 @@ import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from runfacts.plans.compiled import CompileError
-from runfacts.plans.integrations import Integration
-from runfacts.plans.target import Target
+from runfacts.adapter.planning import CompileError, Integration, Target
 
 
 def _find_target(text: str) -> Target:

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import dagster as dg
 
-from runfacts.errors import SettingsError
+from runfacts.adapter.settings import SettingsError
 
 
 def _unsupported(what: object) -> SettingsError:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import dagster as dg
 
 from runfacts.adapter.code import is_installed, load_failure
-from runfacts.errors import RunfactsError, SettingsError, cause_of
+from runfacts.adapter.settings import RunfactsError, SettingsError, cause_of
 from runfacts_dagster import internals
 from runfacts_dagster.project import RESOURCE_KEY, CodeLocation
 

@@ -7,16 +7,8 @@ from typing import Any
 import dagster as dg
 from msgspec.structs import replace
 
-from runfacts.errors import is_interrupt
-from runfacts.evidence.datasets import Place
-from runfacts.evidence.drivers.addresses import join_name
-from runfacts.evidence.roots import Root
-from runfacts.model.policy import Argument
-from runfacts.model.table import Condition
-from runfacts.recording.locators import find_locator
-from runfacts.secret_names import sounds_secret
-from runfacts.settings import Settings
-from runfacts.urls import is_url
+from runfacts.adapter.settings import Settings, is_interrupt, is_url, sounds_secret
+from runfacts.adapter.steps import Argument, Condition, Place, Root, find_locator, join_name
 from runfacts_dagster import internals
 from runfacts_dagster.config import JobConfig
 from runfacts_dagster.declared import fill

@@ -2,9 +2,8 @@
 
 from msgspec.structs import replace
 
-from runfacts.evidence.datasets import Dataset
-from runfacts.recording.recorder import Recording
-from runfacts.recording.step import Upstream
+from runfacts.adapter.recording import Recording
+from runfacts.adapter.steps import Dataset, Upstream
 from runfacts_dagster.describe import OpDescription
 
 Slot = tuple[str, str | None]  # a dataset's id and partition

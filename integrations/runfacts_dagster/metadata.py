@@ -2,10 +2,9 @@
 
 import dagster as dg
 
-from runfacts.model.canonical import new_hasher
-from runfacts.model.manifest import Manifest
-from runfacts.model.text import listed
-from runfacts.recording.recorder import Receipt
+from runfacts.adapter.recording import Receipt
+from runfacts.adapter.settings import listed
+from runfacts.adapter.steps import Manifest, new_hasher
 
 MANIFEST_ID = "runfacts/manifest_id"
 COMPLETE = "runfacts/complete"

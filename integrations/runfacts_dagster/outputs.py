@@ -6,11 +6,9 @@ from typing import Any
 import dagster as dg
 from msgspec.structs import replace
 
-from runfacts.evidence.datasets import Dataset, Place
-from runfacts.evidence.tables import is_frame
-from runfacts.model.manifest import Gap
-from runfacts.recording.current import as_opened
-from runfacts.settings import Settings
+from runfacts.adapter.recording import as_opened
+from runfacts.adapter.settings import Settings
+from runfacts.adapter.steps import Dataset, Gap, Place, is_frame
 from runfacts_dagster import internals
 from runfacts_dagster.declared import PATH, URI, fill, for_partition, holds_paths, location_in, returned_path
 from runfacts_dagster.describe import OpDescription

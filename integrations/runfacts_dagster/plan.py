@@ -9,12 +9,8 @@ import dagster as dg
 from msgspec.structs import replace
 
 from runfacts.adapter.code import names_used_by
-from runfacts.evidence.datasets import Dataset
-from runfacts.model import plan
-from runfacts.model.manifest import Gap
-from runfacts.plans.compiled import CompileError
-from runfacts.plans.drafting import Drafter, common_part
-from runfacts.plans.loader_child import Load
+from runfacts.adapter.planning import CompileError, Drafter, Load, common_part, plan
+from runfacts.adapter.steps import Dataset, Gap
 from runfacts_dagster import internals
 from runfacts_dagster.declared import dataset_id, plain
 from runfacts_dagster.describe import OpDescription, describe_job

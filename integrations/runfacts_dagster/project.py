@@ -22,8 +22,8 @@ from runfacts.adapter.code import (
     snapshot_code,
     written_strings,
 )
-from runfacts.model.manifest import Entry
-from runfacts.settings import Settings, load_settings
+from runfacts.adapter.settings import Settings, load_settings
+from runfacts.adapter.steps import Entry
 from runfacts_dagster import internals
 from runfacts_dagster.internals import NodeHandle
 

@@ -15,17 +15,9 @@ from typing import Any
 import dagster as dg
 from msgspec.structs import replace
 
-from runfacts.errors import GateError, RecordingError
-from runfacts.evidence.datasets import Dataset
-from runfacts.model.manifest import Gap
-from runfacts.model.policy import PARTITION, Argument, disclose, joined
-from runfacts.model.text import printable
-from runfacts.recording.current import activate
-from runfacts.recording.file_changes import FileState
-from runfacts.recording.guard import Guard
-from runfacts.recording.recorder import Recorder
-from runfacts.recording.step import StepSpec
-from runfacts.store.lasting import outside_container
+from runfacts.adapter.recording import FileState, Guard, Recorder, activate
+from runfacts.adapter.settings import GateError, RecordingError, outside_container, printable
+from runfacts.adapter.steps import PARTITION, Argument, Dataset, Gap, StepSpec, disclose, joined
 from runfacts_dagster import internals, metadata
 from runfacts_dagster.dbt import is_dbt_node
 from runfacts_dagster.declared import unread_keys

@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 import dagster as dg
 
 from runfacts.adapter.code import project_listing
-from runfacts.recording.guard import Guard
-from runfacts.settings import check_keywords
+from runfacts.adapter.recording import Guard
+from runfacts.adapter.settings import check_keywords
 from runfacts_dagster import internals
 from runfacts_dagster.checks import checks_for
 from runfacts_dagster.project import RESOURCE_KEY, CodeLocation

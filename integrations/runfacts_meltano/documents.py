@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from runfacts.plans.compiled import CompileError
+from runfacts.adapter.planning import CompileError
 
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000

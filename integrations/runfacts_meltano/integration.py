@@ -1,9 +1,13 @@
 """Meltano's row in the table of orchestrators."""
 
-from runfacts.plans.compiled import CompileError
-from runfacts.plans.integrations import FileCompiler, Integration
-from runfacts.plans.sources import SourceLog
-from runfacts.plans.target import Target, existing_path
+from runfacts.adapter.planning import (
+    CompileError,
+    FileCompiler,
+    Integration,
+    SourceLog,
+    Target,
+    existing_path,
+)
 
 
 def _find_target(text: str) -> Target:

@@ -5,11 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from runfacts.model.manifest import Gap, SecretRef, Transformation
-from runfacts.model.plan import Draft, Schedule, Step, Stream
-from runfacts.plans.compiled import Compiled, CompileError
-from runfacts.plans.sources import SourceLog
-from runfacts.settings import Settings
+from runfacts.adapter.planning import Compiled, CompileError, Draft, Schedule, SourceLog, Step, Stream
+from runfacts.adapter.settings import Settings
+from runfacts.adapter.steps import Gap, SecretRef, Transformation
 
 from .plugins import Plugin, read_plugins
 from .project import Declared, Json, read_project

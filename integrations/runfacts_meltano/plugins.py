@@ -6,9 +6,8 @@ from typing import Any
 
 import msgspec
 
-from runfacts.model.documents import DocumentError, parse_json
-from runfacts.plans.compiled import CompileError
-from runfacts.plans.sources import SourceLog
+from runfacts.adapter.planning import CompileError, SourceLog
+from runfacts.adapter.steps import DocumentError, parse_json
 
 from .project import PLUGIN_TYPES, Json, MeltanoProject, PluginShape, check_shape
 from .values import flatten, variable_name

@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from runfacts.plans.compiled import CompileError
-from runfacts.plans.sources import SourceLog
+from runfacts.adapter.planning import CompileError, SourceLog
 
 from .documents import parse_yaml
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from runfacts.model.manifest import Gap
-from runfacts.plans.compiled import CompileError
+from runfacts.adapter.planning import CompileError
+from runfacts.adapter.steps import Gap
 
 from .plugins import Plugin, Setting, config_of, with_undeclared
 from .project import Json, MeltanoProject

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from functools import cached_property, lru_cache
 from typing import Any
 
-from runfacts.model.manifest import Gap
-from runfacts.model.text import holds_credential
+from runfacts.adapter.settings import holds_credential
+from runfacts.adapter.steps import Gap
 
 from .catalog import as_doubles
 from .plugins import Plugin, Setting

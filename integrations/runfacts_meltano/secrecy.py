@@ -11,11 +11,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field, to_builtins
 
-from runfacts.model.manifest import Gap, Parameter
-from runfacts.model.policy import Argument, disclose
-from runfacts.model.text import holds_credential, without_credentials
-from runfacts.secret_names import sounds_secret
-from runfacts.settings import Settings
+from runfacts.adapter.settings import Settings, holds_credential, sounds_secret, without_credentials
+from runfacts.adapter.steps import Argument, Gap, Parameter, disclose
 
 from .plugins import Plugin, Setting, config_of, with_undeclared
 from .project import Json, MeltanoProject

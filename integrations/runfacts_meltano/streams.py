@@ -4,11 +4,8 @@ import posixpath
 
 import msgspec
 
-from runfacts.model.documents import DocumentError, parse_json
-from runfacts.model.manifest import Gap
-from runfacts.model.plan import Stream
-from runfacts.plans.compiled import CompileError
-from runfacts.plans.sources import SourceLog
+from runfacts.adapter.planning import CompileError, SourceLog, Stream
+from runfacts.adapter.steps import DocumentError, Gap, parse_json
 
 from .catalog import Catalog, Rules, Selected, select_streams
 from .resolution import Resolution

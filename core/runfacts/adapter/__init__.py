@@ -1,1 +1,1 @@
-"""All that an integration may import."""
+"""All of the core that an integration may import. docs/architecture.md shows how to write one."""

@@ -1,4 +1,4 @@
-"""Reading Python, for an integration. Importing this loads no recorder."""
+"""Reading a step's Python code."""
 
 from runfacts.pycode.declarations import declared_by, names_used_by
 from runfacts.pycode.environment import ENVIRONMENT_VARIABLES, is_location, reads_environment
@@ -17,26 +17,8 @@ from runfacts.pycode.project import code_root_of, loaded_files, project_listing
 from runfacts.recording.code import snapshot_code
 
 __all__ = [
-    "ENVIRONMENT_VARIABLES",
-    "as_written",
-    "captured_by",
-    "closure_of",
-    "code_root_of",
-    "declared_by",
-    "definition_of",
-    "functions_behind",
-    "is_installed",
-    "is_library",
-    "is_location",
-    "load_failure",
-    "loaded_files",
-    "name_of",
-    "names_in",
-    "names_used_by",
-    "nodes_inside",
-    "project_listing",
-    "reads_environment",
-    "snapshot_code",
-    "written_numbers",
-    "written_strings",
-]
+    "ENVIRONMENT_VARIABLES", "as_written", "captured_by", "closure_of", "code_root_of", "declared_by",
+    "definition_of", "functions_behind", "is_installed", "is_library", "is_location", "load_failure",
+    "loaded_files", "name_of", "names_in", "names_used_by", "nodes_inside", "project_listing",
+    "reads_environment", "snapshot_code", "written_numbers", "written_strings",
+]  # fmt: skip

@@ -1,0 +1,17 @@
+"""What `compile` and `doctor` need of an orchestrator, and give it."""
+
+from runfacts.model import plan
+from runfacts.model.plan import Draft, Schedule, Step, Stream
+from runfacts.plans.compiled import Compiled, CompileError
+from runfacts.plans.doctor import Advice, Checkup, Shortcoming, shortcomings
+from runfacts.plans.drafting import Drafter, common_part
+from runfacts.plans.integrations import FileCompiler, Integration
+from runfacts.plans.loader_child import Load
+from runfacts.plans.sources import SourceLog
+from runfacts.plans.target import Target, existing_path
+
+__all__ = [
+    "Advice", "Checkup", "CompileError", "Compiled", "Draft", "Drafter", "FileCompiler", "Integration",
+    "Load", "Schedule", "Shortcoming", "SourceLog", "Step", "Stream", "Target", "common_part",
+    "existing_path", "plan", "shortcomings",
+]  # fmt: skip
