@@ -18,7 +18,7 @@ ROOT_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 LARGEST_LIMIT = 2**53 - 1
 
 _PATHS = ("store", "root", "spool", "signing_key")
-_LISTS = ("skip", "code", "algorithm", "allow", "secret")
+_LISTS = ("skip", "code", "algorithm", "allow", "secret", "read", "ignore")
 _MAPPINGS = ("roots", "locators", "env")
 
 Bound = Annotated[int, Meta(ge=1, le=LARGEST_LIMIT)]
@@ -53,6 +53,11 @@ class Settings(Limits, frozen=True, kw_only=True):
     algorithm: Annotated[tuple[Algorithm, ...], Meta(min_length=1)] = ("blake3",)
     allow: tuple[str, ...] = ()
     secret: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    observe: bool | Literal["children"] = True
+    ignore: tuple[str, ...] = ()
+    max_observe_seconds: Annotated[float, Meta(gt=0)] = 30
+    reuse_digests: bool = False
     strict: bool = False
     gate: bool = False
     max_hash_seconds: Annotated[float, Meta(gt=0)] = 600
@@ -167,8 +172,8 @@ def _normalise(layer: Mapping[str, object], folder: str, where: str) -> dict[str
     """Check one source of settings, and make its paths absolute."""
     values: dict[str, Any] = {name: _plain(value) for name, value in layer.items() if value is not None}
     policy = values.pop("parameters", {})
-    if not isinstance(policy, dict) or not set(policy) <= {"allow", "secret"}:
-        raise SettingsError(f"{where}[parameters] takes only the lists allow and secret")
+    if not isinstance(policy, dict) or not set(policy) <= {"allow", "secret", "read"}:
+        raise SettingsError(f"{where}[parameters] takes only the lists allow, secret and read")
     if both := sorted(values.keys() & policy.keys()):
         raise SettingsError(f"{where}{both[0]} is set twice; keep the one under [parameters]")
     values |= policy

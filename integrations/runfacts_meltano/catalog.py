@@ -30,7 +30,7 @@ class CatalogStream(msgspec.Struct):
     selected: bool | None = None
 
 
-class Catalog(msgspec.Struct):
+class SingerCatalog(msgspec.Struct):
     streams: list[CatalogStream]
 
 
@@ -59,7 +59,7 @@ class _Assignment(msgspec.Struct, frozen=True):
     value: Any
 
 
-def select_streams(catalog: Catalog, rules: Rules | None, *, as_it_stands: bool) -> list[Selected]:
+def select_streams(catalog: SingerCatalog, rules: Rules | None, *, as_it_stands: bool) -> list[Selected]:
     """Apply the rules. With None, the extractor takes no catalog, and so emits all that it has."""
     applies = rules is not None and not as_it_stands
     assignments = _assignments(rules) if rules and applies else []

@@ -11,7 +11,7 @@ from runfacts.adapter.steps import Gap, SecretRef, Transformation
 
 from .plugins import Plugin, read_plugins
 from .project import Declared, Json, read_project
-from .resolution import Resolution, Scope
+from .resolution import Resolution, VariableScope
 from .resolved import ResolvedProject
 from .secrecy import Secrecy
 from .streams import Catalogs
@@ -60,7 +60,7 @@ class Compiler:
 
         def resolved(schedule_env: Json) -> ResolvedProject:
             return ResolvedProject(
-                Scope(self._project, self._secrecy[policy], environment, schedule_env), self._plugins
+                VariableScope(self._project, self._secrecy[policy], environment, schedule_env), self._plugins
             )
 
         sources = self._sources.copy()  # which catalogs are read depends on the environment

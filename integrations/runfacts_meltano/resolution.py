@@ -39,7 +39,7 @@ class _Found(NamedTuple):
     expandable: bool
 
 
-class Scope(msgspec.Struct, frozen=True):
+class VariableScope(msgspec.Struct, frozen=True):
     """All that a plugin's settings depend on, besides the plugin and its place in a pipeline."""
 
     project: MeltanoProject
@@ -51,7 +51,9 @@ class Scope(msgspec.Struct, frozen=True):
 class Resolution:
     """One plugin's settings. `upstream` holds what the plugins before it in a pipeline export."""
 
-    def __init__(self, plugin: Plugin, scope: Scope, upstream: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, plugin: Plugin, scope: VariableScope, upstream: Mapping[str, str] | None = None
+    ) -> None:
         self.plugin = plugin
         self._secrecy = scope.secrecy
         self._parent: Resolution | None = (

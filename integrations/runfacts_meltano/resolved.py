@@ -10,7 +10,7 @@ from runfacts.adapter.steps import Gap
 from .catalog import as_doubles
 from .plugins import Plugin, Setting
 from .project import Declared, Json
-from .resolution import Resolution, Scope
+from .resolution import Resolution, VariableScope
 from .values import expand, leave_open, spell
 
 # Lock files hold more, which `meltano.yml` does not allow.
@@ -27,7 +27,7 @@ _holds_credential = lru_cache(maxsize=None)(holds_credential)
 class ResolvedProject:
     """The project under one environment and one schedule's variables."""
 
-    def __init__(self, scope: Scope, plugins: Collection[Plugin]) -> None:
+    def __init__(self, scope: VariableScope, plugins: Collection[Plugin]) -> None:
         self.scope = scope
         self._plugins = plugins
         self._resolutions: dict[Plugin, Resolution] = {}

@@ -7,7 +7,7 @@ import msgspec
 from runfacts.adapter.planning import CompileError, SourceLog, Stream
 from runfacts.adapter.steps import DocumentError, Gap, parse_json
 
-from .catalog import Catalog, Rules, Selected, select_streams
+from .catalog import Rules, Selected, SingerCatalog, select_streams
 from .resolution import Resolution
 from .values import OPEN, open_references
 
@@ -50,11 +50,11 @@ class Catalogs:
         return [Stream(step=step, **msgspec.structs.asdict(one)) for one in selected], None
 
 
-def _read(sources: SourceLog, file: str) -> Catalog | None:
+def _read(sources: SourceLog, file: str) -> SingerCatalog | None:
     content = sources.read(file)
     if not content:  # Meltano leaves an empty file when discovery is interrupted
         return None
     try:
-        return msgspec.convert(parse_json(content), Catalog)
+        return msgspec.convert(parse_json(content), SingerCatalog)
     except (DocumentError, msgspec.ValidationError) as error:
         raise CompileError(f"{file}: {error}") from None

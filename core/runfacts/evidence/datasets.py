@@ -49,6 +49,7 @@ class Dataset(Struct, frozen=True, kw_only=True):
     content: bytes | None = None  # the canonical bytes of a value that has no place
     expects_producer: bool = False  # the orchestrator says that another step writes it
     producer_hint: str | None = None  # the id of the manifest that the orchestrator says wrote it
+    observed: bool = False
 
     def placed(self, **changes: Any) -> "Dataset":
         """Return this dataset with some fields of its place changed."""
@@ -99,6 +100,7 @@ def declare(dataset: Dataset, roots: Roots) -> Entry:
         format=place.format,
         table=Table(algorithm=ALGORITHM, where=place.rows) if place.rows else None,
         unresolved=place.unresolved,
+        observed=dataset.observed,
     )
     if dataset.content is not None and place.path is None:
         algorithms = sorted(roots.settings.algorithm)

@@ -85,6 +85,12 @@ class Entry(Record, frozen=True, kw_only=True):
     producers: tuple[Hex, ...] = ()
     producer_unknown: bool = False
     producer_unchecked: bool = False
+    observed: bool = False  # the step was seen to touch it, and did not declare it
+    subset: bool = False  # its listing holds only those files of the folder that the step touched
+    own: Hex | None = None  # the listing of the files that the step itself wrote, if those are not all
+    consumed: bool = False  # an input that the step itself moved or removed
+    value: Hex | None = None  # of the plain Python value that a pickle holds
+    reused: bool = False  # some of it was not read again: see the setting reuse_digests
 
     @property
     def name(self) -> str:
@@ -135,6 +141,7 @@ class Transformation(Record, frozen=True, kw_only=True):
     id: Name
     version: str | None = None
     code: tuple[Entry, ...] = ()
+    reached: dict[str, Hex] = {}  # each part of the code that the step reaches; empty if not known
 
 
 class Context(Record, frozen=True, kw_only=True):
@@ -156,6 +163,8 @@ class Runtime(Record, frozen=True, kw_only=True):
     revision: str | None = None
     project: Hex | None = None
     unseen: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()  # the packages that the reached code imports
+    uses_schedule: bool | None = None  # whether the step uses its dates or its partition
 
 
 class Run(Record, frozen=True, kw_only=True):
@@ -172,6 +181,7 @@ class Run(Record, frozen=True, kw_only=True):
     parents: tuple[Hex, ...] = ()
     runtime: Runtime | None = None
     gaps: tuple[Gap, ...] = ()
+    observed: bool | None = None  # None: recorded by something that cannot observe
 
     @property
     def environment(self) -> str | None:
@@ -249,7 +259,8 @@ def tree_digests(run: Run) -> set[str]:
     """Return the keys of the listings that belong to a run."""
     entries = (entry for group in run.entries.values() for entry in group if entry.is_tree)
     project = [run.runtime.project] if run.runtime and run.runtime.project else []
-    return {*project, *(digest for entry in entries for digest in entry.digests.values())}
+    own = [entry.own for entry in run.outputs if entry.own]
+    return {*project, *own, *(digest for entry in entries for digest in entry.digests.values())}
 
 
 def encode(manifest: Manifest) -> bytes:

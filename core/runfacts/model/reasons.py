@@ -11,6 +11,10 @@ from runfacts.model.table import Table
 from runfacts.model.table_reasons import TABLE_REASONS
 from runfacts.model.text import printable
 
+# Names in `unseen`.
+NETWORK = "the network"
+CHILD_PROCESS = "a child process"
+
 
 class Meaning(NamedTuple):
     text: str

@@ -1,0 +1,8 @@
+"""The list of watchers. They are installed when a process begins its first step, never before."""
+
+from functools import cache
+
+
+@cache
+def install() -> None:
+    """Install every watcher, once in a process."""

@@ -1,0 +1,128 @@
+"""How every watcher reports to the step that is being recorded.
+
+A watcher (the audit hook, a wrapper around an engine, the follower of a child process) asks
+`current_listener()` and, unless that is None, tells it what the step is about to do. A location is an
+absolute path or a URL. Watchers report everything; the listener decides what is noise or a secret.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from runfacts.evidence.budget import Budget
+from runfacts.evidence.datasets import Dataset
+from runfacts.model.manifest import Gap, Role
+from runfacts.model.policy import Argument
+from runfacts.settings import Settings
+
+P = TypeVar("P")
+
+
+class Listener:
+    """Hears what one step touches. This base ignores it all, so that a subclass overrides what it needs.
+
+    The recorder's listener may be called from any thread, pauses watching while it works, and never raises.
+    """
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings()
+        self.budget = Budget(self.settings.max_observe_seconds)
+        self.follows_children = self.settings.observe == "children"
+        self.is_open = True  # False once the step has ended, so that a thread that outlives it is not heard
+        self.unseen: set[str] = set()
+        self.parts: dict[Callable[..., Any], Any] = {}
+
+    def part(self, kind: Callable[[Any], P]) -> P:
+        """Return the step's one `kind(listener)`. Its `finish()` is called before outputs are hashed."""
+        found: P = self.parts[kind] if kind in self.parts else self.parts.setdefault(kind, kind(self))
+        return found
+
+    def reads(self, location: str, *, pattern: bool = False) -> None:
+        """The step is about to read a file, all of a folder or, with `pattern`, what a glob matches."""
+
+    def writes(self, location: str, *, keeps_content: bool = False) -> None:
+        """The step is about to write a file, or files in a folder. `keeps_content` is append or update."""
+
+    def renames(self, source: str, target: str) -> None:
+        """The step is about to rename a file or a folder."""
+
+    def removes(self, location: str) -> None:
+        """The step is about to remove a file."""
+
+    def lists(self, folder: str) -> None:
+        """The step is about to list a folder."""
+
+    def may_read(self, path: str) -> None:
+        """A command names this file. It is an input, unless `wrote` follows."""
+
+    def wrote(self, path: str) -> None:
+        """A command has written this file. After `reads`, that is an update in place."""
+
+    def hides(self, path: str) -> None:
+        """This file is a secret whatever its name, so it is never opened."""
+
+    def may_open(self, path: str) -> bool:
+        """Tell whether a file is no secret."""
+        return True
+
+    def is_noise(self, path: str) -> bool:
+        """Tell whether a file belongs to Python, the system, the store or the orchestrator."""
+        return False
+
+    def declared(self, dataset: Dataset) -> set[Role]:
+        """Return the roles in which a declared entry covers a dataset."""
+        return set()
+
+    def add_input(self, dataset: Dataset, *, already_read: bool = False) -> None:
+        """The step is about to read a whole dataset, such as a table."""
+
+    def add_output(self, dataset: Dataset, *, already_written: bool = False) -> None:
+        """The step is about to write a whole dataset."""
+
+    def add_code(self, path: str) -> None:
+        """The step is about to run this file. One that is noise is left out."""
+
+    def add_arguments(self, arguments: Iterable[Argument]) -> None:
+        """The step uses these values, which face the parameter policy."""
+
+    def add_gap(self, gap: Gap) -> None:
+        """A watcher knows that it missed something that puts an entry in doubt."""
+
+    def add_parent(self, dataset: str) -> None:
+        """The step reads a dataset that has no digest, so the latest manifest that wrote it is a parent."""
+
+    def misses(self, name: str) -> None:
+        """The step uses something that cannot be seen into. `name` goes into `unseen` as it is."""
+        self.unseen.add(name)
+
+
+# Unset in a new thread, which then falls back on `Thread.runfacts_listener`. None means paused.
+_listener: ContextVar[Listener | None] = ContextVar("runfacts_listener")
+
+
+def current_listener() -> Listener | None:
+    """The listener of the step that is running here; None outside a step, and while paused."""
+    try:
+        listener = _listener.get()
+    except LookupError:
+        # `current_thread()` would register a native thread as a dummy, and leave it there.
+        thread = threading._active.get(threading.get_ident())  # type: ignore[attr-defined]
+        listener = getattr(thread, "runfacts_listener", None)
+    return listener if listener is not None and listener.is_open else None
+
+
+@contextmanager
+def watch(listener: Listener | None) -> Iterator[None]:
+    """Report to `listener` inside the block, and in the threads and tasks that the block starts."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def paused() -> AbstractContextManager[None]:
+    """A context manager inside which nothing is reported: for our own work, and an orchestrator's."""
+    return watch(None)
