@@ -66,7 +66,7 @@ def _judge(
 ) -> Pair:
     if before is None or after is None:
         return Pair(role, before, after, "differs", f"is only in the {'baseline' if before else 'candidate'}")
-    tables = compare_tables(before.table, after.table, may_ignore=role == "output")
+    tables = compare_tables(before.table, after.table, may_ignore=True)
     verdict, detail, remedy = _content(before, after, tables, listings, exact)
     if (
         verdict != "differs"

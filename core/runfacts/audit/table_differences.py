@@ -9,8 +9,8 @@ from typing import Literal
 from msgspec import Struct
 
 from runfacts.model.reasons import describe_unresolved, meaning
-from runfacts.model.table import Table
-from runfacts.model.text import counted
+from runfacts.model.table import Gzip, Table, unmatched_columns
+from runfacts.model.text import counted, listed
 
 _MAX_NAMED = 10
 
@@ -24,11 +24,13 @@ class TableComparison(Struct, frozen=True):
 
 
 def compare_tables(baseline: Table | None, candidate: Table | None, *, may_ignore: bool) -> TableComparison:
-    """Compare two tables. `may_ignore` lets `ignoreColumns` count, as it does for outputs in compare."""
+    """Compare two tables. `may_ignore` lets `ignoreColumns` and `round` count, as they do in compare."""
     if baseline is None or candidate is None:
         side = "baseline" if baseline is None else "candidate"
         which = "neither run has a" if baseline is candidate else f"the {side} has no"
         return TableComparison("not-comparable", f"{which} table digest")
+    if baseline.zip and candidate.zip:
+        return _compare_zips(baseline.zip, candidate.zip)
     packing = list(_gzip_difference(baseline, candidate))
     if obstacles := list(_obstacles(baseline, candidate)):
         remedy = meaning(candidate.unresolved or baseline.unresolved or "").remedy
@@ -40,12 +42,42 @@ def compare_tables(baseline: Table | None, candidate: Table | None, *, may_ignor
     ignored = baseline.ignore_columns if may_ignore and same_ignored else ()
     if ignored and baseline.digest_ignoring and baseline.digest_ignoring == candidate.digest_ignoring:
         return TableComparison("equal", f"{rows}, ignoring {_columns(ignored)} (ignoreColumns)")
+    same_rounding = same_ignored and baseline.round == candidate.round
+    if (
+        may_ignore
+        and same_rounding
+        and baseline.digest_rounded
+        and baseline.digest_rounded == candidate.digest_rounded
+    ):
+        aside = f", ignoring {_columns(ignored)} (ignoreColumns)" if ignored else ""
+        return TableComparison("equal", f"{rows}, rounding {_rounding(baseline)} (round){aside}")
     clauses = list(_shape_differences(baseline, candidate))
     if baseline.rows == candidate.rows:
         clauses += _value_differences(baseline, candidate, ignored, explained=bool(clauses))
     if may_ignore and not same_ignored:
         clauses.append("ignoreColumns was not applied, because the two runs list different columns")
+    if may_ignore and baseline.round != candidate.round:
+        clauses.append("round was not applied, because the two runs round otherwise")
+    if may_ignore and (unmatched := unmatched_columns([candidate])):
+        clauses.append(f"{_columns(unmatched)} of ignoreColumns or round matched nothing")
     return TableComparison("different", "; ".join(clauses + packing))
+
+
+def _compare_zips(baseline: Gzip, candidate: Gzip) -> TableComparison:
+    if baseline.content != candidate.content:
+        return TableComparison("different", "its members differ")
+    how = "packed otherwise" if baseline.header == candidate.header else "with other dates"
+    return TableComparison("equal", f"the same members, {how}")
+
+
+def _rounding(table: Table) -> str:
+    if not isinstance(table.round, dict):
+        return f"floats to {counted(table.round or 0, 'significant digit')}"
+    each = [
+        f"{_columns([name])} to {counted(digits, 'significant digit')}"
+        for name, digits in table.round.items()
+    ]
+    return listed(each, _MAX_NAMED)
 
 
 def _obstacles(baseline: Table, candidate: Table) -> Iterator[str]:
@@ -129,6 +161,6 @@ def _rows(table: Table) -> str:
 
 
 def _columns(names: Sequence[str]) -> str:
-    listed = ", ".join(f'"{name}"' for name in names[:_MAX_NAMED])
+    shown = ", ".join(f'"{name}"' for name in names[:_MAX_NAMED])
     more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return f"column{'' if len(names) == 1 else 's'} {listed}{more}"
+    return f"column{'' if len(names) == 1 else 's'} {shown}{more}"

@@ -5,15 +5,15 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from runfacts.errors import SettingsError
 from runfacts.evidence import tables
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.drivers import FileSet, Stamp, digest_database_table, is_database
+from runfacts.evidence.observation import Observation
 from runfacts.evidence.roots import Roots, is_implicit
-from runfacts.model.canonical import TREE_SUFFIX, Listing, listing_digest
+from runfacts.model.canonical import TREE_SUFFIX, listing_digest
 from runfacts.model.manifest import Entry
 from runfacts.model.paths import below, escape, is_pattern, split_glob
 from runfacts.model.table import ALGORITHM, Table, TableOptions
@@ -52,18 +52,9 @@ def check_setting(setting: bool | dict[str, Any]) -> None:
     except UnresolvedError:
         raise SettingsError(
             "tables: give true, false, or any of format, delimiter and encoding (strings), "
-            "columnHints (true or false) and ignoreColumns (a list of names)"
+            "columnHints (true or false), ignoreColumns (a list of names) and round (1 to 15 digits, for all "
+            "floats or by column)"
         ) from None
-
-
-class Observation(Struct, frozen=True):
-    """An entry as it was just seen, with the listings and files behind its digests."""
-
-    entry: Entry
-    listings: dict[str, Listing] = {}  # by tree digest
-    files: FileSet | None = None
-    stamps: list[Stamp] = []  # of `files.names`, when they were hashed
-    culprit: str | None = None  # the file that left a tree unresolved
 
 
 class Observer:

@@ -1,20 +1,22 @@
 """An entry's second identity: what its rows are, whatever their bytes."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 ALGORITHM = "blake3-rows/v1"  # defined in docs/tables.md; any change to a digest needs a new name
 
-_Hex = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
-_Count = Annotated[int, Meta(ge=0, le=2**53 - 1)]
+Hex = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
+Count = Annotated[int, Meta(ge=0, le=2**53 - 1)]
+Digits = Annotated[int, Meta(ge=1, le=15)]
 
 
-class _Part(Struct, frozen=True, omit_defaults=True, rename="camel", forbid_unknown_fields=True):
-    pass
+class TableRecord(Struct, frozen=True, omit_defaults=True, rename="camel", forbid_unknown_fields=True):
+    """A JSON object that describes a table, and whose keys are an allow-list."""
 
 
-class TableOptions(_Part, frozen=True):
+class TableOptions(TableRecord, frozen=True):
     """How a table digest is asked for: the object form of an entry's `table`."""
 
     format: str | None = None
@@ -22,9 +24,13 @@ class TableOptions(_Part, frozen=True):
     encoding: str | None = None
     column_hints: bool = False
     ignore_columns: tuple[str, ...] = ()
+    round: Digits | dict[str, Digits] | None = None  # significant digits of floats: of all, or by column
+
+    def digits_of(self, column: str) -> int | None:
+        return self.round.get(column) if isinstance(self.round, dict) else self.round
 
 
-class Condition(_Part, frozen=True):
+class Condition(TableRecord, frozen=True):
     """The rows whose `column` is at least `start`, below `end` and one of `values`, as far as each is given.
 
     Bounds and values are text, which the database reads as the column's type.
@@ -40,7 +46,7 @@ class Condition(_Part, frozen=True):
 Slice = tuple[Condition, ...]  # a partition's rows: those that meet every condition
 
 
-class Column(_Part, frozen=True):
+class Column(TableRecord, frozen=True):
     """A column. Its two hints help to explain a difference, and never decide one."""
 
     name: str
@@ -49,11 +55,11 @@ class Column(_Part, frozen=True):
     rest_hint: str | None = None  # of the rows without this column, and without the ignored ones
 
 
-class Gzip(_Part, frozen=True):
-    """The BLAKE3 digests of a gzip file's header and of its unpacked content."""
+class Gzip(TableRecord, frozen=True):
+    """The BLAKE3 digests of a gzip file's header or a zip file's dates, and of its unpacked content."""
 
-    header: _Hex
-    content: _Hex
+    header: Hex
+    content: Hex
 
 
 class Table(TableOptions, frozen=True, kw_only=True):
@@ -61,18 +67,31 @@ class Table(TableOptions, frozen=True, kw_only=True):
 
     algorithm: str
     where: Slice = ()
-    digest: _Hex | None = None
-    digest_ignoring: _Hex | None = None  # of the table without `ignore_columns`
-    rows: _Count | None = None
+    digest: Hex | None = None
+    digest_ignoring: Hex | None = None  # of the table without `ignore_columns`
+    digest_rounded: Hex | None = None  # of that, with its floats rounded
+    rows: Count | None = None
     columns: tuple[Column, ...] = ()
     gzip: Gzip | None = None
+    zip: Gzip | None = None
     unresolved: str | None = None
     # Where the reason arose, as far as that is known.
     file: str | None = None
-    line: _Count | None = None
+    line: Count | None = None
     column: str | None = None
 
     @property
     def options(self) -> TableOptions:
         """The options that give this digest again."""
         return TableOptions(**{name: getattr(self, name) for name in TableOptions.__struct_fields__})
+
+
+def unmatched_columns(tables: Iterable[Table | None]) -> list[str]:
+    """Return the names in `ignoreColumns` and `round` that none of these tables has as a column."""
+    asked: set[str] = set()
+    found: set[str] = set()
+    for table in tables:
+        if table is not None and table.digest is not None:
+            asked.update(table.ignore_columns, table.round if isinstance(table.round, dict) else ())
+            found.update(column.name for column in table.columns)
+    return [] if "#1" in found else sorted(asked - found)  # numbered columns may be any of them

@@ -6,11 +6,12 @@ _CAST = "Cast the column to a plainer type before it is written."
 TABLE_REASONS: dict[str, tuple[str, str | None]] = {
     "ambiguous-separator": ("more than one separator fits the header", "Set the option delimiter."),
     "bad-delimiter": ("the option delimiter is not one character, or is a quote or a line end", None),
+    "bad-json": ("a line is not one JSON object, or has a key twice", None),
     "bad-quoting": ("a quoted cell is never closed, or text follows its closing quote", None),
     "bad-table-name": ("the path is not of the form table, schema.table or database.schema.table", None),
     "bad-table-options": (
         "its table options are not valid",
-        "Give only format, delimiter, encoding, columnHints and ignoreColumns.",
+        "Give only format, delimiter, encoding, columnHints, ignoreColumns and round (1 to 15 digits).",
     ),
     "column-name-too-long": ("a column's name is longer than 1,024 characters", None),
     "damaged-file": ("the file is cut off, damaged or in another format", None),
@@ -35,7 +36,7 @@ TABLE_REASONS: dict[str, tuple[str, str | None]] = {
     "no-temporary-space": ("the row hashes could not be written to a temporary file", "Set TMPDIR."),
     "not-a-database": ("its root is not a DuckDB, SQLite or PostgreSQL URL", "Map the root to the database."),
     "not-a-table": (
-        "it is not a Parquet, Arrow, CSV or TSV file, nor only parts of one such format",
+        "it is not a Parquet, Arrow, CSV, TSV or JSON Lines file, nor only parts of one such format",
         _EXCLUDE,
     ),
     "out-of-memory": ("memory ran out", None),
@@ -63,8 +64,12 @@ TABLE_REASONS: dict[str, tuple[str, str | None]] = {
     "too-many-columns": ("there are more than 20,000 columns", None),
     "too-many-keys": ("a column's dicts have more than 1,000 different keys", _CAST),
     "too-many-rows": ("there are more than 2^32 rows", None),
+    "uncommitted-parts": (
+        "its commit markers say that some of its files are no part of it",
+        "Vacuum the folder, or wait for its writer to finish.",
+    ),
     "unknown-encoding": ("the option encoding names no text encoding that Python knows", None),
-    "unknown-format": ("the option format is not parquet, arrow, csv or tsv", None),
+    "unknown-format": ("the option format is not parquet, arrow, csv, tsv or jsonl", None),
     "unsupported-type": ("a column's type has no rule", _CAST),
     "unsupported-value": ("a value lies outside what its type's rule covers", _CAST),
     "view-reads-outside": ("the view reads files or URLs outside the database", "Declare those instead."),

@@ -117,7 +117,7 @@ class _Hasher:
             seen = self.observer.observe(entry)
         if not seen.entry.identity:
             self._findings.add_unread(seen.entry, pointer, seen.culprit)
-        elif (table := seen.entry.table) and table.unresolved and not table.gzip:
+        elif (table := seen.entry.table) and table.unresolved and not (table.gzip or table.zip):
             message = f"{declared.path} has a byte digest, but no table digest: {describe_unresolved(table)}."
             self._findings.add(
                 "table-unresolved", message, declared.path, pointer, meaning(table.unresolved).remedy

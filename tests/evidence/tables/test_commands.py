@@ -5,6 +5,7 @@ import json
 import pickle
 import sqlite3
 import uuid
+import zipfile
 from contextlib import closing
 from random import Random
 
@@ -167,7 +168,7 @@ def test_compare_explains_from_the_manifests_alone(after, table, said, here):
     assert explanation(compare()) == said
 
 
-def test_ignored_columns_count_for_outputs_when_both_runs_agree_and_the_report_says_so():
+def test_ignored_columns_count_when_both_runs_agree_and_the_report_says_so():
     before, after = ({**ORDERS, "loaded": [stamp] * 4} for stamp in (1, 2))
     ignoring = {"ignoreColumns": ["loaded"]}
     result = compare_frames(before, after, ignoring)
@@ -189,7 +190,7 @@ def test_ignored_columns_count_for_outputs_when_both_runs_agree_and_the_report_s
             "--out",
             f"{name}.json",
         )
-    assert compare().verdict == (1, "inputs-differ")
+    assert compare().verdict == EQUIVALENT
 
 
 def test_a_gzip_header_is_told_from_its_content(here):
@@ -213,6 +214,45 @@ def test_a_gzip_header_is_told_from_its_content(here):
 
     assert pack("a.json.gz", b"{}", 1).code == pack("b.json.gz", b"{}", 2).code == 0
     assert compare().code == 1 and explanation(compare()).startswith(header)
+
+
+def test_a_workbook_that_differs_only_in_its_dates_is_equivalent():
+    def save(name, day, cell="1", order=1):
+        created = f'<dcterms:created xsi:type="dcterms:W3CDTF">2024-01-0{day}T00:00:00Z</dcterms:created>'
+        members = [("docProps/core.xml", created), ("xl/worksheets/sheet1.xml", f"<v>{cell}</v>")]
+        with zipfile.ZipFile(f"{name}.xlsx", "w") as archive:
+            for member, text in members[::order]:
+                archive.writestr(zipfile.ZipInfo(member, (2024, 1, day, 0, 0, 0)), text)
+        assert record(name, f"{name}.xlsx", "--tables").verdict == (0, "manifest-recorded")
+
+    save("a", 1)
+    save("b", 2)
+    assert "the same members, with other dates" in compare().messages("runs-equivalent")[0]
+    assert compare("--exact").code == 1
+    save("b", 1, order=-1)
+    assert "the same members, packed otherwise" in compare().messages("runs-equivalent")[0]
+    save("b", 1, cell="2")
+    assert explanation(compare()) == "its members differ"
+    write("b.xlsx", "no zip")
+    assert record("b", "b.xlsx", "--tables").messages("table-unresolved")
+    assert compare().code == 1
+
+
+def test_rounding_counts_when_both_runs_agree_and_the_report_says_so():
+    before, after = ({"id": [1, 2], "total": [0.1 + 0.2, 1e9], "rate": [rate, 2.0]} for rate in (1.0, 1.001))
+    after["total"] = [0.3, 1e9 - 0.001]
+    assert compare_frames(before, after, {"round": 4}).code == 1
+    (message,) = compare_frames(before, after, {"round": 3}).messages("runs-equivalent")
+    assert "rounding floats to 3 significant digits (round)" in message
+    assert compare("--exact").code == 1
+    assert compare_frames(before, after, {"round": {"total": 9}}).code == 1
+    both = {"round": {"total": 9}, "ignoreColumns": ["rate"]}
+    (message,) = compare_frames(before, after, both).messages("runs-equivalent")
+    assert 'column "total" to 9 significant digits (round), ignoring column "rate"' in message
+    assert "round was not applied" in explanation(compare_frames(before, after, {"round": 2}, {"round": 3}))
+    mistyped = compare_frames(before, after, {"round": {"totl": 3}})
+    assert 'column "totl" of ignoreColumns or round matched nothing' in explanation(mistyped)
+    assert record("a", "a.parquet", table={"round": 0}).code == 2
 
 
 def test_sparks_part_names_and_side_files(here):

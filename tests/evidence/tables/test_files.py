@@ -211,7 +211,10 @@ def test_the_parquet_projects_own_files(shared, tmp_path):
         ("a.txt", 'id:name\n1:Zoë\n02:"a ""b"",\nc;"\n3.0:\n', {"format": "csv", "delimiter": ":"}),
         ("A.CSV.GZ", gzip.compress(CLEAN.encode(), mtime=0), {}),
         ("a.csv", CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
-        ("a.csv", CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        ("a.csv", CLEAN.encode("utf-16-le"), {"encoding": "utf-16-le"}),
+        ("a.csv", CLEAN.encode("utf-16"), {}),
+        ("a.csv", ("\ufeff" + CLEAN).encode("utf-16-be"), {}),
+        ("a.csv.gz", gzip.compress(CLEAN.encode("utf-16"), mtime=0), {}),
     ],
 )
 def test_how_a_csv_file_was_saved_changes_nothing(name, content, options, tmp_path):
@@ -265,7 +268,7 @@ def test_a_long_csv_file_is_read_in_batches_and_leaves_the_csv_module_alone(tmp_
         ("a,b;c\n1,2;3\n", {}, ("ambiguous-separator", 1)),
         ("id,id\n1,2\n", {}, ("duplicate-column", "id")),
         (CLEAN.encode("cp1252"), {}, ("wrong-encoding",)),
-        (CLEAN.encode("utf-16"), {}, ("wrong-encoding",)),
+        (CLEAN.encode("utf-16")[:-1], {}, ("wrong-encoding",)),
         ("id,name\n".encode("utf-16-le"), {}, ("wrong-encoding", 1)),
         (CLEAN, {"encoding": "klingon"}, ("unknown-encoding",)),
         (CLEAN, {"delimiter": "ab"}, ("bad-delimiter",)),

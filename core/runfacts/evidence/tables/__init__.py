@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.problems import TableError
-from runfacts.evidence.tables.layout import is_arrow, looks_tabular, named_like_parts
+from runfacts.evidence.tables.layout import ZIP_SUFFIXES, is_arrow, looks_tabular, named_like_parts
 from runfacts.model.table import ALGORITHM, Slice, Table, TableOptions
 
 __all__ = [
@@ -65,14 +65,17 @@ def digest_files_in_process(
     if len(names) != 1:
         return table
 
-    def add_gzip(_: Table) -> Table:
-        from runfacts.evidence.tables.gzips import describe_gzip
+    def add_packing(_: Table) -> Table:
+        from runfacts.evidence.tables.archives import describe_gzip, describe_zip
 
         with open_file(names[0]) as file:
-            return replace(table, gzip=describe_gzip(file, budget))
+            if names[0].lower().endswith(".gz"):
+                return replace(table, gzip=describe_gzip(file, budget))
+            return replace(table, zip=describe_zip(file, budget))
 
-    if names[0].lower().endswith(".gz") and (described := digest_or_reason(add_gzip, options, budget)).gzip:
-        table = described
+    if names[0].lower().endswith((".gz", *ZIP_SUFFIXES)):
+        described = digest_or_reason(add_packing, options, budget)
+        table = described if described.gzip or described.zip else table
     return replace(table, file=None)  # the entry's path names it already
 
 

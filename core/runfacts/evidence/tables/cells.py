@@ -4,10 +4,12 @@ A cell is a tag byte, a 64-bit word and a tail; where there is a tail, the word 
 has the rule for each type, and tests/evidence/tables/reference.py says the same in plain Python.
 """
 
+import json
+import struct
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +19,10 @@ from pyarrow import types
 from runfacts.evidence.problems import TableError
 from runfacts.evidence.tables import buffers
 from runfacts.evidence.tables.buffers import Vector
+from runfacts.evidence.tables.rounding import rounded_words
 
 EXTENSION_KEY = b"ARROW:extension:name"  # where a field names an extension type that nobody registered
+JSON_VALUES = "runfacts.json"  # our own: text that stands for the value which it spells
 
 
 class Tag(IntEnum):
@@ -93,17 +97,21 @@ def text_cell(text: str) -> bytes:
     return bytes([Tag.TEXT]) + len(data).to_bytes(8, "little") + data
 
 
-def rule_for(field: pa.Field) -> CellRule:
-    """Find a field's rule. Raises TableError for a type that has none."""
+def rule_for(field: pa.Field, digits: int | None = None) -> CellRule:
+    """Find a field's rule, which rounds floats to `digits`. Raises TableError for a type that has none."""
     kind = field.type
     if isinstance(kind, pa.BaseExtensionType):
-        return _extension_rule(kind.extension_name, kind.storage_type)
+        return _extension_rule(kind.extension_name, kind.storage_type, digits)
     if extension := (field.metadata or {}).get(EXTENSION_KEY):
-        return _extension_rule(extension.decode(), kind)
-    return _scalar_rule(kind) or _nested_rule(kind)
+        return _extension_rule(extension.decode(), kind, digits)
+    if digits and types.is_floating(kind):
+        return CellRule("float", lambda array: _fixed(Tag.FLOAT, rounded_words(_floats(array).words, digits)))
+    return _scalar_rule(kind) or _nested_rule(kind, partial(rule_for, digits=digits))
 
 
-def _extension_rule(name: str, storage: pa.DataType) -> CellRule:
+def _extension_rule(name: str, storage: pa.DataType, digits: int | None) -> CellRule:
+    if name == JSON_VALUES:
+        return CellRule("json", partial(_json_values, digits))
     if name == "arrow.uuid" and storage == pa.binary(16):
         return CellRule("text", _uuids)
     if name == "arrow.bool8":
@@ -122,27 +130,27 @@ def _scalar_rule(kind: pa.DataType) -> CellRule | None:
     return next((rule for tests, rule in _SCALARS if any(test(kind) for test in tests)), None)
 
 
-def _nested_rule(kind: pa.DataType) -> CellRule:
+def _nested_rule(kind: pa.DataType, rule_of: Callable[[pa.Field], CellRule]) -> CellRule:
     # Field names stay out of a type's name: in a frame of dicts they are data.
     if types.is_dictionary(kind):
-        rule = rule_for(pa.field("", kind.value_type))
+        rule = rule_of(pa.field("", kind.value_type))
         return CellRule(
             rule.name, lambda array: rule.encode(_without_views(array.dictionary).take(array.indices))
         )
     if types.is_run_end_encoded(kind):
-        rule = rule_for(pa.field("", kind.value_type))
+        rule = rule_of(pa.field("", kind.value_type))
         return CellRule(rule.name, lambda array: rule.encode(pc.run_end_decode(array)))
     if types.is_map(kind):
-        return CellRule("map", partial(_maps, rule_for(kind.key_field), rule_for(kind.item_field)))
+        return CellRule("map", partial(_maps, rule_of(kind.key_field), rule_of(kind.item_field)))
     if any(test(kind) for test in _LIST_TESTS):
-        rule = rule_for(kind.value_field)
+        rule = rule_of(kind.value_field)
         return CellRule(f"list<{rule.name}>", partial(_lists, rule))
     if types.is_struct(kind):
         if len({field.name for field in kind}) < kind.num_fields:
             raise TableError("duplicate-column")
-        return CellRule("struct", partial(_structs, [rule_for(field) for field in kind]))
+        return CellRule("struct", partial(_structs, [rule_of(field) for field in kind]))
     if types.is_union(kind):
-        rules = [rule_for(field) for field in kind]
+        rules = [rule_of(field) for field in kind]
         return CellRule("|".join(rule.name for rule in rules), partial(_unions, rules))
     raise TableError("unsupported-type")
 
@@ -336,6 +344,34 @@ def _unions(rules: Sequence[CellRule], array: pa.Array) -> Cells:
         np.concatenate([member.words for member in members])[picks],
         pa.concat_arrays(tails).take(buffers.integers(picks)),
     )
+
+
+def _json_values(digits: int | None, array: pa.Array) -> Cells:
+    cells = [_json_cell(json.loads(text or "null"), digits) for text in array.to_pylist()]
+    tags, words, tails = zip(*cells, strict=True)
+    offsets = buffers.running_total(np.array(list(map(len, tails))))
+    return Cells(
+        np.array(tags, np.uint8), np.array(words, np.int64), buffers.binary(offsets, b"".join(tails))
+    )
+
+
+def _json_cell(value: Any, digits: int | None) -> tuple[int, int, bytes]:
+    """An array is a list, and an object a struct."""
+    if value is None or isinstance(value, bool):
+        return Tag.NULL if value is None else Tag.BOOLEAN, int(value or 0), b""
+    if isinstance(value, int):
+        return _number(value, 0)
+    if isinstance(value, float):
+        words = np.array([_QUIET_NAN]) if np.isnan(value) else np.array([value + 0.0]).view(np.int64)
+        return Tag.FLOAT, int((rounded_words(words, digits) if digits else words)[0]), b""
+    if isinstance(value, str):
+        return Tag.TEXT, len(tail := value.encode()), tail
+    members = (
+        value if isinstance(value, list) else [part for key in sorted(value) for part in (key, value[key])]
+    )
+    cells = (_json_cell(member, digits) for member in members)
+    tail = b"".join(struct.pack("<Bq", tag, word) + rest for tag, word, rest in cells)
+    return Tag.LIST if isinstance(value, list) else Tag.STRUCT, len(tail), tail
 
 
 _LIST_TESTS = (

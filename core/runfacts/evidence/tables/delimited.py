@@ -4,11 +4,9 @@ This uses Python's parser in strict mode. Arrow's is faster, but takes `"a"b` fo
 ends inside quotes, and cannot name a line.
 """
 
-import gzip
 import importlib.util
-import io
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -19,12 +17,11 @@ from runfacts.evidence.budget import Budget
 from runfacts.evidence.problems import TableError
 from runfacts.evidence.tables import buffers, engine
 from runfacts.evidence.tables.engine import Batches
+from runfacts.evidence.tables.text import BATCH_LENGTH, MAX_ROW_LENGTH, Lines, lines_of
 from runfacts.model.table import TableOptions
 
-MAX_ROW_LENGTH = 32 << 20  # in characters
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 200
-_BATCH_LENGTH = 1 << 20
 
 
 def _private_parser() -> Any:
@@ -44,43 +41,11 @@ def batches(file: BinaryIO, name: str, table_format: str, options: TableOptions,
     """Read one file. An empty one, such as Spark writes for an empty part, yields nothing."""
     if options.delimiter is not None and (len(options.delimiter) != 1 or options.delimiter in '"\r\n'):
         raise TableError("bad-delimiter")
-    unpacked: Any = gzip.GzipFile(fileobj=file, mode="rb") if name.lower().endswith(".gz") else file
-    try:
-        text = io.TextIOWrapper(unpacked, options.encoding or "utf-8")
-    except LookupError:
-        raise TableError("unknown-encoding") from None
-    with text:
-        try:
-            yield from _parse(_Lines(text, budget), options.delimiter, "\t" if table_format == "tsv" else ",")
-        except UnicodeError:
-            raise TableError("wrong-encoding") from None
+    with lines_of(file, name, options.encoding, budget) as lines:
+        yield from _parse(lines, options.delimiter, "\t" if table_format == "tsv" else ",")
 
 
-class _Lines:
-    """A file's lines, and how much text they have held."""
-
-    def __init__(self, text: io.TextIOWrapper, budget: Budget) -> None:
-        self.length = 0
-        self._text = text
-        self._budget = budget
-
-    def __iter__(self) -> Iterator[str]:
-        line = self._text.readline(MAX_ROW_LENGTH).removeprefix("\ufeff")
-        number = 0
-        while line:
-            number += 1
-            self.length += len(line)
-            if "\0" in line:  # UTF-16 with no BOM is valid UTF-8
-                raise TableError("wrong-encoding", line=number)
-            if len(line) >= MAX_ROW_LENGTH - 1:
-                raise TableError("row-too-long", line=number)
-            if not number % 4096:
-                self._budget.spend()
-            yield line
-            line = self._text.readline(MAX_ROW_LENGTH)
-
-
-def _parse(source: _Lines, delimiter: str | None, usual: str) -> Batches:
+def _parse(source: Lines, delimiter: str | None, usual: str) -> Batches:
     lines = iter(source)
     blank_lines = 0
     for first in lines:
@@ -90,7 +55,7 @@ def _parse(source: _Lines, delimiter: str | None, usual: str) -> Batches:
     else:
         return
     sample = [first]
-    while len(sample) < _SAMPLE_LINES and source.length < _BATCH_LENGTH and (line := next(lines, None)):
+    while len(sample) < _SAMPLE_LINES and source.length < BATCH_LENGTH and (line := next(lines, None)):
         sample.append(line)
     separator = delimiter or _find_separator(sample, usual, blank_lines + 1)
     reader = _csv.reader(chain(sample, lines), delimiter=separator, strict=True)
@@ -103,7 +68,7 @@ def _parse(source: _Lines, delimiter: str | None, usual: str) -> Batches:
             raise TableError("title-above-header", line=blank_lines + 1)
         engine.check_columns(header)
         cells: list[str] = []
-        row_ended, batch_end = reader.line_num, _BATCH_LENGTH
+        row_ended, batch_end = reader.line_num, BATCH_LENGTH
         for row in reader:
             # A spreadsheet's padding, or a row of nulls? To skip it or to count it would each be a guess.
             if (len(row) > 1 and not any(row)) or (not row and len(header) == 1):
@@ -115,7 +80,7 @@ def _parse(source: _Lines, delimiter: str | None, usual: str) -> Batches:
             row_ended = reader.line_num
             if source.length > batch_end:
                 yield _batch(header, cells)
-                cells, batch_end = [], source.length + _BATCH_LENGTH
+                cells, batch_end = [], source.length + BATCH_LENGTH
     except _csv.Error:
         raise TableError("bad-quoting", line=blank_lines + row_ended + 1) from None
     yield _batch(header, cells)

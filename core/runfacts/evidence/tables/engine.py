@@ -28,29 +28,42 @@ MAX_COLUMNS = 20_000
 MAX_NAME_LENGTH = 1024
 
 
-def digest(source: Batches, blank: Table, budget: Budget) -> Table:
+def digest(source: Batches, blank: Table, budget: Budget, *, is_text: bool = False) -> Table:
     """Fill in `blank`, which holds the options. The source is closed before the final sort."""
-    with closing(source), closing(Tally()) as whole, closing(Tally()) as ignoring:
+    with (
+        closing(source),
+        closing(Tally()) as whole,
+        closing(Tally()) as ignoring,
+        closing(Tally()) as rounded,
+    ):
         first = next(source)
         shape = _Shape(first.schema.names)
-        job = Job(tuple(name for name in shape.names if name in blank.ignore_columns), blank.column_hints)
+        kept = [name for name in shape.names if name not in blank.ignore_columns]
+        digits = {name: count for name in kept if (count := blank.digits_of(name))}
+        job = Job(tuple(sorted(set(shape.names) - set(kept))), blank.column_hints, digits, is_text)
         sums = np.zeros((len(shape.names), 2), np.uint64)
         with closing(hash_batches(shape.pieces(chain([first], source)), job, budget)) as results:
             for hashed in results:
                 whole.add(hashed.rows)
                 ignoring.add(hashed.rows_ignoring)
+                rounded.add(hashed.rows_rounded)
                 if job.hints:
                     sums += np.frombuffer(hashed.sums, np.uint64).reshape(-1, 2)
         table_digest = _finish(shape.names, whole, budget)
-        kept = [name for name in shape.names if name not in job.ignored]
         digest_ignoring = None  # and so it stays if every column is ignored: a row count is no evidence
         if blank.ignore_columns and kept:
             digest_ignoring = _finish(kept, ignoring, budget) if job.ignored else table_digest
+        digest_rounded = _finish(kept, rounded, budget) if digits else None
     columns = [Column(name, shape.type_of(name)) for name in shape.names]
     if job.hints:
         columns = [_with_hints(column, pair) for column, pair in zip(columns, sums, strict=True)]
     return replace(
-        blank, digest=table_digest, digest_ignoring=digest_ignoring, rows=shape.rows, columns=tuple(columns)
+        blank,
+        digest=table_digest,
+        digest_ignoring=digest_ignoring,
+        digest_rounded=digest_rounded,
+        rows=shape.rows,
+        columns=tuple(columns),
     )
 
 

@@ -1,9 +1,9 @@
-"""Reads the parts of a table from Parquet, Arrow and CSV files, and adds their partition columns."""
+"""Reads the parts of a table from Parquet, Arrow and text files, and adds their partition columns."""
 
 import json
 import re
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,10 +14,11 @@ from msgspec.structs import replace
 
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.problems import TableError, blaming
-from runfacts.evidence.tables import buffers, delimited, engine
+from runfacts.evidence.tables import buffers, delimited, engine, json_lines
 from runfacts.evidence.tables.cells import EXTENSION_KEY
 from runfacts.evidence.tables.engine import BATCH_ROWS, Batches
 from runfacts.evidence.tables.layout import TablePart, find_parts
+from runfacts.evidence.tables.text import lines_of
 from runfacts.model.plain import reads_as_name
 from runfacts.model.table import Table
 
@@ -32,27 +33,36 @@ _PARTITION_TYPES = (
 
 
 def digest(names: Sequence[str], open_file: Callable[[str], BinaryIO], blank: Table, budget: Budget) -> Table:
+    """Digest the table that these files are the parts of."""
     table_format, parts = find_parts(names, blank.format)
-    typed = table_format in ("parquet", "arrow")
-    partition_types = _partition_types(parts) if typed else {}
+    is_text, has_schema = table_format in ("csv", "tsv"), table_format in ("parquet", "arrow")
+    partition_types = {} if is_text else _partition_types(parts)
+    keys: dict[str, None] = {}
+    columns: list[str] | None = None
+
+    @contextmanager
+    def opened(name: str) -> Iterator[BinaryIO]:
+        budget.spend()
+        with blaming("unreadable", file=name), open_file(name) as file, blaming("damaged-file"):
+            yield file
 
     def read(name: str, file: BinaryIO) -> Batches:
-        if not typed:
-            return delimited.batches(file, name, table_format, blank, budget)
-        return _with_pandas_index(_parquet(file) if table_format == "parquet" else _arrow(file))
-
-    columns: list[str] | None = None
+        if has_schema:
+            yield from _with_pandas_index(_parquet(file) if table_format == "parquet" else _arrow(file))
+        elif is_text:
+            yield from delimited.batches(file, name, table_format, blank, budget)
+        else:
+            with lines_of(file, name, blank.encoding, budget) as lines:
+                yield from json_lines.batches(lines, list(keys))
 
     def batches() -> Batches:
         nonlocal columns
+        _check_commit_markers(names, opened)
+        for part in parts if table_format == "jsonl" else ():
+            with opened(part.name) as file, lines_of(file, part.name, blank.encoding, budget) as lines:
+                json_lines.add_keys(lines, keys)
         for part in parts:
-            budget.spend()
-            with (
-                blaming("unreadable", file=part.name),
-                open_file(part.name) as file,
-                blaming("damaged-file"),
-                closing(read(part.name, file)) as stored,
-            ):
+            with opened(part.name) as file, closing(read(part.name, file)) as stored:
                 for position, batch in enumerate(stored):
                     whole = _with_partition(batch, part, partition_types)
                     if position == 0:
@@ -63,15 +73,36 @@ def digest(names: Sequence[str], open_file: Callable[[str], BinaryIO], blank: Ta
             raise TableError("no-columns")
 
     try:
-        table = engine.digest(batches(), blank, budget)
+        table = engine.digest(batches(), blank, budget, is_text=is_text)
     except TableError as error:
-        error.column = error.column if typed or reads_as_name(error.column or "") else None
+        error.column = error.column if has_schema or reads_as_name(error.column or "") else None
         raise
-    return table if typed or columns is None else _without_cells(table, columns)
+    return table if has_schema or columns is None else _without_cells(table, columns)
+
+
+def _check_commit_markers(
+    names: Sequence[str], opened: Callable[[str], AbstractContextManager[BinaryIO]]
+) -> None:
+    """Databricks leaves in place the files that a write replaced, and those of a write that failed."""
+    present = set(names)
+    for name in names:
+        if not (marker := re.fullmatch(r"(.*/|)_(started|committed)_(\d+)", name)):
+            continue
+        folder, kind, write = marker.groups()
+        if kind == "committed":
+            with opened(name) as file:
+                listed = json.loads(file.read() or "{}").get("removed") or ()
+            stray = [folder + removed for removed in listed if folder + removed in present]
+        elif f"{folder}_committed_{write}" in present:
+            continue
+        else:
+            stray = [part for part in names if part.startswith(folder) and f"-tid-{write}-" in part]
+        if stray:
+            raise TableError("uncommitted-parts", file=stray[0])
 
 
 def _without_cells(table: Table, first_row: list[str]) -> Table:
-    """Number the columns of a text file whose first row may be data."""
+    """Number the columns of a text file whose first row, or whose keys, may be data."""
     if all(map(reads_as_name, first_row)):
         return table
     by_name = {column.name: column for column in table.columns}

@@ -8,13 +8,17 @@ from msgspec import Struct
 
 from runfacts.evidence.problems import TableError
 
-FORMATS = ("parquet", "arrow", "csv", "tsv")
+FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl")
 _SUFFIXES = {
     "parquet": r"\.(parquet|parq|pq)",
     "arrow": r"\.(arrows?|feather|ipc)",
     "csv": r"\.csv(\.gz)?",
     "tsv": r"\.(tsv|tab)(\.gz)?",
+    "jsonl": r"\.(jsonl|ndjson)(\.gz)?",
 }
+ZIP_SUFFIXES = (".zip", ".xlsx", ".xlsm", ".ods")
+# What Hadoop, Spark, Dask and Databricks write beside the parts.
+_SIDE_FILE = re.compile(r"_SUCCESS|_metadata|_common_metadata|_(started|committed)_(vacuum)?\d+|.*\.crc")
 _HEX_WORD = r"(?<![^\W_])[0-9a-f]+(?![^\W_])"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -28,8 +32,8 @@ class TablePart(Struct, frozen=True):
 
 def looks_tabular(names: Sequence[str]) -> bool:
     """Tell whether the setting `tables` applies to a file, or a tree, with these file names."""
-    if len(names) == 1 and names[0].lower().endswith(".gz"):
-        return True  # whatever it holds, its header can be told from its content
+    if len(names) == 1 and names[0].lower().endswith((".gz", *ZIP_SUFFIXES)):
+        return True  # whatever it holds, its dates can be told from its content
     try:
         find_parts(names, None)
     except TableError:
@@ -74,7 +78,7 @@ def find_parts(names: Sequence[str], given_format: str | None) -> tuple[str, lis
 
 
 def _is_side_file(name: str) -> bool:
-    return name.rpartition("/")[2] == "_SUCCESS" or name.endswith(".crc")
+    return _SIDE_FILE.fullmatch(name.rpartition("/")[2]) is not None
 
 
 def _format_of(name: str) -> str | None:

@@ -12,6 +12,7 @@ from runfacts.evidence.problems import blaming
 from runfacts.evidence.tables import buffers
 from runfacts.evidence.tables.buffers import Vector
 from runfacts.evidence.tables.cells import Cells, row_bytes, rule_for
+from runfacts.evidence.tables.rounding import with_floats
 
 
 class Job(Struct, frozen=True):
@@ -19,6 +20,8 @@ class Job(Struct, frozen=True):
 
     ignored: tuple[str, ...]  # columns that the table has
     hints: bool
+    digits: dict[str, int] = {}  # of the columns to round
+    is_text: bool = False  # every cell is, so floats are told by their spelling
 
 
 class HashedBatch(Struct, frozen=True):
@@ -26,6 +29,7 @@ class HashedBatch(Struct, frozen=True):
 
     rows: bytes  # 32 bytes for each row
     rows_ignoring: bytes  # the same without the ignored columns, if there are any
+    rows_rounded: bytes  # the same again with floats rounded, if that is wanted
     sums: bytes  # two uint64 for each column, if hints are wanted
 
 
@@ -35,12 +39,22 @@ def hash_batch(batch: pa.RecordBatch, job: Job) -> HashedBatch:
     for field, array in zip(batch.schema, batch.columns, strict=True):
         with blaming("unsupported-value", column=field.name):
             columns[field.name] = rule_for(field).encode(array)
-    kept = [cells for name, cells in columns.items() if name not in job.ignored]
+    kept = {name: cells for name, cells in columns.items() if name not in job.ignored}
+    rounded = {name: _rounded(batch, name, job) for name in job.digits}
     return HashedBatch(
         rows=_hash_rows(list(columns.values())),
-        rows_ignoring=_hash_rows(kept) if job.ignored and kept else b"",
+        rows_ignoring=_hash_rows(list(kept.values())) if job.ignored and kept else b"",
+        rows_rounded=_hash_rows(list((kept | rounded).values())) if rounded else b"",
         sums=_hint_sums(columns, job.ignored).tobytes() if job.hints else b"",
     )
+
+
+def _rounded(batch: pa.RecordBatch, name: str, job: Job) -> Cells:
+    field, array = batch.schema.field(name), batch.column(name)
+    if job.is_text:
+        array = with_floats(array)
+        field = field.with_type(array.type)
+    return rule_for(field, job.digits[name]).encode(array)
 
 
 def _hash_rows(columns: Sequence[Cells]) -> bytes:

@@ -70,7 +70,7 @@ class Tally:
 
 
 def _sort_and_count(records: Vector) -> Vector:
-    records = records.take(np.argsort(records[:, 0].byteswap()), axis=0)
+    records = records.take(_order(records[:, 0].byteswap()), axis=0)
     same_start = records[1:, 0] == records[:-1, 0]
     if not same_start.any():
         return records
@@ -82,6 +82,18 @@ def _sort_and_count(records: Vector) -> Vector:
     counted = records.take(firsts, axis=0)
     counted[:, 4] = np.add.reduceat(records[:, 4], firsts)
     return counted
+
+
+def _order(keys: Vector) -> Vector:
+    """As argsort, which takes four times as long as sorting keys whose last bits are their positions."""
+    mask = np.uint64((1 << len(keys).bit_length()) - 1)
+    packed = keys & ~mask | np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    order: Vector = (packed & mask).view(np.int64)
+    close = np.flatnonzero(
+        packed[1:] ^ packed[:-1] <= mask
+    )  # only the bits that were given up can order these
+    return np.argsort(keys) if (keys[order[close]] > keys[order[close + 1]]).any() else order
 
 
 def _differs_from_previous(records: Vector) -> Vector:
