@@ -20,6 +20,7 @@ _ALLOCATIONS_PER_COLLECTION = 200_000
 
 COMMANDS = {
     "record": "Write a manifest for a run description",
+    "run": "Run any command as a recorded step",
     "verify": "Does the data still match its manifest?",
     "compare": "Did a rerun reproduce a run, and if not, what differs?",
     "log": "What ran?",
@@ -95,6 +96,9 @@ def _dispatch(arguments: list[str]) -> int:
     if "--help" in flags or "-h" in flags:
         parser.print_help()
         return 0
+    if name == "run":  # argparse would take flags out of the command
+        parser.set_defaults(command=arguments[len(flags) + 1 :])
+        arguments = flags
     status: int = command.run(parser.parse_intermixed_args(arguments[1:]))
     return status
 

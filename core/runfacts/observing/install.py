@@ -6,3 +6,7 @@ from functools import cache
 @cache
 def install() -> None:
     """Install every watcher, once in a process."""
+
+    from runfacts.observing.children import subprocesses
+
+    subprocesses.install()

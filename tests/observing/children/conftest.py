@@ -1,0 +1,28 @@
+import os
+import threading
+
+import pytest
+
+from runfacts.observing.children import kernel, subprocesses
+from runfacts.observing.children.commands import Commands
+from runfacts.observing.listener import watch
+from tests.observing.children.notes import Notes
+
+
+@pytest.fixture
+def notes(here):
+    if reason := kernel.refusal():
+        pytest.skip(reason)
+    (here / "in.txt").write_text("b\na\n")
+    return Notes(here)
+
+
+@pytest.fixture
+def commands(notes):
+    """Follows the test's subprocesses, and checks that this leaves no thread or descriptor."""
+    before = threading.enumerate(), os.listdir("/proc/self/fd")
+    subprocesses.install()
+    with watch(notes):
+        yield notes.part(Commands)
+    notes.part(Commands).finish()
+    assert (threading.enumerate(), os.listdir("/proc/self/fd")) == before
