@@ -120,7 +120,8 @@ class StepOutputs:
 
     def _with_frame(self, dataset: Dataset, value: object) -> Dataset:
         is_asked = self._settings.tables or dataset.table
-        return replace(dataset, frame=value) if is_asked and is_frame(value) else dataset
+        is_kept = is_asked if is_frame(value) else dataset.place.format == "pickle"
+        return replace(dataset, frame=value) if is_kept else dataset
 
     def _keep(self, draft: ManifestDraft, datasets: Sequence[Dataset], value: object) -> None:
         draft.written.update(((dataset.id, dataset.partition), dataset) for dataset in datasets)

@@ -43,7 +43,8 @@ def test_a_changed_source_fails_only_the_chain():
     assert result.verdict == (1, "input-digest-mismatch")
     [finding] = result.json["findings"]
     assert finding["location"] == {"file": "raw.csv", "pointer": f"/manifests/{clean}/run/inputs/0"}
-    assert finding["message"].endswith("No recorded run that succeeded wrote what is there now.")
+    assert finding["message"].startswith(f"clean ({clean[:12]}): raw.csv changed since the input raw")
+    assert finding["suggestion"] == "Run clean again to bring its outputs up to date."
 
 
 def test_a_mismatch_names_the_later_run_that_wrote_the_present_bytes():

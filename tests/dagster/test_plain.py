@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from unittest.mock import ANY
 
 import dagster as dg
 import pytest
@@ -50,6 +51,7 @@ def test_each_asset_gets_a_manifest_that_names_its_producer(pipeline):
         "bytes": len(stored),
         "digests": {"blake3": blake3(stored).hexdigest()},
         "format": "pickle",
+        "value": ANY,
     }
     assert inputs(run)["numbers"]["producers"] == [pipeline.id_of("numbers")]
     assert "parents" not in run

@@ -101,7 +101,7 @@ def test_an_edit_during_the_step_keeps_the_earlier_digest_and_is_a_gap(here, edi
 @pytest.mark.parametrize("declare_late", [False, True])
 @pytest.mark.parametrize(
     ("written", "expected"),
-    [((), [("output-not-written", "d")]), (("a",), [("output-has-earlier-files", "d")]), (("a", "b"), [])],
+    [((), [("output-not-written", "d")]), (("a",), []), (("a", "b"), [])],
 )
 def test_an_output_must_be_written_by_its_step(here, written, expected, declare_late):
     write("d/a", "1")

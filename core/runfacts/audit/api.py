@@ -1,14 +1,15 @@
 """`verify` and `compare`, from REFs to a report."""
 
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from runfacts.audit.verifier import Check, Verifier, listings_of, without_replaced
-from runfacts.audit.verify_rules import judge_integrity
+from runfacts.audit.verifier import Check, Verifier, listings_of
+from runfacts.audit.verify_rules import judge_integrity, title_of
 from runfacts.errors import SettingsError, StoreError
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.roots import CODE, FILE_SYSTEM
@@ -16,6 +17,7 @@ from runfacts.model.canonical import Listing
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest
 from runfacts.model.report import Findings, Label, Report, Subject
+from runfacts.model.text import listed, without_credentials
 from runfacts.settings import Settings, check_keywords, load_settings, with_default_root
 from runfacts.store.catalog import Catalog
 from runfacts.store.files import read_document
@@ -29,11 +31,14 @@ if TYPE_CHECKING:
 File = str | os.PathLike[str]
 Ref = File | Manifest
 
+_EVERY_PARTITION = "@*"
+
 
 def verify(
     ref: Ref,
     *,
     chain: bool = False,
+    outputs: bool = False,
     records_only: bool = False,
     trust: File | Iterable[File] | None = None,
     plan: File | None = None,
@@ -41,10 +46,11 @@ def verify(
 ) -> Report:
     """Check that the data and code of a manifest still match it.
 
-    `ref` is a manifest's file, id or dataset, or `run:ID`, as on the command line. With `chain`, all that it
-    came from is checked too. With `records_only`, no data is read. `trust` is a public key's file, or
-    several, and one of them must have signed each manifest. `plan` is the file of a plan that the run must
-    have followed. Other keywords are settings, such as `store`, `root` and `roots`.
+    `ref` is a manifest's file, id or dataset, `DATASET@*` or `run:ID`, as on the command line. With `chain`,
+    all that it came from is checked too. With `outputs`, only outputs are read; with `records_only`, no data
+    is. `trust` is a public key's file, or several, and one of them must have signed each manifest. `plan` is
+    the file of a plan that the run must have followed. Other keywords are settings, such as `store`, `root`
+    and `roots`.
 
     What cannot be read makes the report incomplete; only bad settings and keys raise (SettingsError).
     """
@@ -56,6 +62,7 @@ def verify(
         _text(ref),
         with_default_root(load_settings(settings)),
         chain=chain,
+        outputs=outputs,
         records_only=records_only,
         trust=[os.fspath(key) for key in keys],
         plan=None if plan is None else os.fspath(plan),
@@ -78,14 +85,17 @@ def verify_ref(
     *,
     catalog: Catalog | None = None,
     chain: bool = False,
+    outputs: bool = False,
     records_only: bool = False,
     trust: Sequence[str] = (),
     plan: str | None = None,
     budget: Budget | None = None,
 ) -> Report:
+    if outputs and records_only:
+        raise SettingsError("--outputs reads data and --records-only reads none; give one of them")
     catalog = catalog or Catalog(Store(settings))
     findings = Findings(settings.max_findings)
-    verifier = Verifier(settings, findings, budget, records_only=records_only)
+    verifier = Verifier(settings, findings, budget, records_only=records_only, outputs_only=outputs)
     for_all = [_signature_check(trust, findings)] if trust else []
     for_named = [] if plan is None else _plan_checks(plan, findings, settings)
     name = ""
@@ -94,16 +104,22 @@ def verify_ref(
             from runfacts.audit.chain import Chain
 
             name = Chain(verifier, catalog, for_all, for_named).verify_run(ref, ancestors=chain)
+        elif isinstance(ref, str) and ref.endswith(_EVERY_PARTITION):
+            from runfacts.audit.chain import Chain
+
+            dataset = without_credentials(ref.removeprefix("dataset:").removesuffix(_EVERY_PARTITION))
+            name = Chain(verifier, catalog, for_all, for_named).verify_partitions(dataset, ancestors=chain)
         else:
             subject = _resolve(ref, catalog, findings, Label.MANIFEST)
-            name = f"{subject.manifest.run.transformation.id} ({subject.manifest.id[:12]})"
+            name = title_of(subject.manifest)
+            _name_partition(findings, subject)
             if chain:
                 from runfacts.audit.chain import Chain
 
                 name += Chain(verifier, subject.catalog, for_all, for_named).verify_ancestry(subject)
             else:
                 claims = verifier.check_record(subject, Subject(subject.manifest.id), [*for_all, *for_named])
-                verifier.check_data(without_replaced(findings, claims, subject.manifest))
+                verifier.check_data(claims, subject.catalog)
     return verifier.report(name, signed=bool(trust))
 
 
@@ -161,6 +177,20 @@ def _compare_runs(baseline: str, candidate: str, settings: Settings, exact: bool
         with _reading(findings, Label.CANDIDATE):
             counts = compare_runs(findings, runs[0], runs[1], catalog, exact=exact)
     return findings.report(**counts)
+
+
+def _name_partition(findings: Findings, subject: Resolved) -> None:
+    """Say so if a dataset's name stood for just one of its partitions."""
+    dataset = subject.dataset if subject.partition is None else None
+    names = [
+        output.name for output in subject.manifest.run.outputs if output.id == dataset and output.partition
+    ]
+    if names:
+        every = shlex.quote(f"{dataset}{_EVERY_PARTITION}")
+        message = f"Of the partitions of {dataset}, only {listed(names)} was checked."
+        findings.add(
+            "one-partition-checked", message, Label.MANIFEST, None, f"To check each: runfacts verify {every}"
+        )
 
 
 def _signature_check(paths: Sequence[str], findings: Findings) -> Check:

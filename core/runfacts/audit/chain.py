@@ -1,13 +1,12 @@
-"""Verifying several manifests as one: a manifest with its ancestors, or the steps of a run."""
+"""Verifying several manifests as one: a manifest with its ancestors, the steps of a run, or partitions."""
 
-from collections import Counter
 from collections.abc import Sequence
 
-from runfacts.audit import verify_rules
+from runfacts.audit.claims import Claim
 from runfacts.audit.contents import Contents
-from runfacts.audit.last_writer import Authors
-from runfacts.audit.verifier import Check, Claim, Verifier
-from runfacts.model.manifest import Entry, Manifest
+from runfacts.audit.verifier import Check, Verifier
+from runfacts.model.documents import DocumentError
+from runfacts.model.manifest import Entry
 from runfacts.model.report import Label, Subject
 from runfacts.model.text import counted
 from runfacts.store.catalog import Catalog
@@ -48,6 +47,25 @@ class Chain:
         self._verify(list({node.id: node for node in nodes if node}.values()), ancestors=ancestors)
         return f"run {run.name}"
 
+    def verify_partitions(self, dataset: str, *, ancestors: bool) -> str:
+        """Verify the latest manifest of each partition of a dataset, and return a name for them."""
+        catalog, partitions, nodes = self._catalog, set[str | None](), []
+        for node in catalog.writers_of(dataset, None, catalog.scope):
+            if catalog.is_lost(node):
+                message = f"The manifest {node.id[:12]} of {dataset} is missing, although its step succeeded."
+                self._findings.add("step-unrecorded", message, Label.MANIFEST, None, _FETCH)
+            elif node.state == "damaged":  # it may be the latest of any partition
+                nodes.append(node)
+            elif node.manifest and catalog.store.may_be_producer(node.manifest):
+                own = {output.partition for output in node.manifest.run.outputs if output.id == dataset}
+                nodes += [node] if own - partitions else []
+                partitions |= own
+        if not nodes and not self._findings.problems:
+            raise DocumentError("unreadable", f"{dataset} is no dataset in the store {catalog.store.name}")
+        self._verifier.counts["partitions"] = len(partitions)
+        self._verify(nodes, ancestors=ancestors)
+        return f"{dataset}, in {counted(len(partitions), 'partition')},"
+
     def _node_of(self, step: RunStep) -> Node | None:
         """Return a step's manifest, or report why there is none to verify."""
         node = self._catalog.get(step.manifest_id) if step.manifest_id else None
@@ -83,7 +101,7 @@ class Chain:
             claims += self._verifier.check_record(Resolved(node.loaded, self._catalog), about, checks)
             if ancestors:
                 counts["links"] += self._check_links(node, about)
-        self._verifier.check_data(self._still_current(claims), Authors(self._catalog).describe)
+        self._verifier.check_data(claims, self._catalog)
         return counts["manifests"]
 
     def _check_links(self, node: Node, about: Subject) -> int:
@@ -126,43 +144,11 @@ class Chain:
         message = f"No recorded run wrote {part} {entry.name} as it was read, so the chain ends there."
         if origin.changed_outside is not None:
             message += f" It is not what {_title(self._catalog.get(origin.changed_outside))} wrote."
-        remedy = "Run the step that writes it again, with recording on, and then the steps that read it."
+        remedy = "Find out what wrote it. If that was a step, turn recording on for it before it next runs."
         self._findings.add(
             "producer-unknown", message, entry.path or Label.MANIFEST, None, remedy, about=about
         )
 
-    def _still_current(self, claims: list[Claim]) -> list[Claim]:
-        """Leave out each state that one of these steps updated in place. Its output stands for it."""
-        manifests = {claim.manifest.id: claim.manifest for claim in claims}
-        places = {manifest_id: _place(manifest) for manifest_id, manifest in manifests.items()}
-        updated: dict[tuple[object, ...], tuple[int, str]] = {}
-        for manifest in sorted(manifests.values(), key=lambda manifest: places[manifest.id]):
-            outputs = verify_rules.replaced_locations(manifest.run)
-            for entry in manifest.run.inputs:
-                if verify_rules.is_replaced(entry, outputs):
-                    updated[_state(entry)] = places[manifest.id]
-        kept, replaced = [], Counter[str]()
-        for claim in claims:
-            update, own = updated.get(_state(claim.entry)), places[claim.manifest.id]
-            # Only a later step excuses an output, so the last state of every location is checked.
-            if update is not None and (update > own or (update == own and claim.role == "input")):
-                replaced[claim.entry.path or claim.entry.name] += 1
-            else:
-                kept.append(claim)
-        for path in replaced:
-            message = f"{path} was updated in place, so only its last state is checked."
-            self._findings.add("input-replaced", message, path)
-        return kept
-
 
 def _title(node: Node) -> str:
-    short = node.id[:12]
-    return f"{node.loaded.manifest.run.transformation.id} ({short})" if node.loaded else short
-
-
-def _place(manifest: Manifest) -> tuple[int, str]:
-    return manifest.run.time, manifest.id
-
-
-def _state(entry: Entry) -> tuple[object, ...]:
-    return entry.location, entry.exclude, *sorted(entry.identity.items())
+    return f"{node.loaded.manifest.run.transformation.id} ({node.id[:12]})" if node.loaded else node.id[:12]

@@ -30,8 +30,8 @@ def overlap(first: Entry, second: Entry) -> bool:
     """Tell whether two entries lie so that they could share a file."""
     if first.path is None or second.path is None or first.root != second.root:
         return False
-    one, other = tree_folder(first.path, first.kind), tree_folder(second.path, second.kind)
-    return one == other or below(one, other) is not None or below(other, one) is not None
+    here, there = tree_folder(first.path, first.kind), tree_folder(second.path, second.kind)
+    return here == there or below(here, there) is not None or below(there, here) is not None
 
 
 class Contents:
@@ -53,22 +53,40 @@ class Contents:
             self._trees[key] = self._unpack(folder, entry)
         return self._trees[key]
 
+    def written(self, output: Entry) -> Files | None:
+        """Return the files of an output that its step wrote, and did not merely leave in place."""
+        if output.own is None:
+            return self.files(output)
+        folder = tree_folder(output.path or "", output.kind)
+        key = (folder, *output.digests.values(), output.own)
+        if key not in self._trees:
+            files, own = self.files(output), self._listings(output.own)
+            paths = (join(folder, name) for name, _, _ in own or ())
+            is_known = files is not None and own is not None
+            self._trees[key] = (
+                {path: files[path] for path in paths if files and path in files} if is_known else None
+            )
+        return self._trees[key]
+
     def supplies(self, producer: Run, entry: Entry) -> list[Supply] | None:
         """Find what a run gave to an input. [] means nothing; None, that a listing is missing to tell."""
-        for output in producer.outputs:
-            if output.same_dataset(entry) and output.same_content(entry):
+        alike = [output for output in producer.outputs if output.same_content(entry)]
+        for output in alike:
+            if output.same_dataset(entry):
                 return [Supply(output)]
         found, undecided = [], False
         for output in producer.outputs:
             if not (output.digests and entry.digests and overlap(output, entry)):
                 continue
-            written, read = self.files(output), self.files(entry)
+            written, read = self.written(output), self.files(entry)
             if written is None or read is None:
                 undecided = True
                 continue
             fewer, more = sorted((written, read), key=len)
             if shared := [path for path, digests in fewer.items() if same_digests(digests, more.get(path))]:
                 found.append(Supply(output, shared))
+        if not found and alike and entry.bytes:  # it was moved after it was written
+            return [Supply(alike[0])]
         return None if undecided and not found else found
 
     def _unpack(self, folder: str, entry: Entry) -> Files | None:

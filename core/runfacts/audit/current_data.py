@@ -10,8 +10,9 @@ from runfacts.evidence.budget import Budget
 from runfacts.evidence.hashing import core_count, in_threads
 from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.canonical import TREE_SUFFIX, Listing, listing_digest
+from runfacts.model.listings import ListingSource
 from runfacts.model.manifest import Entry
-from runfacts.model.paths import ancestors, below, split_glob, tree_folder, tree_takes
+from runfacts.model.paths import ancestors, below, join, split_glob, tree_folder, tree_takes
 from runfacts.settings import Settings
 
 _WORTH_A_THREAD_BYTES = 256 * 1024
@@ -44,6 +45,26 @@ class CurrentData:
                 self._trees.setdefault((entry.root, _folder(entry), entry.algorithms), []).append(seen)
         return self._seen[key]
 
+    def observe_subset(self, entry: Entry, members: list[Entry] | None) -> Observation:
+        """Observe just these files of a folder. Its other files are not opened, since any may be a secret."""
+        unread = replace(entry, bytes=None, digests={}, table=None)
+        if members is None:
+            return Observation(replace(unread, unresolved="listing-missing"))
+        present = []
+        for member in members:
+            now, name = self.observe(member).entry, below(_folder(entry), member.path or "") or ""
+            if now.digests:
+                present.append((name, now.bytes or 0, now.identity))
+            elif now.unresolved != "not-found":
+                return Observation(replace(unread, unresolved=now.unresolved), culprit=name)
+        digests: dict[Any, str] = {}
+        listings: dict[str, Listing] = {}
+        for algorithm in entry.algorithms:
+            listing = [(name, size, found[algorithm]) for name, size, found in present]
+            digests[algorithm + TREE_SUFFIX] = digest = listing_digest(listing, algorithm)
+            listings[digest] = listing
+        return Observation(replace(unread, bytes=sum(row[1] for row in present), digests=digests), listings)
+
     def _from_tree(self, entry: Entry) -> Observation | None:
         if not (self._trees and entry.digests):
             return None
@@ -55,6 +76,20 @@ class CurrentData:
                 if part is not None:
                     return part
         return None
+
+
+def members_of(tree: Entry, listings: ListingSource) -> list[Entry] | None:
+    """Return each file of a tree as an entry of its own, or None if its listing is missing."""
+    digest = next(iter(tree.digests.values()))
+    if (listing := listings(digest)) is None:
+        return None
+    folder = _folder(tree)
+    # Only the names of its algorithms matter to a fresh look.
+    digests: dict[Any, str] = dict.fromkeys(tree.algorithms, digest)
+    return [
+        Entry(id=tree.id, root=tree.root, path=join(folder, name), kind="file", bytes=size, digests=digests)
+        for name, size, _ in listing
+    ]
 
 
 def _key(entry: Entry) -> tuple[object, ...]:

@@ -64,11 +64,17 @@ def judge_drift(findings: Findings, plan: Plan, run: Run, listings: ListingSourc
             about=about,
         )
         return
+    planned = {secret.name for secret in step.secret_refs}
     ran = Step(
         id=name,
         transformation=run.transformation,
         parameters=_as_planned(run.parameters, step),
-        secret_refs=run.secret_refs,
+        # A secret's file is named only once the step is seen to open it.
+        secret_refs=tuple(
+            secret
+            for secret in run.secret_refs
+            if secret.name in planned or not (run.observed and secret.source == "file")
+        ),
     )
     changes = [
         *_code_changes(step, ran, _PLAN_AND_RUN, _FileNamer(plan, listings)),
@@ -172,6 +178,17 @@ def _project_changes(baseline: Plan, candidate: Plan) -> list[str]:
     ]
 
 
+def _with_shared_arguments(step: Step, other: Step) -> Step:
+    """Across an upgrade, releases differ in what they take for a parameter and for a secret."""
+    parameters = {parameter.name for parameter in other.parameters}
+    secrets = {secret.name for secret in other.secret_refs}
+    return msgspec.structs.replace(
+        step,
+        parameters=tuple(parameter for parameter in step.parameters if parameter.name in parameters),
+        secret_refs=tuple(secret for secret in step.secret_refs if secret.name in secrets),
+    )
+
+
 def _without_withheld_literals(step: Step, other: Step) -> Step:
     shared = {one for one in other.parameters if one.withheld in _SAME_IF_SOURCES_ARE}
     return msgspec.structs.replace(
@@ -227,7 +244,8 @@ def _code_changes(before: Step, after: Step, sides: _Sides, namer: _FileNamer) -
     for old in before.transformation.code:
         new = in_place[old.location] or next((entry for entry in remaining if _may_be_at(old, entry)), None)
         if new is None:
-            yield _Change(key, f"the code {old.name} {sides.only_in(True)}")
+            if not old.observed:
+                yield _Change(key, f"the code {old.name} {sides.only_in(True)}")
             continue
         if new in remaining:
             remaining.remove(new)
@@ -239,7 +257,11 @@ def _code_changes(before: Step, after: Step, sides: _Sides, namer: _FileNamer) -
         elif not same:
             files = listed(namer.changed_in(new)) if new.is_tree else ""
             yield _Change(key, f"the code {old.name} differs" + (f", in {files}" if files else ""))
-    yield from (_Change(key, f"the code {entry.name} {sides.only_in(False)}") for entry in remaining)
+    yield from (
+        _Change(key, f"the code {entry.name} {sides.only_in(False)}")
+        for entry in remaining
+        if not entry.observed
+    )
 
 
 def _module_changes(plan: Plan, run: Run, listings: ListingSource) -> Iterator[_Change]:
@@ -256,6 +278,8 @@ def _module_changes(plan: Plan, run: Run, listings: ListingSource) -> Iterator[_
 
 
 def _argument_changes(before: Step, after: Step, sides: _Sides) -> Iterator[_Change]:
+    if bool(before.transformation.reached) != bool(after.transformation.reached):
+        before, after = _with_shared_arguments(before, after), _with_shared_arguments(after, before)
     secrets = [{secret.name for secret in step.secret_refs} for step in (before, after)]
     yield from _name_changes("secretRefs", "secret", secrets[0], secrets[1], sides)
     old, new = ({one.name: one for one in step.parameters} for step in (before, after))
@@ -310,6 +334,8 @@ def _departures(
         missing -= set(names)
         if not names and name.rpartition("#")[0] in by_id:
             continue  # another side of a planned dataset, such as the file that its value points to
+        if not names and (entry.observed or entry.subset):
+            continue  # a plan holds only what is declared
         if not names:
             yield _Change(key, f"the {noun} {entry.name} is only in the run")
         elif not any(_may_be_at(by_id[one], entry) for one in names):

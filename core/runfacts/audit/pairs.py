@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runfacts.audit.table_differences import TableComparison, compare_tables
 from runfacts.model.listings import ListingSource, summarise
@@ -12,12 +13,14 @@ from runfacts.model.manifest import Entry, Role
 from runfacts.model.reasons import describe_unresolved, explain, meaning
 
 Verdict = Literal["same", "equivalent", "differs", "unknown"]
+_Key = tuple[str, str]
 _Finding = tuple[Verdict, str, str | None]  # with a detail and a remedy
 _PICKLE_SUFFIXES = (".pkl", ".pickle")
+_DATED_SUFFIXES = (".gz", ".tgz", ".tar", ".zip", ".xlsx", ".npz")  # their bytes hold a time
 
 
 class Pair(Struct, frozen=True):
-    """One entry in two runs. "same" is in bytes, "equivalent" as a table only."""
+    """One entry in two runs. "same" is in bytes, "equivalent" as a table or a value only."""
 
     role: Role
     baseline: Entry | None
@@ -27,12 +30,17 @@ class Pair(Struct, frozen=True):
     remedy: str | None = None
     label_only: bool = False  # it differs in its `version`, while its content is not known to
     rows: str | None = None  # the end of `detail`: how the rows compare, where the bytes differ
+    packaging: str | None = None  # why its other bytes may hold the same values
 
     @property
     def entry(self) -> Entry:
         entry = self.candidate or self.baseline
         assert entry is not None
         return entry
+
+    @property
+    def renamed(self) -> bool:
+        return bool(self.baseline and self.candidate and _key(self.baseline)[0] != _key(self.candidate)[0])
 
 
 def pair_entries(
@@ -43,21 +51,47 @@ def pair_entries(
     *,
     exact: bool = False,
 ) -> list[Pair]:
-    """Pair by id and partition, or code by path and root. A name that each side has once pairs regardless."""
+    """Pair by id and partition, or code by path and root. A name that each side has once pairs regardless.
+
+    Nobody chose an observed entry's id, so one that is left over pairs by place, or if it is alone.
+    """
     counts = [Counter(_key(entry)[0] for entry in side) for side in (baseline, candidate)]
 
-    def key(entry: Entry) -> tuple[str, str]:
+    def key(entry: Entry) -> _Key:
         name, qualifier = _key(entry)
         return name, "" if counts[0][name] == counts[1][name] == 1 else qualifier
 
     before, after = ({key(entry): entry for entry in side} for side in (baseline, candidate))
+    for old, new in _other_names(before, after):
+        before[new] = before.pop(old)
     return [
         _judge(role, before.get(name), after.get(name), listings, exact)
         for name in sorted(before.keys() | after.keys())
     ]
 
 
-def _key(entry: Entry) -> tuple[str, str]:
+def _other_names(before: dict[_Key, Entry], after: dict[_Key, Entry]) -> list[tuple[_Key, _Key]]:
+    old = {key: entry for key, entry in before.items() if key not in after}
+    new = {key: entry for key, entry in after.items() if key not in before}
+    places = {entry.location: key for key, entry in old.items() if entry.location}
+    found = []
+    for key, entry in list(new.items()):
+        former = places.pop(entry.location, None) if entry.location else None
+        if former is not None and (entry.observed or old[former].observed):
+            found.append((former, key))
+            del old[former], new[key]
+    for is_table in (False, True):
+        lone = [
+            [key for key, entry in side.items() if entry.observed and (entry.kind == "table") == is_table]
+            for side in (old, new)
+        ]
+        # Two partitions of one dataset are not one entry under two names, nor are two files of code.
+        if len(lone[0]) == len(lone[1]) == 1 and lone[0][0][0] != lone[1][0][0] and old[lone[0][0]].id:
+            found.append((lone[0][0], lone[1][0]))
+    return found
+
+
+def _key(entry: Entry) -> _Key:
     return (entry.path or "", repr(entry.root)) if entry.id is None else (entry.id, repr(entry.partition))
 
 
@@ -75,8 +109,18 @@ def _judge(
     ):
         detail = f"has another version: {before.version} to {after.version}"
         return Pair(role, before, after, "differs", detail, label_only=True)
-    has_rows = verdict == "differs" and (before.table or after.table)
-    return Pair(role, before, after, verdict, detail, remedy, rows=tables.explanation if has_rows else None)
+    pair = Pair(role, before, after, verdict, detail, remedy)
+    if verdict != "differs":
+        return pair
+    is_told = tables.outcome == "different" or bool(
+        before.value and after.value and before.value != after.value
+    )
+    return replace(
+        pair,
+        detail=f"(formerly {before.name}) {detail}" if pair.renamed else detail,
+        rows=tables.explanation if before.table or after.table else None,
+        packaging=None if is_told else _packaging(before) or _packaging(after),
+    )
 
 
 def _content(
@@ -96,11 +140,19 @@ def _content(
     verdict, detail, remedy = _bytes(before, after, listings)
     if verdict != "differs":
         return verdict, detail, remedy
+    if before.value and before.value == after.value:
+        if exact:
+            return "differs", f"{detail}; it has the same value; --exact accepts only the same bytes", None
+        return "equivalent", "has other bytes but the same value", None
     if tables.outcome == "equal" and not exact:
         return "equivalent", f"has other bytes but {tables.explanation}", None
     if tables.outcome == "equal":
         return "differs", f"{detail}; it has {tables.explanation}; --exact accepts only the same bytes", None
-    if tables.outcome == "not-comparable" and (_is_pickle(before) or _is_pickle(after)):
+    if (
+        tables.outcome == "not-comparable"
+        and not (before.value and after.value)
+        and (_is_pickle(before) or _is_pickle(after))
+    ):
         detail += "; it is a pickle, so other bytes do not prove that the values differ"
     if before.table is None and after.table is None:
         return "differs", detail, _suggest_tables(after)
@@ -120,6 +172,12 @@ def _rows_alone(tables: TableComparison, exact: bool) -> _Finding:
 
 def _is_pickle(entry: Entry) -> bool:
     return entry.format == "pickle" or (entry.path or "").endswith(_PICKLE_SUFFIXES)
+
+
+def _packaging(entry: Entry) -> str | None:
+    if _is_pickle(entry):
+        return "a pickle"
+    return "an archive with a time in it" if (entry.path or "").endswith(_DATED_SUFFIXES) else None
 
 
 def _suggest_tables(entry: Entry) -> str | None:

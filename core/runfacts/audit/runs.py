@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from runfacts.audit.compare_rules import Side, judge_comparison
+from runfacts.audit.bearing import is_fully_seen
+from runfacts.audit.compare_rules import HUNT, Side, judge_comparison
 from runfacts.audit.differences import Differences, differences
 from runfacts.audit.verifier import listings_of
 from runfacts.model.canonical import Listing
@@ -14,6 +15,8 @@ from runfacts.store.catalog import Catalog
 from runfacts.store.refs import Resolved
 from runfacts.store.runs import RunStep, WholeRun
 
+_Line = tuple[str, str, str | None]  # a rule, a message and a remedy
+_NOT_COMPARED = {"step-skipped", "step-without-data"}
 _NO_MANIFEST = {None: "has not ended", "failed": "failed", "succeeded": "has no manifest in the store"}
 
 
@@ -29,11 +32,13 @@ def compare_runs(
     verdicts = [comparer.compare(*pair) for pair in _paired(baseline.steps, candidate.steps)]
     rules = {rule for own in verdicts for rule in own}
     if not findings.problems:
-        steps = counted(sum(own != ["step-skipped"] for own in verdicts), "step")
-        if rules == {"step-skipped"}:
-            findings.add("no-evidence-recorded", "Every step of both runs was skipped.", Label.CANDIDATE)
+        steps = counted(sum(_NOT_COMPARED.isdisjoint(own) for own in verdicts), "step")
+        if rules <= _NOT_COMPARED:
+            findings.add("no-evidence-recorded", "No step of either run wrote anything.", Label.CANDIDATE)
         elif "step-equivalent" in rules:
-            findings.add("runs-equivalent", f"{steps} gave the same bytes or the same rows.", Label.CANDIDATE)
+            findings.add(
+                "runs-equivalent", f"{steps} gave the same bytes or the same content.", Label.CANDIDATE
+            )
         else:
             findings.add("runs-reproduced", f"{steps} gave the same bytes.", Label.CANDIDATE)
     return {
@@ -79,7 +84,7 @@ class _StepComparer:
             self._findings.add(rule, message, step.name, None, remedy, about=Subject(title=step.name))
         return [rule for rule, _, _ in lines]
 
-    def _lines(self, *steps: RunStep | None) -> Iterator[tuple[str, str, str | None]]:
+    def _lines(self, *steps: RunStep | None) -> Iterator[_Line]:
         ran = {
             label: step
             for label, step in zip((Label.BASELINE, Label.CANDIDATE), steps, strict=True)
@@ -110,48 +115,52 @@ class _StepComparer:
             found = differences(sides[0].run, sides[1].run, listings.get, exact=self._exact)
             own_findings = Findings(self._catalog.store.settings.max_findings)
             judge_comparison(own_findings, sides[0], sides[1], found)
-            yield from _condensed(own_findings.report().findings, found)
+            lines = list(_condensed(own_findings.report().findings, found))
+            if all(map(_is_idle, sides)):
+                lines = [line for line in lines if line[0] != "evidence-unresolved"]
+            yield from lines or [("step-without-data", "It wrote nothing in either run.", None)]
 
 
-def _condensed(findings: tuple[Finding, ...], found: Differences) -> Iterator[tuple[str, str, str | None]]:
-    """Yield one line on what differs or agrees, and one on what is unknown."""
+def _condensed(findings: tuple[Finding, ...], found: Differences) -> Iterator[_Line]:
+    """Yield what differs or agrees, and what is unknown."""
     rules = [finding.rule_id for finding in findings]
     unknown = [finding for finding in findings if RULES[finding.rule_id].incomplete]
     failures = [rule for rule in rules if RULES[rule].severity == "error" and not RULES[rule].incomplete]
     outputs = listed([pair.entry.name for pair in found.outputs])
-    changed = listed([pair.entry.name for pair in found.outputs if pair.verdict == "differs"])
-    others = listed(
-        [
-            *(
-                f"the {pair.role} {pair.entry.name}"
-                for pair in (*found.code, *found.inputs)
-                if pair.verdict == "differs"
-            ),
-            *(
-                f"{fact.name} {fact.change or fact.detail}"
-                for fact in found.facts
-                if fact.verdict == "differs"
-            ),
-        ],
-        3,
-    )
+    changed = [pair.entry for pair in found.outputs if pair.verdict == "differs"]
+    names = listed([entry.name for entry in changed])
+    others = listed(list(_other_differences(found)), 3)
     if "output-nondeterministic" in rules:
-        yield (
-            "output-nondeterministic",
-            f"{changed} changed, from the same code, parameters and inputs.",
-            None,
-        )
+        yield "output-nondeterministic", f"{names} changed, from the same code, parameters and inputs.", HUNT
     elif changed:
-        message = f"{changed} changed, as did {others}." if others else f"{changed} changed."
+        message = f"{names} changed, as did {others}." if others else f"{names} changed."
         yield "outputs-differ", message, "runfacts why DATASET finds the cause."
     elif failures:
         settled = found.outputs and all(pair.verdict != "unknown" for pair in found.outputs)
         lead = f"{outputs} did not change. " if settled else ""
         yield failures[0], f"{lead}What differs: {others}.", None
     elif "runs-equivalent" in rules:
-        yield "step-equivalent", f"The same rows in {outputs}.", None
+        yield "step-equivalent", f"The same content in {outputs}.", None
     elif "runs-reproduced" in rules:
         yield "step-reproduced", f"The same bytes in {outputs}.", None
     if unknown:
         more = f" ({len(unknown) - 1:,} more like this)" if len(unknown) > 1 else ""
         yield "evidence-unresolved", unknown[0].message + more, unknown[0].suggestion
+
+
+def _is_idle(side: Side) -> bool:
+    """Tell whether a step is known to have succeeded without writing anything, as a check or a join does."""
+    succeeded = side.attempt is not None and side.attempt.outcome == "succeeded"
+    has_gap = any(gap.code != "outputs-undeclared" for gap in side.run.gaps)
+    return succeeded and is_fully_seen(side.run) and not (side.run.outputs or has_gap)
+
+
+def _other_differences(found: Differences) -> Iterator[str]:
+    for pair in (*found.code, *found.inputs):
+        if pair.verdict == "differs":
+            yield f"the {pair.role} {pair.entry.name}"
+    for fact in found.facts:
+        if fact.verdict == "differs" and fact.kind == "code":
+            yield f"the {fact.noun}" + (f" ({listed(fact.parts, 3)})" if fact.parts else "")
+        elif fact.verdict == "differs":
+            yield f"{fact.name} {fact.change or fact.detail}"

@@ -1,24 +1,23 @@
-"""Verify's rules: what a manifest and a fresh look at its data add up to. No I/O."""
+"""Verify's rules: the findings on a manifest's record, and on the verdicts of its entries. No I/O."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal
 
-from runfacts.evidence.observe import Observation
+from runfacts.audit.advice import advise
+from runfacts.audit.bearing import is_fully_seen, is_xcom, may_be_lost, names_data
+from runfacts.audit.claims import Change, Result, Verdict, is_gone
 from runfacts.model.attempt import Attempt, gaps_of
-from runfacts.model.listings import ListingSource, changed_files
-from runfacts.model.manifest import Entry, Manifest, Role, Run
-from runfacts.model.paths import join, tree_folder
+from runfacts.model.manifest import Entry, Manifest, Run
 from runfacts.model.reasons import DOUBTS, explain, meaning
 from runfacts.model.report import WHOLE_REPORT, Findings, Label, Subject
+from runfacts.model.text import listed
 
-Result = Literal["verified", "mismatched", "unresolved"]
+# Tells whether the store was asked who wrote what is there now, and what it said.
+AuthorLookup = Callable[[Verdict, Change], tuple[bool, Manifest | None]]
 
-_REMEDIES: dict[Role, str] = {
-    "code": "Check out the code that ran, or run the step again.",
-    "input": "Restore the input, or run the step again to bring its outputs up to date.",
-    "output": "Restore the output, or run the step again.",
-}
+
+def title_of(manifest: Manifest) -> str:
+    return f"{manifest.run.transformation.id} ({manifest.id[:12]})"
 
 
 def judge_integrity(
@@ -45,7 +44,9 @@ def judge_record(findings: Findings, manifest: Manifest, attempt: Attempt | None
         ending = "failed" if attempt.outcome == "failed" else "was skipped"
         message = f"The attempt of {step} {ending} after this manifest was written."
         add("run-failed", message, suggestion="Verify a run that succeeded.")
-    if not run.has_evidence:
+    if not names_data(run) and about.title and is_fully_seen(run):
+        add("step-without-data", f"{step} read and wrote no data.")
+    elif not names_data(run):
         message = f"The manifest of {step} names no data, so there is nothing to verify."
         add("no-evidence-recorded", message, suggestion="Declare the step's inputs and outputs.")
     for number, gap in enumerate(gaps_of(run, attempt)):
@@ -54,78 +55,99 @@ def judge_record(findings: Findings, manifest: Manifest, attempt: Attempt | None
         add(rule, message, pointer=f"/run/gaps/{number}", suggestion=meaning(gap.code).remedy)
 
 
-def replaced_locations(run: Run) -> dict[tuple[str | None, str], Entry]:
-    """Return the outputs that have a digest, by location: an input there may have been replaced by one."""
-    return {output.location: output for output in run.outputs if output.location and output.identity}
-
-
-def is_replaced(entry: Entry, outputs: dict[tuple[str | None, str], Entry]) -> bool:
-    output = outputs.get(entry.location) if entry.location else None
-    # An output that leaves out other files than the input, or is other rows of a table, does not cover it.
-    return output is not None and _extent(output) == _extent(entry) and output.same_content(entry) is False
-
-
-def _extent(entry: Entry) -> tuple[object, ...]:
-    return entry.exclude, entry.table.where if entry.table else ()
-
-
 def can_be_checked(entry: Entry) -> bool:
     return bool(entry.identity) and entry.kind != "value"
 
 
-def judge_unchecked(findings: Findings, entry: Entry, about: Subject) -> Result:
-    """Report an entry that gives verify nothing to look at."""
+def judge_unchecked(findings: Findings, entry: Entry, run: Run, about: Subject) -> Result | None:
+    """Report an entry that gives verify nothing to look at. One that is no data has no result."""
+    if is_xcom(entry):
+        return None
+    file = entry.path or Label.MANIFEST
     if entry.identity:
         message, remedy = f"{entry.name} was digested in memory, and has no location to read.", None
     else:
         reason = entry.unresolved or (entry.table and entry.table.unresolved) or "unreadable"
         message = f"{entry.name} was recorded with no digest: {explain(reason)}."
         remedy = f"{meaning(reason).remedy or ''} Only a new recording can give it one.".strip()
-    findings.add("digest-unresolved", message, entry.path or Label.MANIFEST, None, remedy, about=about)
+    if may_be_lost(entry, run):
+        findings.add("entry-unseen", f"{message} It is undeclared, and so is not checked.", file, about=about)
+        return "unseen"
+    findings.add("digest-unresolved", message, file, None, remedy, about=about)
     return "unresolved"
 
 
-def judge_entry(
-    findings: Findings,
-    role: Role,
-    about: Subject,
-    recorded: Entry,
-    seen: Observation,
-    listings: ListingSource,
-    author: Callable[[str | None], str] = lambda file: "",
-) -> Result:
-    """Hold a recorded entry against what is at its location now.
-
-    `author` gives a sentence on who wrote what is there now: one file of a tree, or with None all of it.
-    """
-    now, path = seen.entry, recorded.path or ""
-    if not now.identity:
-        findings.add_unread(now, None, seen.culprit, about=about)
-        return "unresolved"
-    if now.identity == recorded.identity:
-        return "verified"
-
-    rule, remedy = f"{role}-digest-mismatch", _REMEDIES[role]
-    owner = "the code" if role == "code" else f"the {role} {recorded.name}"
-    algorithm = next(name for name, digest in recorded.identity.items() if now.identity.get(name) != digest)
-    then, found = recorded.identity[algorithm], now.identity.get(algorithm, "")
-    before, after = listings(then), seen.listings.get(found)
-    changes = changed_files(before, after) if before is not None and after is not None else []
-    for name, change in changes:
-        file = join(tree_folder(path, recorded.kind), name)
-        message = f"{file} was {change} since {owner} was recorded. {author(file)}"
-        findings.add(rule, message.strip(), file, None, remedy, about=about)
-    if not changes:
-        how = _how_changed(recorded, now, f"{algorithm} {then[:12]} to {found[:12]}")
-        message = f"{path} changed since {owner} was recorded{how}. {author(None)}"
-        findings.add(rule, message.strip(), path, None, remedy, about=about)
-    return "mismatched"
+def report_verdict(
+    findings: Findings, verdict: Verdict, inputs: Sequence[Verdict] | None, author_of: AuthorLookup
+) -> None:
+    """Add the findings on an entry that does not hold. `inputs` are the verdicts on its step's inputs."""
+    claim, seen = verdict.claim, verdict.seen
+    entry, about, path = claim.entry, claim.about, claim.entry.path or ""
+    owner = "the code" if claim.role == "code" else f"the {claim.role} {entry.name}"
+    if verdict.result == "unseen":
+        gone = path if is_gone(seen) else listed([change.file or path for change in verdict.changes])
+        findings.add(
+            "entry-unseen", f"{gone} is gone. It is undeclared, and so is not checked.", path, about=about
+        )
+    elif not verdict.changes:
+        findings.add_unread(seen.entry, None, seen.culprit, about=about)
+    elif is_gone(seen):
+        remedy = "Check that the root is the right one. " + advise(
+            verdict, Change(None, "removed"), None, inputs
+        )
+        message = f"{path} is gone since {owner} was recorded: {explain(seen.entry.unresolved or '')}."
+        findings.add("file-unreadable", message, path, None, remedy, about=about)
+    else:
+        rule = f"{claim.role}-digest-mismatch" if verdict.result == "mismatched" else "file-unreadable"
+        for change in verdict.changes:
+            was_asked, author = author_of(verdict, change)
+            if change.file is None:
+                message = f"{path} changed since {owner} was recorded{_how_changed(entry, seen.entry)}."
+            else:
+                message = f"{change.file} was {change.how} since {owner} was recorded."
+            message += _who(claim.manifest, change, author) if was_asked else ""
+            remedy = advise(verdict, change, author, inputs)
+            findings.add(rule, message, change.file or path, None, remedy, about=about)
 
 
-def _how_changed(recorded: Entry, now: Entry, digests: str) -> str:
+def report_superseded(findings: Findings, verdicts: Sequence[Verdict]) -> None:
+    """Add one finding for each place that has earlier states, however many there are."""
+    latest: dict[tuple[str | None, str], tuple[Verdict, Manifest]] = {}
+    for verdict in sorted(
+        verdicts, key=lambda verdict: verdict.successor.run.time if verdict.successor else 0
+    ):
+        if verdict.successor is not None:
+            latest[verdict.claim.entry.root, verdict.claim.entry.path or ""] = verdict, verdict.successor
+    for (_, path), (verdict, successor) in latest.items():
+        claim = verdict.claim
+        if claim.entry.consumed:
+            message = f"{title_of(successor)} moved or removed its input {path}, so that is not checked."
+            findings.add("superseded", message, path)
+        elif any(
+            entry.path == path and any(map(entry.same_dataset, successor.run.outputs))
+            for entry in successor.run.inputs
+        ):
+            message = f"{path} was updated in place, so only its last state is checked."
+            findings.add("input-replaced", message, path)
+        else:
+            message = f"{path} has moved on by design, so {title_of(successor)} answers for it."
+            findings.add("superseded", message, path)
+
+
+def _who(manifest: Manifest, change: Change, author: Manifest | None) -> str:
+    if author is None:
+        return "" if change.how == "removed" else " No recorded run that succeeded wrote what is there now."
+    when = "A later" if author.run.time > manifest.run.time else "An earlier"
+    deed = "ended without it" if change.how == "removed" else "wrote what is there now"
+    return f" {when} run {deed}: {title_of(author)}."
+
+
+def _how_changed(recorded: Entry, now: Entry) -> str:
     if recorded.kind == "table":
         from runfacts.audit.table_differences import compare_tables
 
         return f": {compare_tables(recorded.table, now.table, may_ignore=False).explanation}"
+    algorithm = next(name for name, digest in recorded.identity.items() if now.identity.get(name) != digest)
+    digests = f"{algorithm} {recorded.identity[algorithm][:12]} to {now.identity.get(algorithm, '')[:12]}"
     sizes = f", {recorded.bytes:,} to {now.bytes:,} bytes" if recorded.bytes not in (None, now.bytes) else ""
     return f" ({digests}{sizes})"

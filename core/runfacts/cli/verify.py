@@ -15,9 +15,12 @@ from runfacts.cli.output import hashing_budget, print_report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("refs", nargs="*", metavar="REF", help=f"{REF_HELP}; or run:[JOB/]ID")
+    parser.add_argument(
+        "refs", nargs="*", metavar="REF", help=f"{REF_HELP}; DATASET@* for each partition; or run:[JOB/]ID"
+    )
     parser.add_argument("--manifest", action=Once, metavar="REF", help="the REF, as a flag")
     parser.add_argument("--chain", action="store_true", help="check all that it came from, too")
+    parser.add_argument("--outputs", action="store_true", help="check only outputs, not inputs or code")
     parser.add_argument("--records-only", action="store_true", help="check the records, and read no data")
     parser.add_argument(
         "--trust", action="append", metavar="KEY.pub", help="require a signature by this key; repeatable"
@@ -35,6 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
             ref,
             settings,
             chain=arguments.chain,
+            outputs=arguments.outputs,
             records_only=arguments.records_only,
             trust=arguments.trust or (),
             plan=arguments.plan,

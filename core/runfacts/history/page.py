@@ -173,7 +173,11 @@ class _Graph:
             box.trouble_above = True
 
     def mark_unread(self, findings: Iterable[Finding], *, everything: bool) -> None:
-        replaced = {finding.location.file for finding in findings if finding.rule_id == "input-replaced"}
+        replaced = {
+            finding.location.file
+            for finding in findings
+            if finding.rule_id in ("input-replaced", "superseded")
+        }
         for box in self.boxes:
             if box.status == "pass" and any(everything or entry.path in replaced for entry in box.entries):
                 box.status = "unread"

@@ -32,7 +32,7 @@ MEANINGS: dict[str, Meaning] = {
     "not-a-file": Meaning("it is not a regular file", _EXCLUDE),
     "not-a-directory": Meaning("it is not a directory"),
     "outside-root": Meaning("a link leads out of the root", "Give the link's target a root of its own."),
-    "link-to-directory": Meaning("it is a link to a directory", _EXCLUDE),
+    "link-to-directory": Meaning("it is a link to a directory that the entry does not hold", _EXCLUDE),
     "link-cycle": Meaning("its links form a cycle", _EXCLUDE),
     "name-not-utf8": Meaning("the name is not UTF-8", "Rename it, or exclude it."),
     "name-too-long": Meaning("the path is too long for the file system"),
@@ -46,6 +46,7 @@ MEANINGS: dict[str, Meaning] = {
     "too-large": Meaning("it is larger than the limit", "Raise --max-file-bytes."),
     "too-many-files": Meaning("it holds more files than the limit", "Raise --max-tree-files."),
     "time-limit": Meaning("hashing ran out of time", "Raise the setting max_hash_seconds."),
+    "listing-missing": Meaning("the list of its files is not in the store", "Give the run's --store."),
     "root-unmapped": Meaning("its root is not mapped"),
     "no-root": Meaning("its URL lies under no configured root", "Add the URL's prefix to [roots]."),
     "may-hold-token": Meaning("its path holds what looks like a token, so it is not kept", "Rename it."),
@@ -107,9 +108,7 @@ MEANINGS: dict[str, Meaning] = {
     "output-not-written": Meaning(
         "the step did not write it", "Check its declared path, and whether the step skipped its work."
     ),
-    "output-has-earlier-files": Meaning(
-        "it holds files from before the step", "Clear it first, or mark it runfacts/incremental."
-    ),
+    "output-has-earlier-files": Meaning("it holds files from before the step, and does not say which"),
     "attempts-overlapped": Meaning(
         "another attempt set out to write the same place while this one ran",
         "Run the step again when nothing else writes there.",

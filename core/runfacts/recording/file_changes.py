@@ -1,16 +1,20 @@
-"""Telling from stamps whether a step's files were touched. Stamps only ever raise gaps."""
+"""Telling from stamps whether a step's files were touched. A stamp never stands in for a digest."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import Any
 
 from blake3 import blake3
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runfacts.evidence.clocks import TICK_NS
-from runfacts.evidence.drivers import FileSet, Stamp, changed_at, inode_of, is_database
-from runfacts.evidence.observe import Observer
+from runfacts.evidence.drivers import FileSet, Stamp, changed_at, inode_of, is_database, is_same_write
+from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.attempt import Watched
-from runfacts.model.manifest import Entry, Gap
+from runfacts.model.canonical import TREE_SUFFIX, listing_digest
+from runfacts.model.manifest import Entry
+from runfacts.model.paths import below, join, tree_folder, tree_takes
 from runfacts.urls import scheme_of
 
 
@@ -66,18 +70,48 @@ def marks(files: FileSet, stamps: list[Stamp]) -> Iterator[str]:
         yield blake3(stamp + name.encode()).hexdigest(8)
 
 
-def output_gap(watched: Watched, files: FileSet, stamps: list[Stamp], began_ns: int) -> Gap | None:
-    """Return the gap for an output that holds files which the step did not write."""
+def left_in_place(watched: Watched, files: FileSet, stamps: list[Stamp], began_ns: int) -> set[str]:
+    """Return the names of an output's files that the step did not write."""
     if watched.earlier == ():
-        return None
+        return set()
     earlier = set(watched.earlier or ())
-    untouched = sum(
-        (watched.earlier is None or mark in earlier)
+    return {
+        name
+        for name, mark, stamp in zip(files.names, marks(files, stamps), stamps, strict=True)
+        if (watched.earlier is None or mark in earlier)
         # One declared after the step began may have been written by then, so the clock must agree.
         and not (watched.late and changed_at(stamp) >= began_ns - files.tick_ns)
-        for mark, stamp in zip(marks(files, stamps), stamps, strict=True)
+    }
+
+
+def part_of(tree: Observation, names: Collection[str]) -> Observation:
+    """Cut some files out of a tree that has been hashed."""
+    digests: dict[Any, str] = {}
+    listings, size = {}, 0
+    for algorithm, digest in tree.entry.digests.items():
+        listing = [row for row in tree.listings[digest] if row[0] in names]
+        digests[algorithm] = listing_digest(listing, algorithm.removesuffix(TREE_SUFFIX))
+        listings[digests[algorithm]], size = listing, sum(row[1] for row in listing)
+    entry = replace(
+        tree.entry, digests=digests, bytes=size, subset=True, table=None, version=None, value=None
     )
-    if not untouched or watched.incremental:
-        return None
-    code = "output-not-written" if untouched == len(stamps) else "output-has-earlier-files"
-    return Gap(code, watched.entry.name)
+    return Observation(entry, listings)
+
+
+def touched(entry: Entry, before: dict[str, Stamp], now: dict[str, Stamp]) -> dict[str, bool]:
+    """Return the path of each file that was written, added or removed, and whether it is gone."""
+    names = [
+        name
+        for name in before.keys() | now.keys()
+        if name not in before or name not in now or not is_same_write(before[name], now[name])
+    ]
+    folder = tree_folder(entry.path or "", entry.kind)
+    return {join(folder, name) if entry.is_tree else folder: name not in now for name in names}
+
+
+def holds(output: Entry, root: str | None, file: str) -> bool:
+    """Tell whether an output that was declared whole takes in the file at this path."""
+    if output.path is None or output.root != root or output.subset:
+        return False
+    name = below(tree_folder(output.path, output.kind), file) if output.is_tree else None
+    return output.path == file or bool(name and tree_takes(output.path, output.kind, output.exclude, name))

@@ -15,8 +15,18 @@ from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.attempt import Declarations, Watched
 from runfacts.model.canonical import Listing
 from runfacts.model.manifest import Entry, Gap, Manifest, Run
+from runfacts.model.paths import ancestors
 from runfacts.recording.code import declare_code
-from runfacts.recording.file_changes import copy_mark, fingerprint, marks, output_gap, predates
+from runfacts.recording.file_changes import (
+    copy_mark,
+    fingerprint,
+    holds,
+    left_in_place,
+    marks,
+    part_of,
+    predates,
+    touched,
+)
 from runfacts.recording.producers import complete_input
 from runfacts.store.producers import ProducerFinder
 
@@ -48,6 +58,7 @@ class Ledger:
         self.gaps: set[Gap] = set()
         self.listings: dict[str, Listing] = {}
         self._stamps: dict[str, tuple[list[str], list[Stamp]]] = {}  # by their fingerprint
+        self._removed: set[tuple[str | None, str]] = set()
         self.latest_writer = 0  # the time of the last run or attempt that wrote an input
         self.changed_outside: list[tuple[Entry, Manifest]] = []
 
@@ -134,6 +145,11 @@ class Ledger:
             return entry
         return None
 
+    def note_removal(self, location: str) -> None:
+        """Note that the step itself moves or removes a file or a folder, which may be an input."""
+        with suppress(UnresolvedError):
+            self._removed.add(self._observer.roots.locate(location))
+
     def _already_there(self, output: Entry) -> tuple[str, ...] | None:
         """Mark the files that an output holds before the step. None: they cannot be seen, so some may be."""
         try:
@@ -154,22 +170,35 @@ class Ledger:
     def close(self, run: Run) -> Run:
         """Hash the outputs, look at the inputs again, and complete the run."""
         gaps = {*run.gaps, *self.gaps}
-        outputs = []
+        outputs, left = [], []
         for key, watched in self.outputs.items():
             seen = self._observe(watched.entry)
             seen = self._observer.with_table(seen, watched.table, frame=self._frames.get(key))
             self.listings.update(seen.listings)
-            outputs.append(seen.entry)
-            if gap := self._output_gap(watched, seen):
-                gaps.add(gap)
+            entry, earlier = seen.entry, self._left_in_place(watched, seen)
+            if entry.format == "pickle" and entry.digests and key in self._frames:
+                from runfacts.evidence.values import value_digest
+
+                entry = replace(entry, value=value_digest(self._frames[key]))
+            if earlier and len(earlier) == len(seen.stamps) and not watched.incremental:
+                gaps.add(Gap("output-not-written", entry.name))
+            elif earlier and seen.files is not None and entry.is_tree:
+                digest, listing = next(iter(part_of(seen, set(seen.files.names) - earlier).listings.items()))
+                entry, self.listings[digest] = replace(entry, own=digest), listing
+                left += self._as_input(part_of(seen, earlier))
+            outputs.append(entry)
         if not outputs:
             gaps.add(Gap("outputs-undeclared", run.transformation.id))
 
-        updated_in_place = {(output.location, output.exclude) for output in outputs}
+        updated_in_place, inputs = {(output.location, output.exclude) for output in outputs}, []
         for watched in (*self.code.values(), *self.inputs.values()):
-            extent = (watched.entry.location, watched.entry.exclude)
+            entry, extent = watched.entry, (watched.entry.location, watched.entry.exclude)
             if watched.stamp is not None and extent not in updated_in_place and self._has_changed(watched):
-                gaps.add(Gap("input-changed-during-step", watched.entry.name))
+                if entry.id is not None and (explained := self._changed_by_step(watched, outputs)):
+                    entry = explained
+                else:
+                    gaps.add(Gap("input-changed-during-step", entry.name))
+            inputs += [entry] if entry.id is not None else []
 
         # A file that was both loaded and named keeps the digest of what was loaded.
         code = {
@@ -179,22 +208,66 @@ class Ledger:
         return replace(
             run,
             transformation=replace(run.transformation, code=tuple(code.values())),
-            inputs=tuple(watched.entry for watched in self.inputs.values()),
+            inputs=(*inputs, *left),
             outputs=tuple(outputs),
             gaps=tuple(gaps),
         )
 
-    def _output_gap(self, watched: Watched, seen: Observation) -> Gap | None:
+    def _left_in_place(self, watched: Watched, seen: Observation) -> set[str]:
         if seen.files is None:
-            return None
-        gap = output_gap(watched, seen.files, seen.stamps, self.began_ns)
-        if gap is None or not (watched.late and seen.files.skew_ns):
-            return gap
+            return set()
+        names = left_in_place(watched, seen.files, seen.stamps, self.began_ns)
+        if not (names and watched.late and seen.files.skew_ns):
+            return names
         # A file server's clock may be behind ours. Then only an earlier run's digest shows an old file.
         with suppress(StoreError):
             if not self._finder.find(seen.entry, seen.listings.get).producers:
-                return output_gap(watched, seen.files, seen.stamps, self.began_ns - seen.files.skew_ns)
-        return gap
+                return left_in_place(watched, seen.files, seen.stamps, self.began_ns - seen.files.skew_ns)
+        return names
+
+    def _as_input(self, earlier: Observation) -> list[Entry]:
+        """Link the files that an output had before the step, unless an input holds them already."""
+        entry = earlier.entry
+        if any(
+            read.entry.location == entry.location and not read.entry.subset for read in self.inputs.values()
+        ):
+            return []
+        is_taken = (
+            any(name == entry.id for name, _ in self.inputs)
+            or sum(name == entry.id for name, _ in self.outputs) > 1
+        )
+        entry = replace(entry, id=f"{entry.name}#earlier" if is_taken else entry.id, partition=None)
+        dataset = Dataset(id=entry.name, table=False)
+        seen, found = complete_input(replace(earlier, entry=entry), dataset, self._observer, self._finder)
+        self.listings.update(seen.listings)
+        self.latest_writer = max(self.latest_writer, found.time)
+        return [seen.entry]
+
+    def _changed_by_step(self, watched: Watched, outputs: list[Entry]) -> Entry | None:
+        """Return a changed input's entry, if each change lies in an output or is the step's own removal."""
+        entry, found = watched.entry, self._observer.try_stat(watched.entry)
+        if watched.stamp in self._stamps:
+            before = dict(zip(*self._stamps[watched.stamp], strict=True))
+        elif entry.is_tree:  # the step resumes, and its files' stamps are not at hand
+            return None
+        else:
+            before = {(entry.path or "").rpartition("/")[2]: b""}
+        now = dict(zip(found[0].names, found[1], strict=True)) if found else {}
+        changes = touched(entry, before, now)
+        stray = {
+            path: is_gone
+            for path, is_gone in changes.items()
+            if not any(holds(output, entry.root, path) for output in outputs)
+        }
+        if not stray:
+            return entry if changes else None
+        is_moved = any(output.same_content(entry) for output in outputs)
+        is_consumed = all(
+            is_gone
+            and (is_moved or any((entry.root, at) in self._removed for at in (path, *ancestors(path))))
+            for path, is_gone in stray.items()
+        )
+        return replace(entry, consumed=True) if is_consumed else None
 
     def _has_changed(self, watched: Watched) -> bool:
         """Tell whether an input was written. The same bytes prove nothing: they may have been put back."""

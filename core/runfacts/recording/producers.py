@@ -28,6 +28,7 @@ def complete_input(
     seen = replace(seen, entry=linked)
     if linked.digests:
         known = found.output.table if found.output else None
+        seen = replace(seen, entry=replace(linked, value=found.output.value if found.output else None))
         seen = observer.with_table(seen, dataset.table, frame=dataset.frame, known=known)
     return seen, found
 

@@ -15,8 +15,9 @@ _WORDS = {
     "manifest-integrity-mismatch": ("damaged", "red"),
     "steps-differ": ("in one run", "red"),
     "step-reproduced": ("same", "green"),
-    "step-equivalent": ("same rows", "green"),
+    "step-equivalent": ("same content", "green"),
     "step-skipped": ("skipped", "dim"),
+    "step-without-data": ("no output", "dim"),
 }
 _UNKNOWN = ("unknown", "yellow")
 _OTHER_FACTS = ("other facts", "cyan")
@@ -29,10 +30,13 @@ def run_comparison_lines(report: Report) -> Iterator[Line]:
     tally += f"{counts['unresolved']:,} unresolved"
     yield [(report.status.upper(), STATUS_STYLES[report.status]), "  ", tally]
     findings = sorted(report.findings, key=lambda finding: _ORDER.index(_word(finding)[1]))
+    steps: dict[str, list[Finding]] = {}
+    for finding in findings:
+        if finding.about.title:
+            steps.setdefault(finding.about.title, []).append(finding)
     yield from aligned(
-        ["", _word(finding), finding.about.title, finding.statement]
-        for finding in findings
-        if finding.about.title
+        ["", _word(own[0]), name, " ".join(finding.statement for finding in own)]
+        for name, own in steps.items()
     )
     yield from (["  ", finding.message] for finding in findings if not finding.about.title)
     for suggestion in dict.fromkeys(finding.suggestion for finding in findings):

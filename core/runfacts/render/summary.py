@@ -9,7 +9,7 @@ from runfacts.render.terminal import Line
 MOST_SHOWN = 30
 
 STATUS_STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold yellow"}
-_NOUNS = {"steps": "step", "manifests": "manifest", "links": "link"}
+_NOUNS = {"steps": "step", "partitions": "partition", "manifests": "manifest", "links": "link"}
 _SEVERITY_STYLES = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 

@@ -111,6 +111,7 @@ class LocalFiles:
         self._filter = wanted if isinstance(wanted, Filter) else None
         self._folder = os.path.join(real, b"")
         self._listed: dict[bytes, int] = {}  # by directory, a hash of all the names in it
+        self._links: dict[str, bytes] = {}  # where each link to one of the tree's own directories leads
         self.names, self._targets = (
             ([wanted], {wanted: real}) if isinstance(wanted, str) else self._walk(budget)
         )
@@ -182,10 +183,15 @@ class LocalFiles:
         databases: list[str] = []
         name, limit = None, self._source.limits.max_file_bytes
         acquire = descriptors.acquire if descriptors.any_kept() else os.open
-        usual_descriptor, held = None, set[int]()
+        usual_descriptor, held, links = None, set[int](), self._links
         try:
             with self._opened_folder() as folder:
                 for name, path in zip(self.names, self._paths(), strict=True):
+                    if name in links:  # no file has a size of 0 with such a digest
+                        stamps.append(_stamp(os.lstat(path, dir_fd=folder)))
+                        for hasher, add_row in hashers:
+                            add_row((name, 0, hasher(b"link to " + links[name]).hexdigest()))
+                        continue
                     descriptor = acquire(path, _OPEN_FLAGS, dir_fd=folder)
                     release: Callable[[int], None] = descriptors.release
                     try:
@@ -289,11 +295,11 @@ class LocalFiles:
         names.sort()  # the order of code points is the order of UTF-8 bytes
         if not is_unicode("".join(names)):
             raise UnresolvedError("name-not-utf8", next(name for name in names if not is_unicode(name)))
-        targets = {name: self._link_target(name, is_link) for name, is_link in sorted(odd)}
+        targets = {name: real for name, is_link in sorted(odd) if (real := self._link_target(name, is_link))}
         if passing := {
             name for name in names if name.endswith(SIDE_FILES) and self._is_side_file(name, names)
         }:
-            names = [name for name in names if name in targets or name not in passing]
+            names = [name for name in names if name in targets or name in self._links or name not in passing]
         return names, targets
 
     def _is_side_file(self, name: str, names: list[str]) -> bool:
@@ -308,8 +314,12 @@ class LocalFiles:
         with _as_reason(database):
             return is_database_file(path)
 
-    def _link_target(self, name: str, is_link: bool) -> bytes:
+    def _link_target(self, name: str, is_link: bool) -> bytes | None:
+        """Return the file that a link leads to. One to a directory that was walked stays a link."""
         real, mode = self._source.resolve(self._folder + name.encode(), name)
+        if is_link and os.path.join(real, b"") in self._listed:
+            self._links[name] = os.path.relpath(real, self._folder)
+            return None
         if not is_link or not stat.S_ISREG(mode):
             raise UnresolvedError("link-to-directory" if stat.S_ISDIR(mode) else "not-a-file", name)
         return real

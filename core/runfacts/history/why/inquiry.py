@@ -244,8 +244,7 @@ class _Inquiry:
             self.book.add("suspects", visit, "runtime", step, message, same_as=change)
         if updates or schedule or not sure:
             return
-        in_pipeline = bool(visit.before.run.context or visit.after.run.context)
-        suspects = other_suspects(found, in_pipeline=in_pipeline)
+        suspects = other_suspects(found)
         suspects += [f"{pair.entry.name} {pair.detail}" for pair in found.inputs if pair.label_only]
         if not suspects:
             message = f"{step} is nondeterministic: the same code, parameters and inputs gave other content."

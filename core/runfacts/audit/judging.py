@@ -1,0 +1,125 @@
+"""Holding claims against the data as it is now. Verdicts are data here; `verify_rules` puts them in words."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from runfacts.audit.bearing import may_be_lost
+from runfacts.audit.claims import Change, Claim, Result, Verdict, changes_of, is_gone
+from runfacts.audit.contents import Contents
+from runfacts.audit.current_data import CurrentData, members_of
+from runfacts.errors import StoreError
+from runfacts.evidence.observe import Observation
+from runfacts.model.canonical import Listing
+from runfacts.model.manifest import Manifest
+from runfacts.store.catalog import Catalog
+
+if TYPE_CHECKING:
+    from runfacts.audit.last_writer import Authors
+    from runfacts.audit.succession import Succession
+
+
+class Judge:
+    """Judges the claims of some manifests together, so that one can supersede another."""
+
+    def __init__(self, claims: Sequence[Claim], current_data: CurrentData, catalog: Catalog) -> None:
+        self._claims = claims
+        self._current_data = current_data
+        self._catalog = catalog
+        self._contents = Contents(self._listing)
+        self._sources = {digest: claim.listings for claim in claims for digest in _listed_by(claim)}
+
+    def verdicts(self, is_wanted: Callable[[Claim], bool] = lambda claim: True) -> list[Verdict]:
+        """Return a verdict for each claim that is wanted. No file is read twice."""
+        claims = list(filter(is_wanted, self._claims))
+        members = {
+            number: members_of(claim.entry, claim.listings)
+            for number, claim in enumerate(claims)
+            if claim.entry.subset and not (claim.entry.consumed or _is_earlier_state(claim))
+        }
+        whole = [claim.entry for claim in claims if not (claim.entry.subset or claim.entry.consumed)]
+        self._current_data.prepare([*whole, *(file for files in members.values() for file in files or ())])
+        verdicts = []
+        for number, claim in enumerate(claims):
+            if claim.entry.consumed or _is_earlier_state(claim):
+                verdicts.append(Verdict(claim, "superseded", Observation(claim.entry), (), claim.manifest))
+            elif number in members:
+                verdicts.append(
+                    self._judge(claim, self._current_data.observe_subset(claim.entry, members[number]))
+                )
+            else:
+                verdicts.append(self._judge(claim, self._current_data.observe(claim.entry)))
+        return verdicts
+
+    @cached_property
+    def authors(self) -> "Authors":
+        from runfacts.audit.last_writer import Authors
+
+        return Authors(self._catalog)
+
+    @cached_property
+    def _succession(self) -> "Succession":
+        from runfacts.audit.succession import Succession
+
+        manifests = {claim.manifest.id: claim.manifest for claim in self._claims}
+        return Succession(manifests.values(), self._catalog.get, self._contents)
+
+    def _judge(self, claim: Claim, seen: Observation) -> Verdict:
+        entry = claim.entry
+        if seen.entry.identity == entry.identity:
+            return Verdict(claim, "verified", seen)
+        if not (seen.entry.identity or is_gone(seen)):
+            return Verdict(claim, "unresolved", seen)
+        left, successor = [], None
+        for change in changes_of(claim, seen):
+            if not is_gone(seen) and self._is_of_another_run(claim, seen, change):
+                continue
+            if later := self._successor(claim, change):
+                successor = later
+            else:
+                left.append(change)
+        if not left:
+            return Verdict(claim, "superseded" if successor else "verified", seen, (), successor)
+        result: Result = "mismatched"
+        if is_gone(seen) or (entry.subset and all(change.how == "removed" for change in left)):
+            result = "unseen" if may_be_lost(entry, claim.manifest.run) else "unresolved"
+        return Verdict(claim, result, seen, tuple(left))
+
+    def _successor(self, claim: Claim, change: Change) -> Manifest | None:
+        with suppress(StoreError):  # then the difference stands
+            return self._succession.successor(claim, change)
+        return None
+
+    def _is_of_another_run(self, claim: Claim, seen: Observation, change: Change) -> bool:
+        """Tell whether a file in an output folder is not the step's own, and is as a later run left it."""
+        run = claim.manifest.run
+        if claim.role != "output" or change.file is None or run.context is None:
+            return False
+        own = self._contents.written(claim.entry)
+        if own is None or change.file in own:
+            return False
+        with suppress(StoreError):
+            author = self.authors.of(claim, seen, change)
+            return author is not None and author.run.time > run.time
+        return False
+
+    def _listing(self, digest: str) -> Listing | None:
+        """A manifest's file brings its listings along."""
+        return self._sources[digest](digest) if digest in self._sources else self._catalog.listing(digest)
+
+
+def _listed_by(claim: Claim) -> list[str]:
+    entry = claim.entry
+    return [*entry.digests.values(), *filter(None, [entry.own])] if entry.is_tree else []
+
+
+def _is_earlier_state(claim: Claim) -> bool:
+    """Tell whether an input is what its step's output was before. The output then answers for it."""
+    entry, run = claim.entry, claim.manifest.run
+    return claim.role == "input" and any(
+        output.identity
+        and (output.location, output.exclude, output.subset) == (entry.location, entry.exclude, False)
+        and (output.same_content(entry) is False or output.own is not None)
+        for output in run.outputs
+    )

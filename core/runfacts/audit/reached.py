@@ -1,0 +1,115 @@
+"""How the code that a step reaches differs between two runs, by file and argument. No I/O."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from runfacts.audit.advice import pathspecs
+from runfacts.audit.pairs import Pair
+from runfacts.model.manifest import Run
+from runfacts.model.text import listed
+
+_TOP_LEVEL = "(module)"
+_WORDS = {_TOP_LEVEL: "its top-level statements"}
+
+
+class CodeChange(NamedTuple):
+    """A file whose reached code differs, or an operator's argument that does."""
+
+    name: str  # a path, or "argument NAME"
+    detail: str  # completes a sentence that starts with the name
+    files: tuple[str, ...]  # the edited files that can hold the change
+    parts: tuple[str, ...] = ()  # the functions and classes concerned
+
+
+class ReachedCode(NamedTuple):
+    """What the digests of the reached code settle."""
+
+    changes: list[CodeChange]
+    harmless: list[str]  # files that were edited only where the step does not reach
+    by_bytes: list[Pair]  # the code entries on which they have nothing to add
+
+
+def compare_reached(baseline: Run, candidate: Run, code: Sequence[Pair]) -> ReachedCode:
+    before, after = baseline.transformation.reached, candidate.transformation.reached
+    if not (before and after):
+        return ReachedCode([], [], list(code))
+    old_paths, new_paths = _paths(baseline), _paths(candidate)
+    settled = [
+        pair
+        for pair in code
+        if pair.verdict != "same"
+        and (pair.baseline is None or pair.baseline.path in old_paths.values())
+        and (pair.candidate is None or pair.candidate.path in new_paths.values())
+    ]
+    edited = [pair.entry.name for pair in settled if pair.baseline and pair.candidate]
+    paths = old_paths | new_paths
+    parts: dict[str, dict[str, list[str]]] = {}  # by file or argument, then by what happened to them
+    differing = sorted({key for key, _ in before.items() ^ after.items()})
+    has_changed_part = any(key in before and key in after for key in differing)
+    for key in differing:
+        file, name = _split(key)
+        how = "added" if key not in before else "removed" if key not in after else "changed"
+        path = paths.get(file, file) if file else key
+        # To start or stop calling an unedited helper is the caller's change.
+        if how == "changed" or not file or path in edited or not has_changed_part:
+            parts.setdefault(path, {}).setdefault(how, []).append(name)
+    # A constant has no digest of its own, so an edit to one shows in the parts that use it.
+    elsewhere = tuple(path for path in edited if path not in parts)
+    changes = [
+        _in_argument(path, next(iter(names)), tuple(edited))
+        if path in differing
+        else _in_file(path, names, path in edited, elsewhere)
+        for path, names in parts.items()
+    ]
+    blamed = {file for change in changes for file in change.files}
+    return ReachedCode(
+        changes,
+        [path for path in edited if path not in blamed],
+        [pair for pair in code if pair not in settled],
+    )
+
+
+def git_diff(baseline: Run, candidate: Run, files: Sequence[str]) -> str | None:
+    """Return the advice to look at an edit in git, if the runs were of two revisions."""
+    before, after = (run.runtime.revision if run.runtime else None for run in (baseline, candidate))
+    if not (before and after) or before == after:
+        return None
+    return f"See the edit: git diff {before[:12]} {after[:12]}{pathspecs(files)}"
+
+
+def _split(key: str) -> tuple[str, str]:
+    """Return a part's file, which an argument lacks, and its name."""
+    file, _, name = ("", "", key) if key.startswith("argument ") else key.rpartition(":")
+    return file, name
+
+
+def _paths(run: Run) -> dict[str, str]:
+    """Find the code entry of each file that parts lie in. The two may be named from different folders."""
+    paths = [entry.path for entry in run.transformation.code if entry.path and not entry.is_tree]
+    found = {}
+    for file in {_split(key)[0] for key in run.transformation.reached} - {""}:
+        fitting = [path for path in paths if f"/{path}".endswith(f"/{file}") or file.endswith(f"/{path}")]
+        if fitting:
+            found[file] = min((abs(len(path) - len(file)), path) for path in fitting)[1]
+    return found
+
+
+def _in_argument(name: str, how: str, edited: tuple[str, ...]) -> CodeChange:
+    detail = how if how == "changed" else f"was {how}"
+    return CodeChange(name, detail + (f" in {' or '.join(edited)}" if edited else ""), edited)
+
+
+def _in_file(
+    path: str, names: dict[str, list[str]], is_edited: bool, elsewhere: tuple[str, ...]
+) -> CodeChange:
+    clauses = [
+        f"{lead} {listed([_WORDS.get(name, name) for name in names[how]])}"
+        for how, lead in (("changed", "in"), ("added", "it now reaches"), ("removed", "it no longer reaches"))
+        if how in names
+    ]
+    detail = ("changed " if "changed" in names else "changed: ") + "; ".join(clauses)
+    if elsewhere and "changed" in names:
+        detail += f", {'or in' if is_edited else 'through'} a value from {' or '.join(elsewhere)}"
+    parts = tuple(name for group in names.values() for name in group if name != _TOP_LEVEL)
+    files = (*([path] if is_edited else []), *(elsewhere if "changed" in names else ()))
+    return CodeChange(path, detail, files or (path,), parts)
