@@ -27,7 +27,7 @@ from runfacts.model.times import format_time
 from runfacts.recording.publish import now
 from runfacts.settings import load_settings
 from runfacts.store.attempts import Attempts, new_attempt_id
-from runfacts.store.backend import LocalBackend
+from runfacts.store.local_backend import LocalBackend
 from runfacts.store.store import Store
 
 STEPS = 20

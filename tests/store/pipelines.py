@@ -97,6 +97,15 @@ def file_of(manifest, store=".runfacts"):
     return Path(store, "manifests", f"{manifest.id}.json")
 
 
+def as_first_released(store=".runfacts"):
+    """Give the end records the form that they had in release 0.1."""
+    for path in list(Path(store).rglob("*.end-*")):
+        outcome, time = path.name.partition(".end-")[2].split(".")
+        record = {"schema": "runfacts.attempt-end/v1", "endedAt": format_time(int(time)), "outcome": outcome}
+        write(path.with_suffix(".json"), json.dumps(record))
+        path.unlink()
+
+
 def reseal(path, edit):
     """Edit a manifest and give it the id that fits, as anyone can. Returns the new id."""
     document = json.loads(path.read_bytes())

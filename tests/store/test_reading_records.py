@@ -7,7 +7,7 @@ import pytest
 
 import runfacts
 from runfacts.cli.main import main
-from runfacts.store.backend import LocalBackend
+from runfacts.store.local_backend import LocalBackend
 from tests.fixtures.one_step import describe, step
 
 pytestmark = pytest.mark.usefixtures("with_input")

@@ -12,7 +12,7 @@ import pytest
 import runfacts
 from runfacts.errors import RecordingError, StoreError
 from runfacts.store import spool
-from runfacts.store.backend import LocalBackend
+from runfacts.store.local_backend import LocalBackend
 from tests.support import cli, stored_manifests, write
 
 URL = "memory://user:planted@outage/store"

@@ -278,11 +278,11 @@ def test_all_that_a_verdict_rests_on_is_synced_by_a_step_and_by_a_copy(here, mon
         synced.setdefault(re.sub(r"[0-9a-f]{8,}\.?", "", Path(path).name), set()).add(sync)
         write(path, data)
 
-    monkeypatch.setattr("runfacts.store.backend.write_atomically", note)
+    monkeypatch.setattr("runfacts.store.local_backend.write_atomically", note)
     recording = Recorder(load_settings()).begin(
         StepSpec(name="a", run_id="r", context=Context(orchestrator="x"))
     )
     recording.finish()
     recording.end(outcome)
     assert cli("sync", ".runfacts", "copy").code == 0
-    assert synced == {"json": {True}, "start.json": {False}, f"end-{outcome}.json": {outcome == "failed"}}
+    assert synced == {"json": {True}, "start.json": {False}, f"end-{outcome}.": {outcome == "failed"}}

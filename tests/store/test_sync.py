@@ -1,5 +1,6 @@
 import itertools
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from runfacts.settings import load_settings
 from runfacts.store.copy import sync
 from runfacts.store.store import Store
 from tests.store.pipelines import (
+    as_first_released,
     begin,
     failed_after_manifest,
     failed_with_late_output,
@@ -120,6 +122,7 @@ def test_a_later_sync_brings_an_outcome_that_came_later():
 
 def test_a_manifest_stays_behind_if_its_outcome_cannot_be_read():
     manifest = failed_after_manifest()
+    as_first_released()
     [end] = Path(".runfacts").rglob("*.end-failed.json")
     end.unlink()
     os.mkfifo(end)
@@ -131,7 +134,7 @@ def test_a_spool_that_holds_only_the_end_of_an_attempt_completes_it():
     manifest = failed_after_manifest(outcomes=("succeeded",))
     whole = files_of(".runfacts")
     for key in whole:
-        if not (key.endswith(".start.json") or key.startswith("index/attempt-")):
+        if not (key.endswith(".start.json") or re.match(r"index/(shared/../)?attempt-", key)):
             os.renames(f".runfacts/{key}", f"spool/{key}")
     assert cli("sync", "spool", ".runfacts").code == 0
     assert files_of(".runfacts") == whole
@@ -163,6 +166,7 @@ def test_a_damaged_manifest_is_reported_and_the_run_before_does_not_pass_for_it(
 def test_a_damaged_record_of_an_attempt_is_reported_until_an_intact_one_replaces_it(record, harm):
     pipeline()
     failed_after_manifest()
+    as_first_released()
     file = min(Path(".runfacts/attempts").rglob(record))
     intact = file.read_bytes()
     file.write_bytes(harm(intact))

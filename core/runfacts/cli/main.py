@@ -33,6 +33,7 @@ COMMANDS = {
     "bundle": "Copy a manifest and its ancestors into a small store",
     "sync": "Copy one store into another",
     "reindex": "Rebuild a store's index, and report damaged manifests",
+    "prune": "Remove old runs from a store",
     "keygen": "Make a key pair to sign with",
     "sign": "Sign a manifest",
     "compile": "What is meant to run? Write it down as plans",

@@ -7,7 +7,6 @@ from msgspec import Struct
 from runfacts.model.manifest import Entry, Gap, Run
 
 START_SCHEMA: Final = "runfacts.attempt-start/v1"
-END_SCHEMA: Final = "runfacts.attempt-end/v1"
 
 OVERLAP: Final = "attempts-overlapped"
 
@@ -26,6 +25,7 @@ class Watched(_AttemptRecord, frozen=True, kw_only=True):
     copy: str | None = None  # an input's: a hash of its files' inodes, which another machine's copy lacks
     # An output's: a hash of the name and stat of each file already there. None if they were not seen.
     earlier: tuple[str, ...] | None = ()
+    earlier_listing: str | None = None  # in a store, stands for a long `earlier`
     late: bool = False  # not looked at before the step began, so `earlier` alone cannot tell what it wrote
     incremental: bool = False
     table: bool | dict[str, object] | None = None
@@ -48,6 +48,8 @@ class Start(_AttemptRecord, frozen=True, kw_only=True):
 
 
 class End(_AttemptRecord, frozen=True, kw_only=True):
+    """An end record as release 0.1 wrote it. Now its name says all."""
+
     schema: str
     ended_at: str | None = None
     outcome: Outcome
@@ -60,6 +62,7 @@ class Attempt(Struct, frozen=True):
     manifest_id: str | None = None
     outcome: Outcome | None = None
     overlapped: bool = False  # another attempt set out to write one of its outputs while it ran
+    ended: int | None = None  # in microseconds; see `Attempts.ended`
 
 
 def gaps_of(run: Run, attempt: Attempt | None) -> tuple[Gap, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from runfacts.model.canonical import Listing
+from runfacts.model.manifest import Runtime
 from runfacts.model.text import listed
 
 # Finds a tree's listing by its digest.
@@ -42,3 +43,16 @@ def summarise(before: Listing | None, after: Listing | None) -> str | None:
     if before is None or after is None:
         return None
     return listed([f"{name} {change}" for name, change in changed_files(before, after)]) or None
+
+
+def package_listing(packages: dict[str, str]) -> Listing:
+    """Return packages in the form of a listing, with a version where a file has its digest."""
+    return [(name, 0, version) for name, version in sorted(packages.items())]
+
+
+def installed_packages(runtime: Runtime, listings: ListingSource) -> dict[str, str] | None:
+    """Return the version of every package that was installed, or None if their listing is missing."""
+    if runtime.installed is None:
+        return runtime.packages
+    listing = listings(runtime.installed)
+    return None if listing is None else {name: version for name, _, version in listing}

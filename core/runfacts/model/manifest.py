@@ -159,7 +159,8 @@ class Runtime(Record, frozen=True, kw_only=True):
     """What else could have changed a step's outputs."""
 
     python: str | None = None
-    packages: dict[str, str] = {}
+    packages: dict[str, str] = {}  # with `installed`, only those in `imports`
+    installed: Hex | None = None  # the digest of a listing of all packages
     revision: str | None = None
     project: Hex | None = None
     unseen: tuple[str, ...] = ()
@@ -258,9 +259,9 @@ def payload(run: Run) -> bytes:
 def tree_digests(run: Run) -> set[str]:
     """Return the keys of the listings that belong to a run."""
     entries = (entry for group in run.entries.values() for entry in group if entry.is_tree)
-    project = [run.runtime.project] if run.runtime and run.runtime.project else []
+    runtime = filter(None, (run.runtime.project, run.runtime.installed)) if run.runtime else ()
     own = [entry.own for entry in run.outputs if entry.own]
-    return {*project, *own, *(digest for entry in entries for digest in entry.digests.values())}
+    return {*runtime, *own, *(digest for entry in entries for digest in entry.digests.values())}
 
 
 def encode(manifest: Manifest) -> bytes:

@@ -9,7 +9,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Literal, NamedTuple, Protocol, TypeVar
@@ -70,6 +70,7 @@ class Bucket(Protocol):
     """The objects below a URL. Keys are relative to it, and "" is the URL itself. Nothing is cached."""
 
     concurrency: int
+    most_deleted: int
     folders_only: bool  # it lists no prefix but "" and those that end in "/"
 
     def head(self, key: str) -> Future[Info]: ...
@@ -83,7 +84,8 @@ class Bucket(Protocol):
     def put(self, key: str, data: bytes) -> Future[None]:
         """Write an object atomically."""
 
-    def delete(self, key: str) -> Future[None]: ...
+    def delete(self, keys: Sequence[str]) -> Future[None]:
+        """Delete up to `most_deleted` objects, in any order."""
 
 
 def result(request: Future[T], check: Callable[[], None] = lambda: None, seconds: float = math.inf) -> T:

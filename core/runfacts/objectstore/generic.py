@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from datetime import datetime
 from threading import Lock
@@ -22,6 +22,7 @@ class GenericBucket:
     """The objects below a URL of any fsspec backend."""
 
     concurrency = 8
+    most_deleted = 1
     folders_only = False
 
     def __init__(self, url: str) -> None:
@@ -86,10 +87,11 @@ class GenericBucket:
 
         return self._send(write)
 
-    def delete(self, key: str) -> Future[None]:
+    def delete(self, keys: Sequence[str]) -> Future[None]:
         def remove(files: Any, base: str) -> None:
-            if files.exists(path := _path(base, key)):
-                files.rm_file(path)
+            for key in keys:
+                if files.exists(path := _path(base, key)):
+                    files.rm_file(path)
 
         return self._send(remove)
 

@@ -10,7 +10,7 @@ import random
 import re
 import selectors
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from datetime import datetime
@@ -71,6 +71,8 @@ _turns: dict[int, threading.Lock] = {}  # by process, since a fork can copy one 
 class S3Bucket:
     """The objects below an s3:// URL."""
 
+    most_deleted = 1000
+
     def __init__(self, url: str, client: Any = None) -> None:
         self._name, folder = re.findall(_BUCKET_AND_FOLDER, without_credentials(url).partition("://")[2])[0]
         self.folders_only = self._name.endswith("--x-s3")  # a directory bucket
@@ -106,8 +108,14 @@ class S3Bucket:
     def put(self, key: str, data: bytes) -> Future[None]:
         return self._send("put_object", lambda _: None, Key=self._base + key, Body=data)
 
-    def delete(self, key: str) -> Future[None]:
-        return self._send("delete_object", lambda _: None, Key=self._base + key)
+    def delete(self, keys: Sequence[str]) -> Future[None]:
+        def read(answer: Answer) -> None:
+            # The request succeeds even where each of its keys is refused.
+            for code in {error.get("Code") for error in answer.get("Errors", ())} - {"NoSuchKey"}:
+                raise RemoteError("permission-denied" if code == "AccessDenied" else "unreadable")
+
+        objects = [{"Key": self._base + key} for key in keys]
+        return self._send("delete_objects", read, Delete={"Objects": objects, "Quiet": True})
 
     def _send(self, method: str, read: Callable[[Answer], T], most: int = 0, /, **fields: Any) -> Future[T]:
         if not self._is_path:

@@ -24,7 +24,7 @@ from runfacts.model.text import holds_credential
 from runfacts.model.times import format_time, parse_time
 from runfacts.recording.destination import check_destination, check_replaceable, write_destination
 from runfacts.recording.producers import changed_outside, complete_input
-from runfacts.recording.publish import assign_time, publish, seal_checked
+from runfacts.recording.publish import assign_time, now, publish, seal_checked
 from runfacts.settings import Settings
 from runfacts.store.attempts import new_attempt_id
 from runfacts.store.catalog import Catalog
@@ -50,6 +50,8 @@ def record_description(
         findings.add_unusable(error, "run-description", Label.RUN_DESCRIPTION)
         return findings.report(checked=0, recorded=0, unresolved=0)
 
+    if store is not None and description.recorded_at is None:
+        _announce(description, store)
     hasher = _Hasher(description, Observer(settings, budget), store, findings)
     code, inputs, outputs = (hasher.entries(pointer) for pointer in description.declared)
     run = _facts(description, settings, findings)
@@ -178,6 +180,12 @@ def _facts(description: Description, settings: Settings, findings: Findings) -> 
         parameters=disclosed.parameters,
         secret_refs=disclosed.secret_refs,
     )
+
+
+def _announce(description: Description, store: Store) -> None:
+    """Keep a `prune` from the producers that are about to be looked up. The attempt's own id comes later."""
+    outline = Run(run_id=description.run_id, transformation=Transformation(id=description.transformation.id))
+    store.attempts.announce(new_attempt_id(outline, now()))
 
 
 def _store(manifest: Manifest, store: Store) -> None:

@@ -285,10 +285,13 @@ class Recording:
         step, began = self.step, now()
         order, catalog = began, self._recorder._catalog
         with suppress(StoreError):  # writing the start record will report it
-            run = replace(run, parents=tuple(declared_parents(step.upstream, run, catalog)))
             outputs = (declare(dataset, self._recorder._observer.roots) for dataset in step.outputs)
             order = next_attempt_time(run, outputs, catalog, began)
-        self._open_ledger(run, new_attempt_id(run, order), began)
+        attempt_id = new_attempt_id(run, order)
+        with suppress(StoreError):
+            catalog.store.attempts.announce(attempt_id)
+            run = replace(run, parents=tuple(declared_parents(step.upstream, run, catalog)))
+        self._open_ledger(run, attempt_id, began)
         if self._late:
             self._ledger.began_ns = self._recorder.began_ns
         for location in (*self._settings.code, *step.code_paths):
@@ -312,7 +315,7 @@ class Recording:
             return False
         self._open_ledger(start.run, attempt.id, parse_time(start.started_at) or 0)
         for declared in filter(None, (start.declared, *amendments)):
-            self._ledger.restore(declared)
+            self._ledger.restore(attempts.in_full(declared))
         # The step goes on in whatever code is deployed now.
         redeployed = (
             entry for entry in run.transformation.code if entry not in start.run.transformation.code

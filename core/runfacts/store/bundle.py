@@ -38,14 +38,17 @@ def bundle(ancestry: Ancestry, destination: Store) -> Bundled:
     manifests = [node.manifest for node in nodes if node.manifest]
     lacking = [lack for node in nodes for lack in _lacks(node)]
     attempts = [keys for manifest in manifests for keys in _attempts_of(manifest, source)]
+    tombstones = [RecordKey("pruned", node.id) for node in nodes if node.is_pruned]
     if isinstance(subject, WholeRun):
         attempts += _attempts_in(subject, ancestry.catalog)
+        tombstones += subject.pruned
     digests = sorted({digest for manifest in manifests for digest in tree_digests(manifest.run)})
     selection = KeysToCopy(
         manifests=[RecordKey("manifest", node.id) for node in reversed(nodes) if node.state != "missing"],
         listings=(RecordKey("listing", digest) for digest in digests),
         signatures=(key for node in nodes for key in signatures_of(source, node.id)),
         attempts=list({keys[0]: keys for keys in attempts}.values()),
+        tombstones=sorted(tombstones, key=lambda key: key.path),
         given=_records_of(subject.loaded) if isinstance(subject, Resolved) and subject.is_file else {},
     )
     copied = copy(selection, source, destination)
@@ -55,7 +58,7 @@ def bundle(ancestry: Ancestry, destination: Store) -> Bundled:
 
 def _lacks(node: Node) -> Iterator[Damage]:
     key = manifest_key(node.id)
-    if node.state == "missing":
+    if node.state == "missing" and not node.is_pruned:
         yield Damage(key, "is an ancestor, and is not in the store", unknown=True)
     for origin in (origin for origin in node.origins if origin.unknown):
         if not origin.entry.producer_unknown or origin.producers != origin.entry.producers:

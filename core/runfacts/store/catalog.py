@@ -6,7 +6,7 @@ damaged and missing ones too: a REF gives those their place, `why` refuses, and 
 
 import heapq
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property, lru_cache
 from itertools import groupby, islice
 from typing import NamedTuple
@@ -23,10 +23,11 @@ from runfacts.store import attempts, index
 from runfacts.store.layout import manifest_key
 from runfacts.store.nodes import AttemptView, CutShortError, InputOrigin, Node, Scope
 from runfacts.store.producers import ProducerFinder
-from runfacts.store.store import Store
+from runfacts.store.store import Store, each
 
 MAX_INDEXED_MEMBERS = index.MAX_INDEXED_MEMBERS
 _STARTS_KEPT = 256
+_MOST_TRIED = 10  # starts, for the name of an output that may have been declared only later
 
 
 class Dated(NamedTuple):
@@ -80,7 +81,7 @@ class Catalog:
         Nothing indexes attempts by manifest, so the first call lists them all. A recorder never asks.
         """
         is_promised = node.state == "missing" and node.id in self._promised
-        return is_promised and not self.store.holds(manifest_key(node.id))
+        return is_promised and not node.is_pruned and not self.store.holds(manifest_key(node.id))
 
     def is_unusable(self, node: Node) -> bool:
         """Tell whether a manifest that the index points to should be able to answer, and cannot."""
@@ -92,6 +93,69 @@ class Catalog:
     def ids_starting(self, prefix: str) -> list[str]:
         """Return the indexed manifest ids that start with 8 or more digits."""
         return sorted(hit.id for hit in self._hits([index.by_id(prefix)]) if hit.id.startswith(prefix))
+
+    # What the store has a history of. The cost grows with the number of names, and not with their runs.
+
+    def datasets(self) -> list[str]:
+        """Return the id of every dataset that a manifest has as an output, or an attempt declared as one."""
+
+        def written(key: index.Key) -> Iterator[str]:
+            manifests = filter(None, (self.get(hit.id).manifest for hit in self._hits([key])))
+            ids = (output.id or "" for manifest in manifests for output in manifest.run.outputs)
+            return (name for name in ids if index.by_dataset(name) == key)
+
+        def declared(key: index.Key) -> Iterator[str]:
+            starts = filter(None, (self.read_start(hit.id) for hit in islice(self._hits([key]), _MOST_TRIED)))
+            ids = (watched.entry.id or "" for start in starts for watched in start.declared.outputs)
+            return (name for name in ids if index.attempts_by_dataset(name) == key)
+
+        found = self._names("dataset", written)
+        return sorted(
+            found | self._names("attempt-dataset", declared, set(map(index.attempts_by_dataset, found)))
+        )
+
+    def partitions_of(self, dataset: str) -> list[str]:
+        """Return a dataset's partitions that have a manifest. None do if its latest manifest has none."""
+
+        def named(nodes: Iterable[Node]) -> set[str]:
+            outputs = (output for node in nodes if node.manifest for output in node.manifest.run.outputs)
+            return {
+                output.partition
+                for output in outputs
+                if output.id == dataset and output.partition is not None
+            }
+
+        intact = (node for node in self.writers_of(dataset, None, self.scope) if node.manifest)
+        if not (latest := named(islice(intact, 1))):
+            return []
+        hits = (
+            hit for hit in self._hits([index.by_dataset(dataset)]) if hit.id in self._newest_of_partitions
+        )
+        return sorted(latest | named(self.get(hit.id) for hit in hits))
+
+    def steps(self) -> list[str]:
+        """Return the name of every step. Those that only release 0.1 recorded need `reindex` first."""
+
+        def started(key: index.Key) -> Iterator[str]:
+            starts = filter(None, (self.read_start(hit.id) for hit in self._hits([key])))
+            return (start.run.transformation.id for start in starts)
+
+        return sorted(self._names("attempt-step", started))
+
+    def attempts_of_step(self, step: str, scope: Scope) -> Iterator[AttemptView]:
+        """Yield the attempts of a step, in every run."""
+        return self._attempts([index.attempts_by_step(step)], scope)
+
+    def _names(
+        self, kind: str, names_in: Callable[[index.Key], Iterator[str]], known: Collection[index.Key] = ()
+    ) -> set[str]:
+        """The index holds only hashes, so each key's name is read from its newest record."""
+        keys = (key for key in index.every_key(kind, self.store.backend) if key not in known)
+        return set(filter(None, each(lambda key: next(names_in(key), None), keys, self.store)))
+
+    @cached_property
+    def _newest_of_partitions(self) -> set[str]:
+        return set(index.newest_of_each_partition(self.store.backend))
 
     # Manifests, by what they wrote or read.
 

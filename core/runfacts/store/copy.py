@@ -3,22 +3,28 @@
 A copy can be stopped at any moment and run again, because of the order in which it writes:
 - markers before the record that they index, so a record that is there needs nothing more;
 - listings, signatures and attempts before any manifest, so a manifest never arrives without its outcome;
-- of one attempt's records, an end that is no success first.
+- of one attempt's records, an end that is no success first;
+- tombstones last, and only for what the destination lacks, so that an archive stays whole.
 
 A damaged record is reported, and copied only where the destination has none, so that it does not go unnoticed
 there. For the same reason, a manifest that neither store has keeps its markers.
 An intact record replaces a damaged one. Nothing else at the destination is ever changed.
 """
 
+import heapq
 from collections import Counter
 from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runfacts.store import index, records
 from runfacts.store.attempts import attempt_from
-from runfacts.store.layout import LISTINGS, MANIFESTS, SIGNATURES, RecordKey, manifest_key, parse_keys
+from runfacts.store.backend import Backend, batches
+from runfacts.store.layout import MANIFESTS, PRUNED, SIGNATURES, RecordKey, manifest_key, parse_keys
 from runfacts.store.records import Damage, Examined, examine
 from runfacts.store.store import Store, each
 
@@ -35,6 +41,7 @@ class KeysToCopy(Struct, frozen=True, kw_only=True):
     listings: Iterable[RecordKey]
     signatures: Iterable[RecordKey]
     attempts: list[list[RecordKey]]
+    tombstones: Iterable[RecordKey] = ()
     given: dict[RecordKey, bytes] = {}  # records that the source does not hold, such as a manifest in a file
     lost: list[Damage] = []  # manifests that neither store has
 
@@ -48,29 +55,44 @@ class Copied(Struct, frozen=True, kw_only=True):
     signatures: int
     present: int
     mended: int
+    pruned: int  # manifests that were left out, since they were pruned at the destination
     damaged: list[Damage]
 
 
 def sync(source: Store, destination: Store) -> Copied:
-    """Copy all of a store. Steps may go on writing to either."""
+    """Copy all of a store but what was pruned at the destination. Steps may go on writing to either."""
     # Manifests are listed first, so that whatever was written before one of them is in the later listings.
-    manifests = list(source.records(MANIFESTS))
-    listed, whole_attempts, lost = {key.subject for key in manifests}, [], []
-    for keys in source.attempts.records(""):
+    listed = {key.subject: key for key in source.records(MANIFESTS)}
+    groups = {keys[0].subject: keys for keys in source.attempts.records("")}
+    refused = {
+        key.pruned_id
+        for key in destination.records(PRUNED)
+        if key.pruned_id in listed or key.pruned_id in groups
+    }
+    manifests = [key for name, key in listed.items() if name not in refused]
+    whole_attempts, lost = [], []
+    for keys in (keys for name, keys in groups.items() if name not in refused):
         promised = records.promised_manifest(keys)
         if promised and promised not in listed and not destination.holds(key := manifest_key(promised)):
-            if source.holds(key):  # it ended just now; without its manifest, it would look lost in the copy
+            # It ended just now, or is being pruned. Without its manifest, it would look lost in the copy.
+            if source.holds(key) or source.is_pruned(promised):
                 continue
             lost.append(records.lost_manifest(promised))
         whole_attempts.append(keys)
     selection = KeysToCopy(
         manifests=manifests,
-        listings=source.records(LISTINGS),
-        signatures=source.records(SIGNATURES),
+        listings=_listings_named(manifests, source) if refused else records.listing_keys(source),
+        signatures=(key for key in source.records(SIGNATURES) if key.subject not in refused),
         attempts=whole_attempts,
+        tombstones=source.records(PRUNED),
         lost=lost,
     )
-    return copy(selection, source, destination)
+    return replace(copy(selection, source, destination), pruned=len(listed) - len(manifests))
+
+
+def _listings_named(manifests: list[RecordKey], store: Store) -> list[RecordKey]:
+    named = each(lambda key: examine(store, key).listings, manifests, store)
+    return [RecordKey("listing", digest) for digest in sorted(set().union(*named))]
 
 
 def copy(selection: KeysToCopy, source: Store, destination: Store) -> Copied:
@@ -84,13 +106,14 @@ def copy(selection: KeysToCopy, source: Store, destination: Store) -> Copied:
             counts[kind if result == "copied" else result] += 1
             damaged.extend(damage)
 
-    tally("listings", each(copier.listing, selection.listings, source, destination))
+    tally("listings", each(copier.record, selection.listings, source, destination))
     tally("signatures", each(copier.record, selection.signatures, source, destination))
     # Outputs that a step declared while it ran, and then left no manifest of, are known to the index alone.
     bare = [attempt.id for attempt in map(attempt_from, selection.attempts) if attempt.manifest_id is None]
     copier.carry_markers(bare, _ATTEMPT_MARKERS)
     tally("attempts", each(copier.attempt, selection.attempts, source, destination))
     tally("manifests", each(copier.manifest, selection.manifests, source, destination))
+    copier.carry_tombstones(selection.tombstones)
     # A damaged or lost manifest cannot be indexed by what it says.
     reported = {damage.key for damage in damaged}
     copier.carry_markers(
@@ -110,7 +133,6 @@ class _Copier:
         self._given = given
         self._held_back: set[str] = set()  # manifests whose attempt did not arrive whole
         self._named_listings: set[str] = set()
-        self._met_listings: set[str] = set()
 
     def record(self, key: RecordKey) -> _Done:
         there = examine(self._destination, key)
@@ -119,13 +141,9 @@ class _Copier:
             return "present", []
         ours = self._read(key)
         self._named_listings.update(ours.listings)
+        for piece in ours.pieces:  # what is wrong with one is reported of its listing
+            self.record(piece)
         return self._put(key, ours, there)
-
-    def listing(self, key: RecordKey) -> _Done:
-        result, damage = self.record(key)
-        if result != "absent":
-            self._met_listings.add(key.subject)
-        return result, damage
 
     def manifest(self, key: RecordKey) -> _Done:
         return ("absent", []) if key.subject in self._held_back else self.record(key)
@@ -146,7 +164,7 @@ class _Copier:
         damage = []
         for key in sorted(wanted, key=_worst_end_first):
             if key.is_only_a_name:
-                backend.mark([key.path])
+                _write_name(backend, key)
                 results.append("copied")
                 continue
             result, found = self._put(key, self._read(key), there.get(key, Examined(None)))
@@ -159,11 +177,29 @@ class _Copier:
         return "copied" if "copied" in results else "mended" if "mended" in results else "absent", damage
 
     def unmet_listings(self) -> list[str]:
-        """Return the digests of the listings that the manifests name, and that the destination lacks."""
-        digests = self._named_listings - self._met_listings
-        return [
-            digest for digest in digests if not self._destination.holds(RecordKey("listing", digest).path)
-        ]
+        """Return the digests of the listings that the manifests name, and that neither store has.
+
+        Until a manifest arrived, a `prune` at the destination may have taken its listings for unneeded.
+        """
+        keys = [RecordKey("listing", digest) for digest in self._named_listings]
+        holds = each(self._destination.listings.copies, keys, self._destination)
+        lacking = [key for key, copies in zip(keys, holds, strict=True) if not copies]
+        return [key.subject for key in lacking if self.record(key)[0] == "absent"]
+
+    def carry_tombstones(self, tombstones: Iterable[RecordKey]) -> None:
+        destination = self._destination
+        there = destination.records(PRUNED)  # both are sorted, and can be too many to hold
+        merged = heapq.merge(
+            ((key.path, key) for key in tombstones), ((key.path, None) for key in there), key=itemgetter(0)
+        )
+        same = ([key for _, key in group] for _, group in groupby(merged, itemgetter(0)))
+
+        def carry(key: RecordKey) -> str | None:
+            return None if destination.outlives(key) else key.path
+
+        new = (keys[0] for keys in same if keys[0] and all(keys))
+        for batch in batches(filter(None, each(carry, new, destination))):
+            destination.backend.mark(batch)
 
     def carry_markers(self, targets: list[str], prefix: str) -> None:
         if targets:
@@ -184,8 +220,15 @@ class _Copier:
 
     def _read(self, key: RecordKey) -> Examined:
         if key in self._given:
-            return records.judge(key, self._given[key], self._source.settings)
+            return records.judge(key, self._given[key], self._source)
         return examine(self._source, key)
+
+
+def _write_name(backend: Backend, key: RecordKey) -> None:
+    if key.kind == "end":
+        backend.write(key.path, b"", key.must_last)
+    else:
+        backend.mark([key.path])
 
 
 def _is_intact(file: Examined) -> bool:

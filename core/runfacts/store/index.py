@@ -6,11 +6,13 @@ starts with the newest. A marker names its record even where one hit would do: a
 writes to one key in turn, so steps that shared a marker would wait for each other.
 """
 
+import re
 from collections.abc import Iterator
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from runfacts.model.canonical import Listing, short_hash
-from runfacts.model.manifest import Entry, Manifest
+from runfacts.model.manifest import Entry, Manifest, Run
 from runfacts.model.paths import ancestors, tree_folder
 from runfacts.store.backend import Backend
 
@@ -18,6 +20,10 @@ PREFIX = "index/"
 MAX_INDEXED_MEMBERS = 256  # files of a larger tree are found by their location only
 
 _INVERT = str.maketrans("0123456789abcdef", "fedcba9876543210")
+_MARKER = (
+    rf"(?P<question>{PREFIX}(?P<kind>[a-z-]+)/(?:[0-9a-f]{{3}}/[0-9a-f]{{21}}-|[0-9a-f]{{2}}/[0-9a-f]{{22}}/)?)"
+    r"(?P<name>[0-9a-f]{6}/?[0-9a-f]{3}/?[0-9a-f]{7,})"
+)
 _TIME_DIGITS = 15
 _TIME_OFFSET = 2**56  # keeps years before 1970 positive
 
@@ -27,6 +33,15 @@ class Hit(NamedTuple):
 
     time: int
     id: str
+
+
+class Marker(NamedTuple):
+    """One file of the index."""
+
+    key: str
+    kind: str
+    question: str  # the prefix of its `Key`
+    hit: Hit
 
 
 class Key(NamedTuple):
@@ -70,6 +85,28 @@ def _many(kind: str, *parts: str | None) -> Key:
     """A key that gains a hit with every run has a folder for every 19 hours."""
     name = short_hash(*parts, digits=24)
     return Key(f"{PREFIX}{kind}/{name[:2]}/{name[2:]}/", (6,))
+
+
+def every_key(kind: str, backend: Backend) -> Iterator[Key]:
+    """Yield the keys of a kind that `_many` makes. The cost does not grow with their hits."""
+    groups = backend.folders(f"{PREFIX}{kind}/")
+    return (Key(folder, (6,)) for group in groups for folder in backend.folders(group))
+
+
+def newest_of_each_partition(backend: Backend) -> Iterator[str]:
+    """Yield the ids of the newest few manifests of every partition. The very newest may be unreadable."""
+    markers = filter(None, map(parse_marker, backend.keys(f"{PREFIX}partition/")))
+    groups = groupby(markers, lambda marker: marker.question)
+    return (marker.hit.id for _, group in groups for marker in islice(group, 2))
+
+
+def parse_marker(key: str) -> Marker | None:
+    """Take any marker's name apart, or return None if it is none."""
+    if (found := re.fullmatch(_MARKER, key)) is None:
+        return None
+    name = found["name"].replace("/", "").translate(_INVERT)
+    hit = Hit(int(name[:_TIME_DIGITS], 16) - _TIME_OFFSET, name[_TIME_DIGITS:])
+    return Marker(key, found["kind"], found["question"], hit)
 
 
 # Keys whose hits are manifests.
@@ -135,6 +172,10 @@ def attempts_by_run(run_id: str) -> Key:
     return _few("attempt-run", run_id)
 
 
+def attempts_by_step(step: str) -> Key:
+    return _many("attempt-step", step)
+
+
 def attempts_by_dataset(dataset: str) -> Key:
     return _many("attempt-dataset", dataset)
 
@@ -184,7 +225,8 @@ def listing_markers(digest: str, listing: Listing, time: int = 0) -> list[str]:
     """A listing has no time of its own: `time` only keeps apart the markers of steps that save it at once."""
     if len(listing) > MAX_INDEXED_MEMBERS:
         return []
-    return list({by_member(member).marker(time, digest) for _, _, member in listing})
+    members = {member for _, _, member in listing if len(member) == len(digest)}  # not a package's version
+    return [by_member(member).marker(time, digest) for member in members]
 
 
 def as_rebuilt(marker: str) -> str:
@@ -195,7 +237,8 @@ def as_rebuilt(marker: str) -> str:
     return f"{key}-{inverted_time(0)}{name[_TIME_DIGITS:]}"
 
 
-def attempt_markers(attempt_id: str, time: int, run_id: str, outputs: list[Entry]) -> list[str]:
-    keys = {ATTEMPTS_BY_TIME, attempts_by_run(run_id), *map(attempts_by_target, outputs)}
+def attempt_markers(attempt_id: str, time: int, run: Run, outputs: list[Entry]) -> list[str]:
+    keys = {ATTEMPTS_BY_TIME, attempts_by_run(run.run_id), attempts_by_step(run.transformation.id)}
+    keys.update(map(attempts_by_target, outputs))
     keys.update(attempts_by_dataset(output.id or "") for output in outputs)
     return [key.marker(time, attempt_id) for key in keys]

@@ -70,7 +70,14 @@ class Node:
         """Why it is not intact, as a phrase that starts with "it"."""
         if self.error is not None:
             return f"its {self.error}" if self.error.problems[0].pointer else f"it {self.error}"
-        return self.loaded.damage if self.loaded else "it is not in the store"
+        if self.loaded is None:
+            return "it was pruned" if self.is_pruned else "it is not in the store"
+        return self.loaded.damage
+
+    @cached_property
+    def is_pruned(self) -> bool:
+        """Whether it is missing because `prune` removed it."""
+        return self.state == "missing" and self._catalog.store.is_pruned(self.id)
 
     @cached_property
     def origins(self) -> tuple[InputOrigin, ...]:

@@ -20,7 +20,8 @@ from runfacts.model.reading import read_manifest
 from runfacts.settings import Limits
 from runfacts.signing.envelope import open_envelope
 from runfacts.store import attempts, index
-from runfacts.store.layout import FOLDERS, RecordKey, manifest_key
+from runfacts.store.layout import FOLDERS, LISTINGS, RecordKey, manifest_key
+from runfacts.store.listings import pieces_in
 from runfacts.store.store import Store
 
 _ATTEMPT_MODELS: dict[str, type] = {"start": Start, "more": Declarations, "end": End}
@@ -42,6 +43,7 @@ class Examined(Struct, frozen=True):
     markers: list[str] = []
     damage: Damage | None = None
     listings: tuple[str, ...] = ()  # the digests of those that an intact manifest names
+    pieces: list[RecordKey] = []  # of a listing
 
 
 def lost_listing(digest: str) -> Damage:
@@ -67,25 +69,30 @@ def promised_manifest(keys: list[RecordKey]) -> str | None:
 def examine(store: Store, key: RecordKey) -> Examined:
     """Read one record. Raises StoreError only if the store itself does not answer."""
     try:
-        data = store.backend.read(key.path, store.settings.max_document_bytes)
+        if key.kind in ("listing", "piece"):
+            data = store.listings.read(key)
+        else:
+            data = store.backend.read(key.path, store.settings.max_document_bytes)
+        return Examined(None) if data is None else judge(key, data, store)
     except DocumentError as error:
         return Examined(None, damage=Damage(key.path, str(error), unknown=True))
     except StoreError as error:
         store.holds(key.path)  # raises in turn, unless this one file is to blame
         return Examined(None, damage=Damage(key.path, str(error), unknown=True))
-    return Examined(None) if data is None else judge(key, data, store.settings)
 
 
-def judge(key: RecordKey, data: bytes, limits: Limits) -> Examined:
+def judge(key: RecordKey, data: bytes, store: Store) -> Examined:
     """Tell whether these bytes are what a record of that name must hold."""
     try:
         if key.kind == "manifest":
-            return _manifest(key, data, limits)
+            return _manifest(key, data, store.settings)
         if key.kind == "listing":
-            return Examined(data, _listing_markers(key.subject, data))
+            return _listing(key, data, store)
+        if key.kind == "piece" and new_hasher("blake3", data).hexdigest() != key.subject:
+            raise DocumentError("invalid", "it does not hash to its name")
         if key.kind == "signature":
             _check_envelope(key.subject, data)
-        elif key.kind in _ATTEMPT_MODELS:
+        elif key.kind in _ATTEMPT_MODELS and not key.is_only_a_name:
             _decode(data, _ATTEMPT_MODELS[key.kind], "an attempt's record")
     except DocumentError as error:
         return Examined(data, damage=Damage(key.path, str(error), unknown=error.fault == "too-new"))
@@ -113,7 +120,7 @@ def attempt_markers(keys: list[RecordKey], *stores: Store) -> list[str]:
         manifest = next(filter(None, (store.intact(manifest_id) for store in stores if manifest_id)), None)
     outputs += manifest.run.outputs if manifest else ()
     time = attempts.time_of(attempt_id)
-    markers = index.attempt_markers(attempt_id, time, start.run.run_id, outputs)
+    markers = index.attempt_markers(attempt_id, time, start.run, outputs)
     if manifest is None and (promised := promised_manifest(keys)):
         markers += index.stand_in_markers(promised, time, outputs)
     return markers
@@ -152,11 +159,24 @@ def _manifest(key: RecordKey, data: bytes, limits: Limits) -> Examined:
     return Examined(data, markers, listings=tuple(named))
 
 
-def _listing_markers(digest: str, data: bytes) -> list[str]:
-    listing = _decode(data, Listing, "a listing")
-    if not is_listing_of(digest, listing):
-        raise DocumentError("invalid", "it does not hash to its name")
-    return index.listing_markers(digest, listing)
+def _listing(key: RecordKey, data: bytes, store: Store) -> Examined:
+    if not (pieces := pieces_in(data)):
+        listing = _decode(data, Listing, "a listing")
+        if not is_listing_of(key.subject, listing):
+            raise DocumentError("invalid", "it does not hash to its name")
+        return Examined(data, index.listing_markers(key.subject, listing))
+    try:
+        is_whole = store.listings.assemble(key.subject, data) is not None
+        damage = None if is_whole else Damage(key.path, "a piece of it is missing", unknown=True)
+    except DocumentError:
+        damage = Damage(key.path, "its pieces do not hash to its name")
+    return Examined(data, damage=damage, pieces=pieces)
+
+
+def listing_keys(store: Store) -> list[RecordKey]:
+    """Return the usual name of each listing, also of one that `prune` has set aside."""
+    digests = dict.fromkeys(key.subject for key in store.records(LISTINGS) if key.kind == "listing")
+    return [RecordKey("listing", digest) for digest in digests]
 
 
 def _check_envelope(manifest_id: str, data: bytes) -> None:

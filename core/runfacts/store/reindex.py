@@ -9,7 +9,7 @@ from collections import Counter
 from msgspec import Struct
 
 from runfacts.store import index, records
-from runfacts.store.layout import LISTINGS, MANIFESTS, SIGNATURES, RecordKey
+from runfacts.store.layout import MANIFESTS, SIGNATURES, RecordKey
 from runfacts.store.records import Damage, examine
 from runfacts.store.store import Store, each
 
@@ -31,13 +31,14 @@ def reindex(store: Store) -> Reindexed:
     # Attempts are listed first: the manifest of one that has succeeded by now is in the later listing.
     attempts = list(store.attempts.records(""))
     manifests = list(store.records(MANIFESTS))
-    listings = list(store.records(LISTINGS))
+    listings = records.listing_keys(store)
     named: set[str] = set()
     claimed = dict.fromkeys(map(index.as_rebuilt, store.backend.keys(index.PREFIX)), False)
     added: set[str] = set()
     counts: Counter[str] = Counter()
     promised = set(filter(None, map(records.promised_manifest, attempts)))
-    damaged = list(map(records.lost_manifest, promised.difference(key.subject for key in manifests)))
+    absent = promised.difference(key.subject for key in manifests)
+    damaged = [records.lost_manifest(name) for name in absent if not store.is_pruned(name)]
 
     def rebuild(keys: list[RecordKey]) -> tuple[list[str], list[Damage]]:
         files = [examine(store, key) for key in keys]
@@ -59,7 +60,12 @@ def reindex(store: Store) -> Reindexed:
             added.update(marker for marker in markers if marker not in claimed)
             claimed.update((marker, True) for marker in markers if marker in claimed)
 
-    damaged += map(records.lost_listing, named.difference(key.subject for key in listings))
+    unlisted = named.difference(key.subject for key in listings)  # `prune` may have moved one just then
+    damaged += (
+        records.lost_listing(digest)
+        for digest in unlisted
+        if not store.listings.copies(RecordKey("listing", digest))
+    )
     reported = {damage.key for damage in damaged}
     intact = [key.subject for key in manifests if key.path not in reported]
     wrong = list(

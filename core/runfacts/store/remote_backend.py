@@ -56,7 +56,17 @@ class ObjectBackend:
         self._await_all(self._bucket.put(key, b"") for key in keys)
 
     def remove(self, keys: Sequence[str]) -> None:
-        self._await_all(map(self._bucket.delete, keys))
+        size = self._bucket.most_deleted
+        self._await_all(self._bucket.delete(keys[at : at + size]) for at in range(0, len(keys), size))
+
+    def folders(self, prefix: str) -> list[str]:
+        found, token = [], None
+        while True:
+            with self._failing_to("read"):
+                page = self._await(self._bucket.page(prefix, _PAGE, token, deep=False))
+            found += page.folders
+            if (token := page.token) is None:
+                return sorted(found)
 
     def keys(self, prefix: str) -> Iterator[str]:
         size, token = _FIRST_PAGE, None

@@ -10,6 +10,7 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Context, Entry, Run
 from runfacts.model.text import is_unicode, listed, without_credentials
 from runfacts.store.catalog import Catalog
+from runfacts.store.layout import RecordKey, run_name
 from runfacts.store.nodes import Scope
 from runfacts.store.refs import RUN_PREFIX
 
@@ -43,6 +44,7 @@ class WholeRun(Struct, frozen=True):
     run_id: str
     job: str | None
     steps: list[RunStep]  # oldest first
+    pruned: list[RecordKey] = []  # the tombstones of its other steps
 
     @property
     def name(self) -> str:
@@ -60,9 +62,12 @@ def resolve_run(ref: str, catalog: Catalog, *, every_attempt: bool = False) -> W
         ]
         if attempts:
             attempts.sort(key=lambda step: (step.time, step.manifest_id or ""))
-            return WholeRun(
-                run_id, _only_job(run_id, attempts), attempts if every_attempt else _latest(attempts)
-            )
+            found = _only_job(run_id, attempts)
+            names = {run_name(run_id, step.context.job, step.context.environment) for step in attempts}
+            pruned = [key for key in catalog.store.tombstones_in(run_id) if key.subject in names]
+            return WholeRun(run_id, found, attempts if every_attempt else _latest(attempts), pruned)
+    if is_unicode(text) and any(catalog.store.tombstones_in(run_id) for _, run_id in [(None, text), *splits]):
+        raise DocumentError("unreadable", f"{without_credentials(ref)} was pruned from {catalog.store.name}")
     raise DocumentError(
         "unreadable", f"{without_credentials(ref)} is no run in the store {catalog.store.name}"
     )

@@ -74,6 +74,10 @@ class SpoolingBackend:
     def remove(self, keys: Sequence[str]) -> None:
         self._remote.remove(keys)
 
+    def folders(self, prefix: str) -> list[str]:
+        with self._reaching():
+            return self._remote.folders(prefix)
+
     def keys(self, prefix: str) -> Iterator[str]:
         # A listing is looked for only to spare writing it, and one in the spool has yet to be delivered.
         is_listing = prefix.startswith(LISTINGS)

@@ -1,14 +1,12 @@
 """Manifests and listings in a store."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import TypeVar
 
 import msgspec
 
 from runfacts.model.attempt import Attempt, Outcome
-from runfacts.model.canonical import Listing, is_listing_of
+from runfacts.model.canonical import Listing
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest, encode
 from runfacts.model.reading import ParsedManifest, read_manifest
@@ -16,11 +14,17 @@ from runfacts.model.text import without_credentials
 from runfacts.settings import Settings
 from runfacts.store import index
 from runfacts.store.attempts import Attempts
-from runfacts.store.backend import LocalBackend, open_backend
-from runfacts.store.layout import RecordKey, manifest_key, parse_keys
+from runfacts.store.backend import open_backend, side_by_side
+from runfacts.store.layout import (
+    RecordKey,
+    attempt_prefix,
+    manifest_key,
+    parse_keys,
+    pruned_prefix,
+    run_name_prefix,
+)
+from runfacts.store.listings import Listings
 from runfacts.urls import is_url
-
-_REMOTE_THREADS = 16
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -41,7 +45,7 @@ class Store:
         self.name = without_credentials(place) if is_url(place := location or settings.store) else place
         self.backend = open_backend(location or settings.store, settings, recording=recording, warn=warn)
         self.attempts = Attempts(self.backend, settings)
-        self._saved_listings: set[str] = set()
+        self.listings = Listings(self.backend, settings)
 
     def save(self, manifest: Manifest, attempt_id: str) -> None:
         """Write the manifest last: after a kill at any moment, one that exists is whole and can be found."""
@@ -51,15 +55,7 @@ class Store:
         self.backend.write(manifest_key(manifest.id), encode(msgspec.structs.replace(manifest, listings={})))
 
     def save_listings(self, listings: dict[str, Listing]) -> None:
-        for digest in listings.keys() - self._saved_listings:
-            # A local write mends a file that was cut off, and skips a whole one.
-            is_local = isinstance(self.backend, LocalBackend)
-            key = RecordKey("listing", digest).path
-            if is_local or not self.holds(key):
-                stamp = 0 if is_local else time.time_ns() // 1000
-                self.backend.mark(index.listing_markers(digest, listings[digest], stamp))
-                self.backend.write(key, msgspec.json.encode(listings[digest]))
-            self._saved_listings.add(digest)
+        self.listings.save(listings)
 
     def load(self, manifest_id: str) -> ParsedManifest | None:
         """Fetch a manifest by id. Raises DocumentError if it is there but cannot be used."""
@@ -88,18 +84,23 @@ class Store:
         """Yield the records whose names start like this, sorted."""
         return parse_keys(self.backend.keys(prefix))
 
+    def is_pruned(self, manifest_id: str) -> bool:
+        """Tell whether `prune` removed a manifest that is not in the store."""
+        return self.holds(RecordKey("pruned", manifest_id).path)
+
+    def tombstones_in(self, run_id: str) -> list[RecordKey]:
+        """Return the tombstones of the steps that `prune` removed from the runs with this id."""
+        found = self.records(pruned_prefix(run_name_prefix(run_id)))
+        return [key for key in found if key.kind == "pruned-step" and not self.outlives(key)]
+
+    def outlives(self, tombstone: RecordKey) -> bool:
+        """Tell whether the store holds what a tombstone stands for. Then the tombstone means nothing."""
+        name = tombstone.pruned_id
+        return self.holds(manifest_key(name) if len(name) == 64 else attempt_prefix(name))
+
     def listing(self, digest: str) -> Listing | None:
         """Fetch a listing, or None if it is missing. Raises DocumentError if it is damaged."""
-        data = self.backend.read(RecordKey("listing", digest).path, self.settings.max_document_bytes)
-        if data is None:
-            return None
-        try:
-            listing: Listing | None = msgspec.json.decode(data, type=Listing)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            listing = None
-        if listing is None or not is_listing_of(digest, listing):
-            raise DocumentError("invalid", f"its listing {digest[:12]} does not hash to its key")
-        return listing
+        return self.listings.get(digest)
 
     def intact_listing(self, digest: str) -> Listing | None:
         try:
@@ -122,15 +123,5 @@ class Store:
 
 
 def each(work: Callable[[T], R], items: Iterable[T], *stores: Store) -> Iterator[R]:
-    """Work through items in order, several at a time where each one waits for a network.
-
-    An interrupt does not wait for the items in progress.
-    """
-    if not any(is_url(store.name) for store in stores):
-        yield from map(work, items)
-        return
-    from runfacts.objectstore.bucket import in_background, running_ahead
-
-    with running_ahead((in_background(partial(work, item)) for item in items), _REMOTE_THREADS) as in_order:
-        for started in in_order:
-            yield started.result()
+    """Work through items in order, several at a time where each one waits for a network."""
+    return side_by_side(work, items) if any(is_url(store.name) for store in stores) else map(work, items)

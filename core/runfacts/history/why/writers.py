@@ -152,8 +152,7 @@ class Writers:
 
     def _ended(self, attempt: Attempt, manifest: Manifest) -> int:
         """A manifest's own time may have been put forward, to follow one from a clock that was ahead."""
-        end = self._catalog.store.attempts.read_end(attempt)
-        ended = min(filter(None, (parse_time(end.ended_at if end else None), manifest.run.time)), default=0)
+        ended = min(filter(None, (self._catalog.store.attempts.ended(attempt), manifest.run.time)), default=0)
         return ended if manifest.run.context else 0  # a description is of a run that was over
 
     def _began(self) -> int:
