@@ -38,8 +38,6 @@ def fill(count):
         write(f"lake/part-{number:07}.parquet", str(number))
 
 
-
-
 def test_one_more_file_in_a_folder_of_20_000_adds_at_most_200_kB():
     fill(20_000)
     append("first")
