@@ -5,7 +5,7 @@ import re
 
 TEMPORARY_PREFIX = ".tmp-"  # starts the name of a file that is still being written
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9.-]*)(?:\+[\w+.-]*)?://")
-_FILE_DATABASES = ("duckdb", "sqlite")
+FILE_DATABASES = ("duckdb", "sqlite")
 
 
 def is_url(location: str) -> bool:
@@ -36,6 +36,6 @@ def anchor(location: str, folder: str) -> str:
     if not is_url(location):
         return os.path.normpath(os.path.join(folder, os.path.expanduser(location)))
     scheme, _, rest = location.partition("://")
-    if scheme_of(location) in _FILE_DATABASES and rest.startswith("/"):
+    if scheme_of(location) in FILE_DATABASES and rest.startswith("/"):
         return f"{scheme}:///{anchor(rest[1:], folder)}"
     return location.rstrip("/")

@@ -114,7 +114,6 @@ def _fault_of_manager(job: dg.JobDefinition, key: str, settings: Settings) -> tu
     reason, name = manager_reason(job.resource_defs.get(key), settings)
     fixes = {
         "no-locator": f"with_manifests(defs, locators={{{name}: lambda manager, context: PATH}})",
-        "tables-off": "with_manifests(defs, tables=True)",
         "kept-in-memory": f'resources={{"{key}": dg.FilesystemIOManager()}}',
     }
     return None if reason is None else (reason, fixes[reason])
@@ -126,8 +125,7 @@ def _fault_of_location(
     alone = replace(described.step, code=(), gaps=(), inputs=(), outputs=(dataset,))
     reason = next((one.reason for one in shortcomings(alone, settings) if one.kind == "output"), None)
     if reason is None:
-        is_implicit_table = dataset.place.own_root is not None and not (settings.tables or dataset.table)
-        return ("tables-off", "with_manifests(defs, tables=True)") if is_implicit_table else None
+        return None
     if reason == "no-root":
         prefix = "/".join(without_credentials(dataset.place.path or "").split("/")[:3])
         return reason, f'with_manifests(defs, roots={{"NAME": "{prefix}"}})'
@@ -189,8 +187,7 @@ def manager_reason(definition: dg.ResourceDefinition | None, settings: Settings)
     if "InMemoryIOManager" in names or function == "mem_io_manager":
         return "kept-in-memory", label
     if "DuckDBIOManager" in names or function == "duckdb_io_manager":
-        has_root = any(base.startswith("duckdb:") for base in settings.roots.values())
-        return (None if settings.tables or has_root else "tables-off"), label
+        return None, label
     return "no-locator", label
 
 

@@ -40,18 +40,11 @@ def shuffling():
     return [rows, summed]
 
 
-def test_a_duckdb_table_is_located_and_read_only_if_tables_are_asked_for(pipeline):
-    pipeline.run(pipeline.define(shuffling(), resources=warehouse()))
-    entry = outputs(pipeline.latest("rows"))["rows"]
-    assert (entry["root"], entry["path"], entry["unresolved"]) == (
-        "io.io_manager",
-        "marts.rows",
-        "tables-off",
-    )
-
-    defs = pipeline.define(shuffling(), resources=warehouse(), tables=True, gate=True)
+def test_a_duckdb_table_is_located_and_digested_with_no_setting(pipeline):
+    defs = pipeline.define(shuffling(), resources=warehouse(), gate=True)
     result = pipeline.run(defs)
-    assert outputs(pipeline.latest("rows"))["rows"]["table"]["rows"] == 3
+    entry = outputs(pipeline.latest("rows"))["rows"]
+    assert (entry["root"], entry["path"], entry["table"]["rows"]) == ("io.io_manager", "marts.rows", 3)
     assert inputs(pipeline.latest("summed"))["rows"]["producers"] == [pipeline.id_of("rows")]
     assert verify_as_shown(result, "summed", "--chain").code == 0
     execute("update marts.rows set n = 9 where n = 1")

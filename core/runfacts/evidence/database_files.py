@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from runfacts.evidence.budget import UnresolvedError
 from runfacts.evidence.clocks import TICK_NS
@@ -56,3 +58,38 @@ class WriteCheck:
     def _look(self) -> tuple[int, int, bytes]:
         info = os.fstat(self._descriptor)
         return info.st_ctime_ns, info.st_size, os.pread(self._descriptor, _HEADERS_BYTES, 0)
+
+
+def stamp_of_database(path: str) -> str | None:
+    """Return text that changes whenever the database is written, or None if its file is not there."""
+    path = os.path.realpath(path)
+    found = []
+    for suffix in ("", *DUCKDB_LOGS, *SQLITE_LOGS):
+        with suppress(OSError):
+            info = os.stat(path + suffix)
+            if info.st_size:  # a reader may make an empty log
+                found.append((suffix, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
+    # A second write within the tick of the last would leave the file's times as they are.
+    if 0 < (wait := max((row[-1] for row in found), default=0) + TICK_NS - time.time_ns()) <= 2 * TICK_NS:
+        time.sleep(wait / 1e9)
+    return repr(found) if found else None
+
+
+@contextmanager
+def copy_of_database(path: str) -> Iterator[str]:
+    """Give a copy of a DuckDB file and its logs. Raises UnresolvedError if the file changed meanwhile."""
+    import shutil
+    import tempfile
+
+    path = os.path.realpath(path)
+    with tempfile.TemporaryDirectory(prefix="runfacts-") as scratch, descriptors.opened(path) as descriptor:
+        copy, watch = os.path.join(scratch, os.path.basename(path)), WriteCheck(descriptor)
+        for suffix in (*DUCKDB_LOGS, ""):
+            with (
+                suppress(FileNotFoundError),
+                descriptors.open_file(path + suffix) as source,
+                open(copy + suffix, "wb") as target,
+            ):
+                shutil.copyfileobj(source, target, 1 << 20)
+        watch.check()
+        yield copy

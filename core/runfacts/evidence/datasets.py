@@ -10,15 +10,16 @@ from msgspec.structs import replace
 from runfacts.errors import SettingsError
 from runfacts.evidence.budget import UnresolvedError
 from runfacts.evidence.drivers import locate_table
+from runfacts.evidence.drivers.addresses import split_address
 from runfacts.evidence.observe import TableRequest
 from runfacts.evidence.roots import Root, Roots
 from runfacts.model.canonical import new_hasher
 from runfacts.model.credentials import without_tokens
 from runfacts.model.manifest import Entry, Role
 from runfacts.model.paths import normal, path_problem
-from runfacts.model.table import ALGORITHM, Slice, Table
+from runfacts.model.table import ALGORITHM, VIEW_ALGORITHM, Slice, Table
 from runfacts.model.text import is_unicode, without_credentials
-from runfacts.urls import is_url
+from runfacts.urls import FILE_DATABASES, is_url, scheme_of
 
 DATASET_KEYS = ("path", "root", "partition", "version", "exclude", "table", "incremental")
 
@@ -31,6 +32,7 @@ class Place(Struct, frozen=True, kw_only=True):
     database: str | None = None  # a database's URL
     own_root: Root | None = None  # used if no configured root holds it
     rows: Slice = ()  # a partition's rows, in a database table
+    view: bool = False  # a database's view, digested by its definition and not by its rows
     exclude: tuple[str, ...] = ()
     format: str | None = None  # "pickle" tells compare that other bytes need not mean other values
     unresolved: str | None = None
@@ -46,6 +48,7 @@ class Dataset(Struct, frozen=True, kw_only=True):
     table: TableRequest = None
     incremental: bool = False
     frame: object = None  # a data frame in memory, which gets a table digest if tables are asked for
+    digest: Table | None = None  # a database table's, if it was taken through the step's own connection
     content: bytes | None = None  # the canonical bytes of a value that has no place
     expects_producer: bool = False  # the orchestrator says that another step writes it
     producer_hint: str | None = None  # the id of the manifest that the orchestrator says wrote it
@@ -98,7 +101,9 @@ def declare(dataset: Dataset, roots: Roots) -> Entry:
         version=clean_label(dataset.version),
         exclude=tuple(sorted(set(map(without_tokens, place.exclude)))),
         format=place.format,
-        table=Table(algorithm=ALGORITHM, where=place.rows) if place.rows else None,
+        table=Table(algorithm=VIEW_ALGORITHM if place.view else ALGORITHM, where=place.rows)
+        if place.rows or place.view
+        else None,
         unresolved=place.unresolved,
         observed=dataset.observed,
     )
@@ -116,7 +121,10 @@ def declare(dataset: Dataset, roots: Roots) -> Entry:
 def place_of(entry: Entry) -> Place:
     """Return the place that a recorded entry names."""
     rows = entry.table.where if entry.table else ()
-    return Place(path=entry.path, root=entry.root, rows=rows, exclude=entry.exclude, format=entry.format)
+    view = entry.table is not None and entry.table.algorithm == VIEW_ALGORITHM
+    return Place(
+        path=entry.path, root=entry.root, rows=rows, view=view, exclude=entry.exclude, format=entry.format
+    )
 
 
 def _locate(place: Place, roots: Roots) -> tuple[str | None, str]:
@@ -130,10 +138,18 @@ def _locate(place: Place, roots: Roots) -> tuple[str | None, str]:
         if path_problem(place.path) or not is_unicode(place.path):
             raise UnresolvedError("outside-root")
         return place.root, normal(place.path)
-    root, path = locate_table(place.path, roots.settings.roots) or roots.locate(place.path, place.own_root)
+    root, path = _locate_table(place.path, roots) or roots.locate(place.path, place.own_root)
     if without_tokens(path) != path:
         raise UnresolvedError("may-hold-token")
     return root, path
+
+
+def _locate_table(url: str, roots: Roots) -> tuple[str, str] | None:
+    if found := locate_table(url, roots.settings.roots):
+        return found
+    if scheme_of(url) in FILE_DATABASES and (split := split_address(url, roots.settings.root or os.getcwd())):
+        return roots.of_database(split[0], None), split[1]
+    return None
 
 
 def clean_label(label: str | None) -> str | None:

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from runfacts.errors import SettingsError
 from runfacts.evidence import tables
 from runfacts.evidence.budget import Budget, UnresolvedError
-from runfacts.evidence.drivers import FileSet, Stamp, digest_database_table, is_database
+from runfacts.evidence.drivers import FileSet, Stamp, digest_database_table, is_database, stamp_of_table
 from runfacts.evidence.observation import Observation
-from runfacts.evidence.roots import Roots, is_implicit
+from runfacts.evidence.roots import Roots
+from runfacts.evidence.table_cache import TableCache
 from runfacts.model.canonical import TREE_SUFFIX, listing_digest
 from runfacts.model.manifest import Entry
 from runfacts.model.paths import below, escape, is_pattern, split_glob
-from runfacts.model.table import ALGORITHM, Table, TableOptions
+from runfacts.model.table import ALGORITHM, VIEW_ALGORITHM, Table, TableOptions
 from runfacts.settings import STORE_NAME, Settings
 
 __all__ = ["Observation", "Observer", "TableRequest"]
@@ -65,6 +66,7 @@ class Observer:
         self.settings = settings
         self.roots = Roots(settings)
         self.budget = budget or Budget()
+        self.table_cache: TableCache | None = None  # a recorder's. A verifier always reads
 
     def observe(self, declared: Entry) -> Observation:
         """Hash what a declared entry names. A failure is not raised: it becomes the entry's reason.
@@ -87,10 +89,11 @@ class Observer:
     def with_table(
         self, seen: Observation, request: TableRequest, *, frame: object = None, known: Table | None = None
     ) -> Observation:
-        """Add a table digest if one is asked for. `known` is a producer's, for the same bytes."""
+        """Add a table digest if one is asked for. `known` is a producer's, or was taken already."""
         entry = seen.entry
-        # To configure a database as a root is to ask for its tables: they have no other digest.
-        if request is None and entry.kind == "table" and not is_implicit(entry.root):
+        if known is not None and entry.kind == "table" and entry.unresolved is None:
+            return replace(seen, entry=replace(entry, table=known, unresolved=known.unresolved))
+        if request is None and entry.kind == "table":  # it has no other digest
             request = True
         try:
             options = options_for(request, self.settings.tables)
@@ -143,9 +146,26 @@ class Observer:
         url = self.roots.base(entry.root)
         if url is None or entry.path is None:
             return replace(entry, table=None, unresolved="root-unmapped")
-        where = entry.table.where if entry.table else None
-        table = digest_database_table(url, entry.path, options, self.budget, where, algorithm)
+        where = entry.table.where if entry.table else ()
+        if entry.table is not None and entry.table.algorithm == VIEW_ALGORITHM:
+            algorithm, options = VIEW_ALGORITHM, TableOptions()
+        digest = self.table_cache.digest if self.table_cache else digest_database_table
+        table = digest(url, entry.path, options, self.budget, where, algorithm)
         return replace(entry, table=table, unresolved=table.unresolved)
+
+    def table_stamp(self, entry: Entry) -> str | None:
+        """Return text that stays the same only while a database's table is not written, if there is any."""
+        if entry.path is None or not self._database(entry):
+            return None
+        where = entry.table.where if entry.table else ()
+        return stamp_of_table(self.roots.base(entry.root) or "", entry.path, where, self.budget)
+
+    def table_has_changed(self, recorded: Entry) -> bool:
+        """Tell whether a database's table has other rows now, or is gone."""
+        if recorded.table is None or recorded.table.digest is None or not self._database(recorded):
+            return False
+        now = self._read_database(recorded, recorded.table.options)
+        return now.unresolved == "not-found" or now.same_content(recorded) is False
 
     def try_stat(self, declared: Entry) -> tuple[FileSet, list[Stamp]] | None:
         """Stat an entry's files without reading them. None means that they cannot be seen."""

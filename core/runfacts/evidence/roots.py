@@ -5,12 +5,14 @@ import re
 from typing import NamedTuple
 
 from runfacts.evidence.budget import UnresolvedError
-from runfacts.evidence.drivers import FileDriver
+from runfacts.evidence.drivers import FileDriver, root_of_database
+from runfacts.evidence.drivers.addresses import file_of
 from runfacts.evidence.drivers.local import LocalDriver
+from runfacts.model.credentials import without_tokens
 from runfacts.model.paths import normal, path_problem
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.settings import Settings
-from runfacts.urls import is_url, local_path, scheme_of
+from runfacts.urls import FILE_DATABASES, is_url, local_path, scheme_of
 
 
 class Root(NamedTuple):
@@ -24,6 +26,9 @@ class Root(NamedTuple):
 
 FILE_SYSTEM = Root("fs", "/")
 CODE = "code"
+# The root of a database file that no configured root names: "duckdb:wh.duckdb" is that file below the default
+# root, and "duckdb@fs:srv/wh.duckdb" lies below the root fs.
+_DATABASE_FILE = re.compile(r"(?P<engine>duckdb|sqlite)(?:@(?P<outer>[\w.-]+))?:(?P<path>.+)", re.DOTALL)
 
 # Such as a JDBC URL, a chain of fsspec URLs or a DSN. Kept as a path, it would keep its password.
 _NOT_A_PATH = r"(?i)://|(?:password|passwd|pwd)\s*=|(?:^|/)[\w.-]+:[^\s@]+@"
@@ -33,6 +38,12 @@ _QUERY = r"^[^/]*=|[&?][^/]*=|@"
 
 def is_implicit(name: str | None) -> bool:
     return name is not None and (name in (FILE_SYSTEM.name, CODE) or name.startswith("io."))
+
+
+def outer_root(name: str | None) -> str | None:
+    """Return the root that a reader must map: `name` itself, or the one that its database file lies below."""
+    file = _DATABASE_FILE.fullmatch(name or "")
+    return file["outer"] if file else name
 
 
 class Roots:
@@ -60,16 +71,24 @@ class Roots:
         return self._implicit[name].shell_word if name in self._implicit else None
 
     def of_database(self, url: str, own_root: Root | None) -> str:
-        """Name the root that is this database: a configured one, or else `own_root`."""
-        for name, base in self._configured.items():
-            same = (scheme_of(base), base.partition("://")[2]) == (scheme_of(url), url.partition("://")[2])
-            if name is not None and same:
-                return name
-        if own_root is None or not self.add(own_root):
+        """Name the root that is this database: a configured one, `own_root`, or one named for its file."""
+        if (name := root_of_database(url, self.settings.roots)) is not None:
+            return name
+        if own_root is not None and self.add(own_root):
+            return own_root.name
+        if own_root is not None or scheme_of(url) not in FILE_DATABASES:
             raise UnresolvedError("no-root")
-        return own_root.name
+        outer, path = self.locate(file_of(url))
+        if without_tokens(path) != path:
+            raise UnresolvedError("may-hold-token")
+        return f"{scheme_of(url)}{'' if outer is None else '@' + outer}:{path}"
 
     def base(self, name: str | None) -> str | None:
+        if file := _DATABASE_FILE.fullmatch(name or ""):
+            folder = self.base(file["outer"])
+            if folder is None or is_url(folder) or path_problem(file["path"]):
+                return None
+            return f"{file['engine']}:///{os.path.join(folder, file['path'])}"
         return self._implicit[name].base if name in self._implicit else self._configured.get(name)
 
     def source(self, name: str | None) -> FileDriver:

@@ -39,6 +39,7 @@ TABLE_REASONS: dict[str, tuple[str, str | None]] = {
         "it is not a Parquet, Arrow, CSV, TSV or JSON Lines file, nor only parts of one such format",
         _EXCLUDE,
     ),
+    "not-committed": ("the step had not committed its writes when it ended", "Commit inside the step."),
     "out-of-memory": ("memory ran out", None),
     "partition-conflict": ("a partition folder's value is not that of the same column in the file", None),
     "parts-differ": ("the parts do not all have the same columns", None),
@@ -56,7 +57,7 @@ TABLE_REASONS: dict[str, tuple[str, str | None]] = {
     "slice-column-missing": ("the partition is not defined by a plain column of the table", None),
     "table-algorithm-unknown": ("its table digest is of a kind that this release lacks", "Upgrade runfacts."),
     "tables-extra-missing": ("pyarrow is missing", "Install runfacts[tables]."),
-    "tables-off": ("it is a database table, and no table digest was asked for", "Set tables = true."),
+    "tables-off": ("it is a database table, and its digest was turned off", "Remove its table = false."),
     "title-above-header": (
         "a title seems to stand above the header",
         "Remove it or, if the file has only one column, set the option delimiter.",

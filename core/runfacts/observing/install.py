@@ -2,6 +2,8 @@
 
 from functools import cache
 
+from runfacts.observing import sql
+
 
 @cache
 def install() -> None:
@@ -10,3 +12,4 @@ def install() -> None:
     from runfacts.observing.children import subprocesses
 
     subprocesses.install()
+    sql.install()

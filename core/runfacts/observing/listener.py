@@ -81,6 +81,9 @@ class Listener:
     def add_output(self, dataset: Dataset, *, already_written: bool = False) -> None:
         """The step is about to write a whole dataset."""
 
+    def consumes(self, dataset: Dataset) -> None:
+        """The step has dropped or renamed a table that is its input."""
+
     def add_code(self, path: str) -> None:
         """The step is about to run this file. One that is noise is left out."""
 

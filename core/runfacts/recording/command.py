@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 
-from runfacts.evidence.roots import Roots
+from runfacts.evidence.roots import Roots, outer_root
 from runfacts.model.manifest import Manifest
 from runfacts.model.text import printable, without_credentials
 
@@ -12,7 +12,10 @@ from runfacts.model.text import printable, without_credentials
 def verify_command(manifest: Manifest, roots: Roots) -> str:
     words = ["runfacts", "verify", manifest.id, "--store", _word(roots.settings.store)]
     used = {
-        entry.root for group in manifest.run.entries.values() for entry in group if entry.path is not None
+        outer_root(entry.root)
+        for group in manifest.run.entries.values()
+        for entry in group
+        if entry.path is not None
     }
     for name in sorted(used, key=lambda name: name or ""):
         if (base := roots.base(name)) is not None:

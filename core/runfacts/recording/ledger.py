@@ -28,6 +28,7 @@ from runfacts.recording.file_changes import (
     touched,
 )
 from runfacts.recording.producers import complete_input
+from runfacts.recording.table_changes import TableChanges
 from runfacts.store.producers import ProducerFinder
 
 _LONGEST_SETTLE_NS = 1_100_000_000  # object stores tell time in whole seconds
@@ -49,6 +50,7 @@ class Ledger:
         self.began_ns = began_ns
         self._settled_ns = 0
         self._frames: dict[_Key, object] = {}
+        self.tables = TableChanges(observer)
         self._left_out: dict[_Key, frozenset[str]] = {}  # each input's exclusions, as first declared
         self._new_inputs: set[_Key] = set()
         self._new_outputs: set[_Key] = set()
@@ -104,6 +106,7 @@ class Ledger:
         if dataset.incremental and seen.entry.unresolved in _ABSENT and seen.culprit is None:
             return  # a first run has no earlier state
         self.inputs[_key(entry)] = self._watch(seen)
+        self.tables.note_input(seen.entry, dataset)
         self.latest_writer = max(self.latest_writer, found.time)
         if found.changed_outside is not None:
             self.changed_outside.append((seen.entry, found.changed_outside))
@@ -116,6 +119,7 @@ class Ledger:
         entry = declare(dataset, self._observer.roots)
         key, earlier = _key(entry), self.outputs.get(_key(entry))
         self._new_outputs.add(key)
+        self.tables.note_output(entry, dataset, when)
         if dataset.frame is not None:
             self._frames[key] = dataset.frame
         if earlier is not None and not override and _conflict(earlier.entry, entry):
@@ -173,7 +177,9 @@ class Ledger:
         outputs, left = [], []
         for key, watched in self.outputs.items():
             seen = self._observe(watched.entry)
-            seen = self._observer.with_table(seen, watched.table, frame=self._frames.get(key))
+            seen = self._observer.with_table(
+                seen, watched.table, frame=self._frames.get(key), known=self.tables.taken.get(key)
+            )
             self.listings.update(seen.listings)
             entry, earlier = seen.entry, self._left_in_place(watched, seen)
             if entry.format == "pickle" and entry.digests and key in self._frames:
@@ -190,6 +196,7 @@ class Ledger:
         if not outputs:
             gaps.add(Gap("outputs-undeclared", run.transformation.id))
 
+        gaps.update(self.tables.gaps([watched.entry for watched in self.inputs.values()], outputs))
         updated_in_place, inputs = {(output.location, output.exclude) for output in outputs}, []
         for watched in (*self.code.values(), *self.inputs.values()):
             entry, extent = watched.entry, (watched.entry.location, watched.entry.exclude)

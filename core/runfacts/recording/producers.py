@@ -23,7 +23,7 @@ def complete_input(
 ) -> tuple[Observation, Provenance]:
     """Add an input's producers and table digest. A producer's digest of the same bytes spares the work."""
     if not seen.entry.digests:  # then its rows are all that a producer can be found by
-        seen = observer.with_table(seen, dataset.table, frame=dataset.frame)
+        seen = observer.with_table(seen, dataset.table, frame=dataset.frame, known=dataset.digest)
     linked, found = _link(seen, finder, dataset.expects_producer, dataset.producer_hint)
     seen = replace(seen, entry=linked)
     if linked.digests:

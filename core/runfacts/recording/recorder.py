@@ -27,6 +27,7 @@ from runfacts.evidence.clocks import file_clock
 from runfacts.evidence.datasets import Dataset, Place, declare, place_of
 from runfacts.evidence.observe import Observer
 from runfacts.evidence.roots import Root
+from runfacts.evidence.table_cache import TableCache
 from runfacts.model.attempt import OVERLAP, START_SCHEMA, Outcome, Start
 from runfacts.model.manifest import Entry, Gap, Manifest, Run
 from runfacts.model.reasons import shortfalls
@@ -78,6 +79,7 @@ class Recorder:
         self.settings = settings
         self.warn = warn
         self._observer = Observer(settings, Budget(settings.max_hash_seconds))
+        self._observer.table_cache = TableCache()
         self._observer.roots.for_step(None)
         self.inputs: InputCache = {}
         self.attempt_ids: set[str] = set()

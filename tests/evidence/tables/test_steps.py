@@ -6,6 +6,7 @@ import duckdb
 import pandas as pd
 import polars as pl
 import pytest
+from msgspec.structs import replace
 
 from runfacts.evidence.datasets import Dataset, Place
 from runfacts.evidence.roots import Root
@@ -89,24 +90,25 @@ def test_each_slice_of_a_table_is_a_dataset_of_its_own(run, here):
 
     def day(number):
         where = (Condition("at", f"2024-01-0{number} 00:00:00", f"2024-01-0{number + 1} 00:00:00"),)
-        location, root = f"{url}/main.events", Root("io.wh", url)
+        root = Root("io.wh", url)
         return Dataset(
-            id="events", partition=str(number), place=Place(path=location, own_root=root, rows=where)
+            id="events",
+            partition=str(number),
+            place=Place(database=url, path="main.events", own_root=root, rows=where),
         )
 
     def verify(manifest):
         return cli("verify", manifest.id, "--root", f"io.wh={url}").verdict
 
-    sql(warehouse.EVENTS)
-    first = run(outputs=[day(1)])
-    second = run(inputs=[day(1)], outputs=[day(2)], gate=True)
+    first = run(outputs=[day(1)], work=lambda: sql(warehouse.EVENTS))
+    second = run(inputs=[day(1)], outputs=[day(2)], gate=True, work=lambda: sql("UPDATE events SET id = id"))
     assert (first.run.outputs[0].table.rows, second.run.outputs[0].table.rows) == (2, 1)
     assert run(inputs=[day(1)], gate=True).run.inputs[0].producers == (first.id,)
     sql("INSERT INTO events VALUES (9, '2024-01-05', 'eu')")
     assert verify(first) == verify(second) == (0, "verification-complete")
     sql("DELETE FROM events WHERE id = 1")
     assert (verify(first), verify(second)) == ((1, "output-digest-mismatch"), (1, "input-digest-mismatch"))
-    assert run(outputs=[day(1)], tables=False).run.outputs[0].unresolved == "tables-off"
+    assert run(outputs=[replace(day(1), table=False)]).run.outputs[0].unresolved == "tables-off"
 
 
 def test_an_incremental_table_under_a_configured_root(run, here):

@@ -20,13 +20,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runfacts.evidence import tables
-from runfacts.evidence.budget import Budget
-from runfacts.evidence.drivers.addresses import below_file, below_server, join_name
+from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.database_files import stamp_of_database
+from runfacts.evidence.drivers.addresses import below_file, below_server, file_of, join_name, same_address
 from runfacts.evidence.problems import TableError
 from runfacts.model.canonical import Listing
 from runfacts.model.manifest import Kind
 from runfacts.model.table import Slice, Table, TableOptions
-from runfacts.urls import scheme_of
+from runfacts.urls import FILE_DATABASES, scheme_of
 
 # Whatever changes when a file is written. It starts with the time of that change: nanoseconds since 1970,
 # as 8 signed little-endian bytes. A stamp can withhold a verdict, never give one.
@@ -159,7 +160,7 @@ def digest_database_table(
     """Digest a table or view, or a slice of it. To repeat that, pass the result's `where` and `algorithm`."""
 
     def digest(asked: Table) -> Table:
-        driver = _driver_for(url)
+        driver = driver_for(url)
         if algorithm is not None and algorithm not in driver.algorithms:
             raise TableError("table-algorithm-unknown")
         return driver.digest(url, name, replace(asked, algorithm=algorithm or driver.algorithms[0]), budget)
@@ -167,7 +168,32 @@ def digest_database_table(
     return tables.digest_or_reason(digest, options, budget, where or ())
 
 
-def _driver_for(url: str) -> TableDriver:
+def stamp_of_table(url: str, name: str, where: Slice, budget: Budget) -> str | None:
+    """Return text that stays the same only while a table is not written, or None if there is none.
+
+    A file's stamp also changes with its other tables. A server's driver may offer a method `stamp`.
+    """
+    if scheme_of(url) in FILE_DATABASES:
+        return stamp_of_database(file_of(url))
+    try:
+        with budget.running():
+            stamp = getattr(driver_for(url), "stamp", None)
+            return stamp(url, name, where, budget) if stamp else None
+    except UnresolvedError:
+        return None
+
+
+def root_of_database(url: str, roots: Mapping[str, str]) -> str | None:
+    """Name the root that is this database."""
+    kind = database_of(url)
+    found = (
+        name for name, base in sorted(roots.items()) if database_of(base) is kind and same_address(base, url)
+    )
+    return next(found, None) if kind else None
+
+
+def driver_for(url: str) -> TableDriver:
+    """Load a database's driver, or raise TableError."""
     if (database := database_of(url)) is None:
         raise TableError("not-a-database")
     module, _, name = database.driver.partition(":")

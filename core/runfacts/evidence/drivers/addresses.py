@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Sequence
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from runfacts.evidence.problems import TableError
+from runfacts.urls import FILE_DATABASES, scheme_of
 
 _POSTGRESQL_PORT = 5432
+_DATABASE_SUFFIX = re.compile(r"\.(duckdb|ddb|db|sqlite3?|db3)$", re.IGNORECASE)
 _NAME = r'"(?:[^"\0]|"")+"|[^".\0][^.\0]*'
 
 
@@ -47,3 +49,44 @@ def below_file(url: str, root: str) -> list[str]:
     steps = [unquote(step) for step in f"{asset.netloc}/{asset.path}".split("/") if step]
     file = [step for step in os.path.normpath(file_of(root)).split("/") if step]
     return steps[len(file) :] if steps[: len(file)] == file else []
+
+
+def split_address(url: str, start: str) -> tuple[str, str] | None:
+    """Split a table's URL into its database's URL and its name. A relative file starts at `start`."""
+    scheme, _, rest = url.partition("://")
+    steps = [unquote(step) for step in rest.split("/") if step]
+    # Airflow normalises URIs, so the number of slashes after the scheme says little.
+    folders = ["/"] if rest.startswith("//") else [start, "/"]
+    ends = [end for end in (len(steps) - 1, len(steps) - 2) if end > 0]
+    files = [(os.path.join(folder, *steps[:end]), end) for end in ends for folder in folders]
+    found = [(file, end) for file, end in files if os.path.isfile(file)] or [
+        (file, end)
+        for file, end in sorted(files, key=lambda pair: not os.path.isdir(os.path.dirname(pair[0])))
+        if _DATABASE_SUFFIX.search(file)
+    ]
+    for file, end in found:
+        return f"{scheme}:///{os.path.normpath(file)}", steps[end] if end + 1 == len(steps) else join_name(
+            steps[end:]
+        )
+    return None
+
+
+def same_address(one: str, other: str) -> bool:
+    """Tell whether two URLs of one kind of database name the same one, whatever their logins."""
+    if scheme_of(one) in FILE_DATABASES:
+        return os.path.realpath(file_of(one)) == os.path.realpath(file_of(other))
+    try:
+        return server_of(one) == server_of(other)
+    except ValueError:  # a port that is no number, say
+        return False
+
+
+def server_of(url: str) -> tuple[str, int, str]:
+    """Return a server URL's host, port and database, with PostgreSQL's own defaults."""
+    parts = urlsplit(url)
+    given = dict(parse_qsl(parts.query))
+    host = given.get("host") or unquote(parts.hostname or "") or os.environ.get("PGHOST", "")
+    port = int(given.get("port") or parts.port or os.environ.get("PGPORT") or _POSTGRESQL_PORT)
+    database = given.get("dbname") or unquote(parts.path.strip("/")) or os.environ.get("PGDATABASE", "")
+    is_local = host in ("", "127.0.0.1", "::1") or host.startswith("/")
+    return "localhost" if is_local else host.lower(), port, database

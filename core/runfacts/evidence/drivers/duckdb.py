@@ -1,13 +1,14 @@
 """Reads a table or view from a DuckDB file: in one query, and keeping no writer out."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any
 
 from msgspec.structs import replace
 
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.drivers.addresses import join_name, quote, split_name
+from runfacts.evidence.drivers.contents import DUCKDB, Contents
 from runfacts.evidence.drivers.sql import (
     DatabaseFileDriver,
     interruptible,
@@ -28,13 +29,27 @@ _NESTED = {"list", "array", "struct", "map", "union"}
 class DuckDBDriver(DatabaseFileDriver):
     """The driver of `duckdb:///` roots."""
 
-    def digest_file(self, path: str, name: str, asked: Table, budget: Budget) -> Table:
-        load_driver("duckdb")
-        load_driver("fsspec")
-        from runfacts.evidence.drivers import duckdb_files
+    reads_copies = True
 
-        with duckdb_files.connect(path, budget) as connection:
+    def digest_file(self, path: str, name: str, asked: Table, budget: Budget) -> Table:
+        with _connect(path, budget) as connection:
             return digest_through(connection, name, asked, budget)
+
+    def contents_of_file(self, path: str, budget: Budget) -> Contents:
+        with _connect(path, budget) as connection, _errors():
+            return Contents.of(
+                run_interruptibly(
+                    lambda: connection.execute(DUCKDB, [None]).fetchall(), budget, connection.interrupt
+                )
+            )
+
+
+def _connect(path: str, budget: Budget) -> AbstractContextManager[Any]:
+    load_driver("duckdb")
+    load_driver("fsspec")
+    from runfacts.evidence.drivers import duckdb_files
+
+    return duckdb_files.connect(path, budget)
 
 
 def digest_through(connection: Any, name: str, asked: Table, budget: Budget) -> Table:

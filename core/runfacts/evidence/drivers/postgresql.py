@@ -18,11 +18,13 @@ from psycopg.pq import Format
 from psycopg.types import TypeInfo
 
 from runfacts.evidence.budget import Budget
-from runfacts.evidence.drivers.sql import fetch_columns, interruptible, select
+from runfacts.evidence.drivers.addresses import quote, split_name
+from runfacts.evidence.drivers.contents import POSTGRESQL, Contents
+from runfacts.evidence.drivers.sql import SqlDriver, fetch_columns, interruptible, run_interruptibly, select
 from runfacts.evidence.problems import TableError, blaming
 from runfacts.evidence.tables import engine
 from runfacts.evidence.tables.engine import Batches
-from runfacts.model.table import ALGORITHM, Slice, Table
+from runfacts.model.table import Slice, Table
 
 _CONNECT_SECONDS = 10
 _EPOCH_DAYS = 10_957  # PostgreSQL counts from 2000
@@ -75,37 +77,79 @@ _DESCRIBE_TYPE = """
       ON item.oid = CASE WHEN whole.typcategory = 'A' THEN whole.typelem ELSE whole.oid END
     WHERE whole.oid = %s AND (item.typtype = 'e' OR item.typtype = 'b')
 """
+# With no search path, the definition names each table in full.
+_DEFINITION = """
+    WITH view AS MATERIALIZED (SELECT oid FROM pg_class WHERE oid = to_regclass(%s) AND relkind = 'v')
+    SELECT pg_get_viewdef(oid) FROM view WHERE set_config('search_path', '', oid > 0) = ''
+"""
+_STAMP = """SELECT count(*), sum(t.xmin::text::bigint),
+    (SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = to_regclass(%s))"""
 
 
-class PostgresqlDriver:
+class PostgresqlDriver(SqlDriver):
     """The driver of `postgresql://` roots."""
 
-    algorithms = (ALGORITHM,)
-
-    def digest(self, url: str, name: str, asked: Table, budget: Budget) -> Table:
+    def digest_rows(self, url: str, name: str, asked: Table, budget: Budget) -> Table:
         return engine.digest(_batches(url, name, asked.where, budget), asked, budget)
+
+    def contents(self, url: str, budget: Budget) -> Contents:
+        return Contents.of(_ask(url, POSTGRESQL, [], budget))
+
+    def definition(self, url: str, name: str, budget: Budget) -> str:
+        rows = _ask(url, _DEFINITION, [_quoted(name)], budget)
+        if not rows:
+            raise TableError("not-found")
+        return f"CREATE VIEW v AS {rows[0][0]}"
+
+    def stamp(self, url: str, name: str, where: Slice, budget: Budget) -> str | None:
+        """Sum the transactions that wrote the rows and columns, which is far quicker than a digest."""
+        query, parameters = select(name, where, "%s")
+        query = query.replace("SELECT *", _STAMP, 1)
+        ((count, *sums),) = _ask(url, query, [_quoted(name), *parameters], budget)
+        return repr([count, *sums]) if count else None  # no rows leave no trace of their writer
+
+
+def _quoted(name: str) -> str:
+    return ".".join(map(quote, split_name(name)))
+
+
+def _connect(url: str) -> closing[psycopg.Connection[Any]]:
+    """Closing the connection ends its transaction, and with it any cursor."""
+    with blaming("database-unreachable"):
+        settings: dict[str, Any] = conninfo_to_dict("postgresql://" + url.partition("://")[2])
+        return closing(
+            psycopg.connect(**{"connect_timeout": _CONNECT_SECONDS, **settings, "client_encoding": "utf8"})
+        )
+
+
+def _ask(url: str, query: str, parameters: list[str], budget: Budget) -> list[Any]:
+    def fetch() -> list[Any]:
+        with _errors():
+            _begin(connection)
+            return connection.execute(query, parameters or None).fetchall()
+
+    with _connect(url) as connection:
+        return run_interruptibly(fetch, budget, connection.cancel)
 
 
 def _batches(url: str, name: str, where: Slice, budget: Budget) -> Batches:
     query, parameters = select(name, where, "%s")
-    with blaming("database-unreachable"):
-        settings: dict[str, Any] = conninfo_to_dict("postgresql://" + url.partition("://")[2])
-        connection = psycopg.connect(
-            **{"connect_timeout": _CONNECT_SECONDS, **settings, "client_encoding": "utf8"}
-        )
-    # Closing the connection ends the transaction, and with it the cursor.
-    with closing(connection):
+    with _connect(url) as connection:
         yield from interruptible(_rows(connection, query, parameters), budget, connection.cancel)
+
+
+def _begin(connection: psycopg.Connection[Any]) -> None:
+    connection.read_only = True
+    # A cursor's snapshot must be taken after the first query has waited for the table's lock: to an earlier
+    # one, a table that was truncated and filled meanwhile looks empty.
+    connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+    connection.execute("SET LOCAL lock_timeout = '100ms'; SET LOCAL TimeZone = 'UTC'")
+    connection.execute("SET LOCAL row_security = off")  # an error, where a policy would hide rows
 
 
 def _rows(connection: psycopg.Connection[Any], query: str, parameters: list[str]) -> Batches:
     with _errors():
-        connection.read_only = True
-        # The cursor's snapshot must be taken after the first query has waited for the table's lock: to an
-        # earlier one, a table that was truncated and filled meanwhile looks empty.
-        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-        connection.execute("SET LOCAL lock_timeout = '100ms'; SET LOCAL TimeZone = 'UTC'")
-        connection.execute("SET LOCAL row_security = off")  # an error, where a policy would hide rows
+        _begin(connection)
         described = connection.execute(f"{query} LIMIT 0", parameters).description or []
         types = [_arrow_type(connection, column.name, column.type_code) for column in described]
         with connection.cursor("runfacts", binary=True) as cursor:

@@ -14,38 +14,87 @@ from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.database_files import copy_of_database
 from runfacts.evidence.drivers.addresses import file_of, quote, split_name
+from runfacts.evidence.drivers.contents import Contents, digest_of_view
 from runfacts.evidence.problems import TableError
 from runfacts.evidence.tables.engine import Batches, rows_per_batch
-from runfacts.model.table import ALGORITHM, Slice, Table
+from runfacts.model.table import ALGORITHM, VIEW_ALGORITHM, Slice, Table
 
 _FIRST_FETCH = 64
-_PAUSES_SECONDS = (0.05, 0.2)  # before each further try at a file that a writer was busy with
-_PASSING_REASONS = ("changed-while-read", "database-locked")
+_FIRST_PAUSE_SECONDS = 0.05  # doubled for each further try at a file that a writer was busy with
+# Twelve tries take about 100 s, as Dagster's own do. A lock may be the step's own, which no wait would end.
+_MOST_TRIES = {"changed-while-read": 12, "database-locked": 4}
+_MOST_COPIED_BYTES = 1 << 30
+
 
 T = TypeVar("T")
 
 
-class DatabaseFileDriver(ABC):
-    """The base of a driver whose database is one local file. It tries again if a writer is in the way."""
+class SqlDriver(ABC):
+    """The base of a driver that can also say what its database holds."""
 
-    algorithms = (ALGORITHM,)
+    algorithms = (ALGORITHM, VIEW_ALGORITHM)
 
     def digest(self, url: str, name: str, asked: Table, budget: Budget) -> Table:
-        if not os.path.isfile(path := file_of(url)):
+        if asked.algorithm == VIEW_ALGORITHM:
+            return digest_of_view(self.definition(url, name, budget))
+        return self.digest_rows(url, name, asked, budget)
+
+    @abstractmethod
+    def digest_rows(self, url: str, name: str, asked: Table, budget: Budget) -> Table: ...
+
+    @abstractmethod
+    def contents(self, url: str, budget: Budget) -> Contents: ...
+
+    @abstractmethod
+    def definition(self, url: str, name: str, budget: Budget) -> str:
+        """Return a view's CREATE VIEW, as the database keeps it."""
+
+
+class DatabaseFileDriver(SqlDriver):
+    """The base of a driver whose database is one local file. It tries again if a writer is in the way."""
+
+    reads_copies = False  # whether a further try reads a copy of the file
+
+    def digest_rows(self, url: str, name: str, asked: Table, budget: Budget) -> Table:
+        return self._retrying(lambda path: self.digest_file(path, name, asked, budget), url, budget)
+
+    def contents(self, url: str, budget: Budget) -> Contents:
+        return self._retrying(lambda path: self.contents_of_file(path, budget), url, budget)
+
+    def definition(self, url: str, name: str, budget: Budget) -> str:
+        found = self.contents(url, budget).views.get(("main", *split_name(name.lower()))[-2:])
+        if found is None:
             raise TableError("not-found")
-        for pause in _PAUSES_SECONDS:
-            try:
-                return self.digest_file(path, name, asked, budget)
-            except UnresolvedError as error:
-                if error.reason not in _PASSING_REASONS:
-                    raise
-            time.sleep(pause)
-        return self.digest_file(path, name, asked, budget)
+        return found
 
     @abstractmethod
     def digest_file(self, path: str, name: str, asked: Table, budget: Budget) -> Table:
         """Try once."""
+
+    @abstractmethod
+    def contents_of_file(self, path: str, budget: Budget) -> Contents:
+        """Try once."""
+
+    def _retrying(self, read: Callable[[str], T], url: str, budget: Budget) -> T:
+        if not os.path.isfile(path := file_of(url)):
+            raise TableError("not-found")
+        tries = 0
+        while True:
+            try:
+                if tries == 0 or os.path.getsize(path) > _MOST_COPIED_BYTES or not self.reads_copies:
+                    return read(path)
+                with copy_of_database(path) as copy:  # quicker than a read, so it fits between two writers
+                    return read(copy)
+            except UnresolvedError as error:
+                tries += 1
+                if tries >= _MOST_TRIES.get(error.reason, 0):
+                    raise
+            resume = time.monotonic() + _FIRST_PAUSE_SECONDS * 2 ** (tries - 1)
+            while (left := resume - time.monotonic()) > 0:
+                budget.spend()
+                time.sleep(min(left, 0.1))
 
 
 def load_driver(module: str) -> Any:

@@ -1,0 +1,204 @@
+"""The tables that one step has touched, and the entries that they become.
+
+An input is entered before the statement that reads or changes it. Outputs are entered when the step ends,
+since until then a table may still be renamed, dropped or rolled back.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from weakref import WeakSet
+
+from msgspec.structs import replace
+
+from runfacts.evidence.budget import UnresolvedError
+from runfacts.evidence.databases import root_named_for, table_dataset
+from runfacts.evidence.datasets import Dataset
+from runfacts.evidence.drivers import digest_database_table, driver_for, engine_of
+from runfacts.evidence.drivers.addresses import file_of, join_name
+from runfacts.evidence.drivers.contents import Contents, Key
+from runfacts.evidence.observe import options_for
+from runfacts.model.manifest import Role
+from runfacts.model.table import Table, TableOptions
+from runfacts.observing.listener import Listener
+from runfacts.observing.sql.effects import Effect
+from runfacts.urls import FILE_DATABASES
+
+if TYPE_CHECKING:
+    from runfacts.observing.sql.session import Session
+
+T = TypeVar("T")
+D = TypeVar("D", bound="Database")
+
+
+class State(NamedTuple):
+    """What a name stands for, as far as the step has got."""
+
+    exists: bool = True
+    written: bool = False
+    beneath: tuple[Effect, ...] | None = None  # what reading it does, if it is a view
+    origin: tuple[Key, Table | None] | None = None  # the table that was renamed to it, and its digest then
+
+
+ABSENT, UNTOUCHED, WRITTEN = State(exists=False), State(), State(written=True)
+
+
+class StepTables:
+    """A step's part that holds its databases."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.listener = listener
+        self.lock = threading.RLock()
+        self.sessions: WeakSet[Session] = WeakSet()
+        self._databases: dict[tuple[str, str | None], Database] = {}
+        self._ids: dict[tuple[Role, str], Database] = {}
+
+    def database(self, kind: type[D], url: str, dialect: str, connection: str | None = None) -> D:
+        """Return the step's one view of a database, however it is reached."""
+        root = root_named_for(url, self.listener.settings, connection)
+        if root is not None:
+            url, connection = self.listener.settings.roots[root], root
+        key = (url, connection)
+        if key not in self._databases:
+            self._databases[key] = kind(self, url, dialect, connection)
+        return self._databases[key]  # type: ignore[return-value]
+
+    def unique_id(self, role: Role, name: str, database: Database) -> str:
+        """Put the database's name before a table's, if another database has taken that id."""
+        return (
+            name if self._ids.setdefault((role, name), database) is database else f"{database.label}.{name}"
+        )
+
+    def finish(self) -> None:
+        with self.lock:
+            for database in self._databases.values():
+                database.finish()
+
+
+class Database:
+    """One database as a step leaves it: its catalog from before, and the step's changes on top."""
+
+    def __init__(self, step: StepTables, url: str, dialect: str, connection: str | None) -> None:
+        self.step, self.listener = step, step.listener
+        self.url, self.dialect, self.connection = url, dialect, connection
+        self.is_file = engine_of(url) in FILE_DATABASES
+        self.has_root = connection is not None and self.listener.settings.roots.get(connection) == url
+        self.states: dict[Key, State] = {}
+        self.inputs: dict[Key, Dataset] = {}
+        self.defined: set[str] = set()  # the routines that the step made
+        self._sought: set[Key] = set()
+
+    @property
+    def label(self) -> str:
+        file = os.path.basename(file_of(self.url)).partition(".")[0]
+        return self.connection or file or self.url.rpartition("/")[2] or self.dialect
+
+    @cached_property
+    def contents(self) -> Contents | None:
+        """The catalog. None for a server that no root names, which is never opened."""
+        return self.read_contents() if self.is_file or self.has_root else None
+
+    def read_contents(self) -> Contents | None:
+        try:
+            found: Contents = self.ask(lambda driver: driver.contents(self.url, self.listener.budget))
+            return found
+        except UnresolvedError as error:
+            return Contents() if error.reason == "not-found" else None
+
+    def ask(self, question: Callable[[Any], T]) -> T:
+        with self.listener.budget.running():
+            return question(driver_for(self.url))
+
+    def state(self, key: Key, *, look_again: bool = False) -> State:
+        """`look_again` asks the database once more for a name that it lacked: another may have made it."""
+        if key not in self.states:
+            if self.contents is None or key in self.contents.tables:
+                return UNTOUCHED
+            if key in self.contents.views:
+                self.states[key] = State(beneath=self._beneath(key, self.contents.views[key]))
+            elif look_again and key not in self._sought:
+                self._sought.add(key)
+                self.contents = self.read_contents() or self.contents
+                return self.state(key)
+        return self.states.get(key, ABSENT)
+
+    def _beneath(self, key: Key, definition: str) -> tuple[Effect, ...]:
+        from runfacts.observing.sql.statements import effects
+
+        with suppress(UnresolvedError):
+            definition = definition or self.ask(
+                lambda driver: driver.definition(self.url, join_name(key), self.listener.budget)
+            )
+        views = [effect for effect in effects(definition, self.dialect) if effect.kind == "view"]
+        return views[0].beneath if views else (Effect("unknown"),)
+
+    def has_routine(self, name: str) -> bool:
+        """Tell whether a function may be the user's own."""
+        name = name.rpartition(".")[2]
+        return name in self.defined or self.contents is None or name in self.contents.routines
+
+    def dataset(self, key: Key, role: Role, *, view: bool = False) -> Dataset:
+        found = table_dataset(self.url, key, self.listener.settings, connection=self.connection, view=view)
+        return replace(found, id=self.step.unique_id(role, found.id, self), observed=True)
+
+    @cached_property
+    def options(self) -> TableOptions:
+        return options_for(True, self.listener.settings.tables) or TableOptions()
+
+    def digest_now(self, key: Key) -> Table | None:
+        """Digest a table that is about to lose its name."""
+        place = self.dataset(key, "input").place
+        if place.database is None or place.path is None:
+            return None
+        return digest_database_table(place.database, place.path, self.options, self.listener.budget)
+
+    def uses(self, key: Key, *, view: bool = False, digest: Table | None = None) -> None:
+        """Enter a table as an input, with the rows that it has before the step's statement."""
+        if key not in self.inputs:
+            self.inputs[key] = dataset = replace(self.dataset(key, "input", view=view), digest=digest)
+            self.enter_input(key, dataset)
+
+    def enter_input(self, key: Key, dataset: Dataset) -> None:
+        self.listener.add_input(dataset)
+        if dataset.place.unresolved is not None:
+            self.listener.add_parent(dataset.id)
+
+    def before_write(self, key: Key) -> None:
+        """The last moment at which a table has its earlier rows."""
+
+    def output(self, key: Key, state: State) -> Dataset:
+        return self.dataset(key, "output", view=state.beneath is not None)
+
+    def finish(self) -> None:
+        uncommitted = {
+            key for session in self.step.sessions for database, key in session.uncommitted if database is self
+        }
+        for key, state in list(self.states.items()):
+            if state.origin is not None and state.exists:
+                self.uses(state.origin[0], digest=state.origin[1])
+            if state.written and state.exists:
+                dataset = self.output(key, state)
+                if key in uncommitted:
+                    dataset = replace(dataset, digest=None).placed(unresolved="not-committed")
+                self.listener.add_output(dataset, already_written=True)
+        for key, dataset in self.inputs.items():
+            if not self.states.get(key, UNTOUCHED).exists and key not in uncommitted:
+                self.listener.consumes(dataset)
+
+
+class Unrecorded(Database):
+    """A database whose tables are no entries: one in memory, or one that is not the step's data."""
+
+    def uses(self, key: Key, *, view: bool = False, digest: Table | None = None) -> None:
+        pass
+
+    def digest_now(self, key: Key) -> Table | None:
+        return None
+
+    def finish(self) -> None:
+        pass
