@@ -1,7 +1,7 @@
 # Each target builds the environment that it needs, from Python 3.10 or later and constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
-ALL_EXTRAS := dagster,airflow,meltano,tables,duckdb,postgresql,s3,sign
+ALL_EXTRAS := dagster,airflow,meltano,tables,duckdb,postgresql,delta,iceberg,s3,sign
 CORE_TESTS := $(addprefix tests/,model evidence store recording audit history render cli golden)
 BENCHMARKS ?= files peers tables history dagster_steps airflow_tasks plans objects run
 

@@ -325,6 +325,10 @@ def duckdb_database_of(manager: DbIOManager) -> str | None:
     return manager._database if is_duckdb else None
 
 
+def keeps_delta_tables(manager: DbIOManager) -> bool:
+    return any(kind.__name__ == "DeltaLakeDbClient" for kind in type(manager._db_client).__mro__)
+
+
 def output_handle(step_key: str, output_name: str) -> StepOutputHandle:
     return StepOutputHandle(step_key, output_name)
 

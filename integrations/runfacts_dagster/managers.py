@@ -8,7 +8,7 @@ import dagster as dg
 from msgspec.structs import replace
 
 from runfacts.adapter.settings import Settings, is_interrupt, is_url, sounds_secret
-from runfacts.adapter.steps import Argument, Condition, Place, Root, find_locator, join_name
+from runfacts.adapter.steps import Argument, Condition, Place, Root, Snapshot, find_locator, join_name
 from runfacts_dagster import internals
 from runfacts_dagster.config import JobConfig
 from runfacts_dagster.declared import fill
@@ -17,7 +17,7 @@ from runfacts_dagster.internals import DbIOManager, StepExecutionContext
 IOContext = dg.InputContext | dg.OutputContext
 Places = dict[str | None, Place]  # for each partition, or for None
 
-_BASE_FIELDS = ("base_dir", "database")
+_BASE_FIELDS = ("base_dir", "database", "root_uri")
 _SQL_TIME = "%Y-%m-%d %H:%M:%S"  # as in the manager's own query
 
 
@@ -58,6 +58,8 @@ class Managers:
         """Return the root `io.<key>` of a manager that this step may not have started."""
         key = name.removeprefix("io.")
         manager = internals.delegate_of(getattr(self._context.resources, key, None))
+        if "root_uri" in self._resolved(key):
+            return self._delta_root(key)
         if isinstance(manager, DbIOManager):
             return self._database_root(key, internals.duckdb_database_of(manager))
         if _names_its_files(manager):
@@ -114,15 +116,30 @@ class Managers:
         part = internals.table_slice_in(manager, context)
         table = join_name([part.schema, part.table])
         root = self._database_root(key, internals.duckdb_database_of(manager))
-        if root is None:
+        if is_delta := internals.keeps_delta_tables(manager):
+            base = _absolute(str(self._resolved(key)["root_uri"])).rstrip("/")
+            whole = Place(path=f"{base}/{part.schema}/{part.table}", own_root=self._delta_root(key))
+        elif root is None:
             whole = Place(root=f"io.{key}", path=table)
         else:
             whole = Place(database=root.base, path=table, own_root=root)
         columns = [dimension.partition_expr for dimension in part.partition_dimensions or ()]
-        return {
-            one: whole if one is None else replace(whole, rows=_slice(_partitions_def(context), columns, one))
-            for one in partitions
-        }
+        places: Places = {}
+        for partition in partitions:
+            rows = () if partition is None else _slice(_partitions_def(context), columns, partition)
+            places[partition] = (
+                replace(whole, snapshot=Snapshot(where=rows)) if is_delta else replace(whole, rows=rows)
+            )
+        return places
+
+    def _delta_root(self, key: str) -> Root | None:
+        settings = self._resolved(key)
+        base, options = _absolute(str(settings["root_uri"])).rstrip("/"), settings.get("storage_options")
+        given = options.values() if isinstance(options, Mapping) else ()
+        # With an endpoint that only the manager has, the same URL may name other data.
+        if any(isinstance(provider, Mapping) and provider.get("endpoint") for provider in given):
+            return None
+        return Root(f"io.{key}", base, self._shell_word(key, base))
 
     def _database_root(self, key: str, database: str | None) -> Root | None:
         if database is None or ":" in database:  # in memory, or a service whose name may hold a token

@@ -3,8 +3,8 @@
 import re
 import shlex
 from importlib import import_module
-from importlib.metadata import metadata
 
+import msgspec
 import pytest
 
 from runfacts.cli.arguments import Parser
@@ -71,7 +71,8 @@ def test_every_make_target_and_extra_exists(page):
     targets = re.findall(r"^([\w-]+):", (REPOSITORY / "Makefile").read_text(), re.MULTILINE)
     assert set(re.findall(r"(?:^|`)make ([\w-]+)", text, re.MULTILINE)) <= set(targets)
     extras = re.findall(r'extra `(\w+)`|(?:"\.|runfacts)\[(\w+)\]', text)
-    assert {"".join(one) for one in extras} <= set(metadata("runfacts").get_all("Provides-Extra"))
+    project = msgspec.toml.decode((REPOSITORY / "pyproject.toml").read_bytes())["project"]
+    assert {"".join(one) for one in extras} <= set(project["optional-dependencies"])
 
 
 @each_page

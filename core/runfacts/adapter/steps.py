@@ -25,6 +25,7 @@ from runfacts.model.plan import DECLARED_AT_RUN_TIME
 from runfacts.model.policy import MAX_DEPTH, PARTITION, Argument, Disclosure, disclose, flatten, joined
 from runfacts.model.reasons import explain, meaning
 from runfacts.model.rules import RULES
+from runfacts.model.snapshot import Snapshot
 from runfacts.model.table import Condition
 from runfacts.recording.locators import find_locator
 from runfacts.recording.step import StepSpec, Upstream
@@ -52,6 +53,7 @@ __all__ = [
     "Root",
     "Roots",
     "SecretRef",
+    "Snapshot",
     "StepSpec",
     "Transformation",
     "Upstream",

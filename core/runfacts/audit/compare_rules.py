@@ -12,6 +12,7 @@ from runfacts.model.manifest import POINTERS, Entry, Run
 from runfacts.model.paths import split_glob
 from runfacts.model.reasons import explain, meaning
 from runfacts.model.report import Findings, Label
+from runfacts.model.table import unmatched_columns
 from runfacts.model.text import counted, listed
 
 _FACTS = {
@@ -197,6 +198,9 @@ def _add_agreement(findings: Findings, found: Differences) -> None:
 
 def _add_information(findings: Findings, found: Differences) -> None:
     baseline, candidate = found.baseline, found.candidate
+    if unmatched := unmatched_columns(entry.table for entry in (*candidate.inputs, *candidate.outputs)):
+        message = f"ignoreColumns or round names {listed(unmatched)}, which no table of this step has."
+        findings.add("column-unmatched", message, Label.CANDIDATE, "/run", "Check the spelling.")
     if found.harmless_edits:
         message = f"{listed(found.harmless_edits)} was edited, but not in code that this step reaches."
         findings.add("unreached-code-differs", message, Label.CANDIDATE, POINTERS["code"])

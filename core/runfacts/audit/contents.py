@@ -74,6 +74,13 @@ class Contents:
         for output in alike:
             if output.same_dataset(entry):
                 return [Supply(output)]
+        if entry.snapshot is not None:
+            parts = entry.snapshot.made_of
+            return [
+                Supply(output, [])
+                for output in producer.outputs
+                if output.snapshot and output.snapshot.origin in parts
+            ]
         found, undecided = [], False
         for output in producer.outputs:
             if not (output.digests and entry.digests and overlap(output, entry)):

@@ -93,7 +93,7 @@ def members_of(tree: Entry, listings: ListingSource) -> list[Entry] | None:
 
 
 def _key(entry: Entry) -> tuple[object, ...]:
-    table = None if entry.digests else repr(entry.table)
+    table = None if entry.digests else repr(entry.snapshot or entry.table)
     return entry.location, entry.kind, entry.exclude, entry.algorithms, table
 
 

@@ -67,6 +67,8 @@ class Judge:
 
     def _judge(self, claim: Claim, seen: Observation) -> Verdict:
         entry = claim.entry
+        if entry.snapshot is not None and not is_gone(seen):
+            return self._judge_version(claim, seen)
         if seen.entry.identity == entry.identity:
             return Verdict(claim, "verified", seen)
         if not (seen.entry.identity or is_gone(seen)):
@@ -85,6 +87,13 @@ class Judge:
         if is_gone(seen) or (entry.subset and all(change.how == "removed" for change in left)):
             result = "unseen" if may_be_lost(entry, claim.manifest.run) else "unresolved"
         return Verdict(claim, result, seen, tuple(left))
+
+    def _judge_version(self, claim: Claim, seen: Observation) -> Verdict:
+        from runfacts.audit.lake_rules import judge_version, may_be_superseded
+
+        verdict = judge_version(claim, seen)
+        later = self._successor(claim, Change(None, "changed")) if may_be_superseded(verdict) else None
+        return Verdict(claim, "superseded", seen, (), later) if later else verdict
 
     def _successor(self, claim: Claim, change: Change) -> Manifest | None:
         with suppress(StoreError):  # then the difference stands
@@ -119,6 +128,7 @@ def _is_earlier_state(claim: Claim) -> bool:
     entry, run = claim.entry, claim.manifest.run
     return claim.role == "input" and any(
         output.identity
+        and output.takes_slice_of(entry)
         and (output.location, output.exclude, output.subset) == (entry.location, entry.exclude, False)
         and (output.same_content(entry) is False or output.own is not None)
         for output in run.outputs

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from runfacts.audit.lake_rules import compare_versions
 from runfacts.audit.table_differences import TableComparison, compare_tables
 from runfacts.model.listings import ListingSource, summarise
 from runfacts.model.manifest import Entry, Role
@@ -29,6 +30,7 @@ class Pair(Struct, frozen=True):
     detail: str = ""  # completes a sentence that starts with the entry's name
     remedy: str | None = None
     label_only: bool = False  # it differs in its `version`, while its content is not known to
+    relied_on: tuple[str, ...] = ()  # the table options without which it would differ
     rows: str | None = None  # the end of `detail`: how the rows compare, where the bytes differ
     packaging: str | None = None  # why its other bytes may hold the same values
 
@@ -111,7 +113,7 @@ def _judge(
         return Pair(role, before, after, "differs", detail, label_only=True)
     pair = Pair(role, before, after, verdict, detail, remedy)
     if verdict != "differs":
-        return pair
+        return replace(pair, relied_on=tables.relied_on) if verdict == "equivalent" else pair
     is_told = tables.outcome == "different" or bool(
         before.value and after.value and before.value != after.value
     )
@@ -135,6 +137,8 @@ def _content(
                 else explain(reason)
             )
             return "unknown", f"has no digest in the {side}: {cause}", meaning(reason).remedy
+    if before.snapshot and after.snapshot:
+        return compare_versions(before.snapshot, after.snapshot, tables, exact=exact)
     if not (before.digests and after.digests):
         return _rows_alone(tables, exact)
     verdict, detail, remedy = _bytes(before, after, listings)
@@ -177,6 +181,8 @@ def _is_pickle(entry: Entry) -> bool:
 def _packaging(entry: Entry) -> str | None:
     if _is_pickle(entry):
         return "a pickle"
+    if entry.snapshot is not None:
+        return "a table that can spread its rows over any files"
     return "an archive with a time in it" if (entry.path or "").endswith(_DATED_SUFFIXES) else None
 
 

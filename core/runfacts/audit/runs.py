@@ -140,7 +140,13 @@ def _condensed(findings: tuple[Finding, ...], found: Differences) -> Iterator[_L
         lead = f"{outputs} did not change. " if settled else ""
         yield failures[0], f"{lead}What differs: {others}.", None
     elif "runs-equivalent" in rules:
-        yield "step-equivalent", f"The same content in {outputs}.", None
+        options = [
+            option
+            for option in ("ignoreColumns", "round")
+            if any(option in pair.relied_on for pair in found.pairs)
+        ]
+        aside = f", with {' and '.join(options)} applied" if options else ""
+        yield "step-equivalent", f"The same content in {outputs}{aside}.", None
     elif "runs-reproduced" in rules:
         yield "step-reproduced", f"The same bytes in {outputs}.", None
     if unknown:

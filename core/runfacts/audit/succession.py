@@ -114,7 +114,7 @@ class Succession:
     def _takes(self, other: Entry, entry: Entry, file: str | None) -> bool:
         if file is None:
             return (other.kind, other.exclude, other.subset) == (entry.kind, entry.exclude, False) and (
-                other.path == entry.path
+                other.path == entry.path and other.takes_slice_of(entry)
             )
         if not other.is_tree:
             return other.path == file

@@ -21,6 +21,7 @@ class TableComparison(Struct, frozen=True):
     outcome: Literal["equal", "different", "not-comparable"]
     explanation: str  # clauses for a finding, with no full stop
     remedy: str | None = None
+    relied_on: tuple[str, ...] = ()  # the options without which they would differ
 
 
 def compare_tables(baseline: Table | None, candidate: Table | None, *, may_ignore: bool) -> TableComparison:
@@ -41,7 +42,9 @@ def compare_tables(baseline: Table | None, candidate: Table | None, *, may_ignor
     same_ignored = set(baseline.ignore_columns) == set(candidate.ignore_columns)
     ignored = baseline.ignore_columns if may_ignore and same_ignored else ()
     if ignored and baseline.digest_ignoring and baseline.digest_ignoring == candidate.digest_ignoring:
-        return TableComparison("equal", f"{rows}, ignoring {_columns(ignored)} (ignoreColumns)")
+        return TableComparison(
+            "equal", f"{rows}, ignoring {_columns(ignored)} (ignoreColumns)", relied_on=("ignoreColumns",)
+        )
     same_rounding = same_ignored and baseline.round == candidate.round
     if (
         may_ignore
@@ -50,7 +53,11 @@ def compare_tables(baseline: Table | None, candidate: Table | None, *, may_ignor
         and baseline.digest_rounded == candidate.digest_rounded
     ):
         aside = f", ignoring {_columns(ignored)} (ignoreColumns)" if ignored else ""
-        return TableComparison("equal", f"{rows}, rounding {_rounding(baseline)} (round){aside}")
+        return TableComparison(
+            "equal",
+            f"{rows}, rounding {_rounding(baseline)} (round){aside}",
+            relied_on=("round", "ignoreColumns") if ignored else ("round",),
+        )
     clauses = list(_shape_differences(baseline, candidate))
     if baseline.rows == candidate.rows:
         clauses += _value_differences(baseline, candidate, ignored, explained=bool(clauses))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runfacts.audit import verify_rules
 from runfacts.audit.bearing import names_data
-from runfacts.audit.claims import Change, Claim, Result, Verdict
+from runfacts.audit.claims import Change, Claim, Result, Verdict, is_gone
 from runfacts.audit.current_data import CurrentData
 from runfacts.audit.judging import Judge
 from runfacts.errors import StoreError
@@ -89,6 +89,11 @@ class Verifier:
                 inputs.setdefault(verdict.claim.manifest.id, []).append(verdict)
         for verdict in verdicts:
             entry, about = verdict.claim.entry, verdict.claim.about
+            if entry.snapshot is not None and not is_gone(verdict.seen):
+                from runfacts.audit.lake_rules import report_version
+
+                report_version(self.findings, verdict)
+                continue
             if verdict.result in ("verified", "superseded"):
                 continue
             if verdict.result == "unresolved" and verdict.changes and self._is_renormalised(entry):

@@ -1,5 +1,6 @@
 """Datasets as a step declares them, and the entries that they become."""
 
+from runfacts.model.snapshot import Snapshot
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -33,6 +34,7 @@ class Place(Struct, frozen=True, kw_only=True):
     own_root: Root | None = None  # used if no configured root holds it
     rows: Slice = ()  # a partition's rows, in a database table
     view: bool = False  # a database's view, digested by its definition and not by its rows
+    snapshot: Snapshot | None = None  # the version or the slice that is meant, of a Delta or Iceberg table
     exclude: tuple[str, ...] = ()
     format: str | None = None  # "pickle" tells compare that other bytes need not mean other values
     unresolved: str | None = None
@@ -104,6 +106,7 @@ def declare(dataset: Dataset, roots: Roots) -> Entry:
         table=Table(algorithm=VIEW_ALGORITHM if place.view else ALGORITHM, where=place.rows)
         if place.rows or place.view
         else None,
+        snapshot=place.snapshot,
         unresolved=place.unresolved,
         observed=dataset.observed,
     )
@@ -121,9 +124,10 @@ def declare(dataset: Dataset, roots: Roots) -> Entry:
 def place_of(entry: Entry) -> Place:
     """Return the place that a recorded entry names."""
     rows = entry.table.where if entry.table else ()
+    snapshot = entry.snapshot and Snapshot(where=entry.snapshot.where)
     view = entry.table is not None and entry.table.algorithm == VIEW_ALGORITHM
     return Place(
-        path=entry.path, root=entry.root, rows=rows, view=view, exclude=entry.exclude, format=entry.format
+        path=entry.path, root=entry.root, rows=rows, view=view, snapshot=snapshot, exclude=entry.exclude, format=entry.format
     )
 
 

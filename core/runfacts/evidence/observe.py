@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -20,6 +21,9 @@ from runfacts.model.paths import below, escape, is_pattern, split_glob
 from runfacts.model.table import ALGORITHM, VIEW_ALGORITHM, Table, TableOptions
 from runfacts.settings import STORE_NAME, Settings
 
+if TYPE_CHECKING:
+    from runfacts.evidence.lakes.tables import Lakes
+
 __all__ = ["Observation", "Observer", "TableRequest"]
 
 ALWAYS_EXCLUDED = ("**/.git", f"**/{STORE_NAME}")
@@ -33,13 +37,14 @@ _OUT_OF_REACH = ("no-location", "no-locator", "kept-in-memory", "no-root", "root
 TableRequest = bool | dict[str, Any] | None
 
 
-def options_for(request: TableRequest, setting: bool | dict[str, Any]) -> TableOptions | None:
-    """Return the setting's options, overridden by the entry's, or None if neither asks for a digest."""
+def options_for(
+    request: TableRequest, setting: bool | dict[str, Any], producer: TableOptions | None = None
+) -> TableOptions | None:
+    """Return the setting's options, overridden by a producer's and the entry's, if a digest is wanted."""
     if request is False or (request is None and setting is False):
         return None
-    given = {
-        key: value for layer in (setting, request) if isinstance(layer, dict) for key, value in layer.items()
-    }
+    layers = (setting, producer and msgspec.to_builtins(producer), request)
+    given = {key: value for layer in layers if isinstance(layer, dict) for key, value in layer.items()}
     try:
         options = msgspec.convert(given, TableOptions)
     except msgspec.ValidationError:
@@ -68,6 +73,12 @@ class Observer:
         self.budget = budget or Budget()
         self.table_cache: TableCache | None = None  # a recorder's. A verifier always reads
 
+    @cached_property
+    def lakes(self) -> "Lakes":
+        from runfacts.evidence.lakes.tables import Lakes
+
+        return Lakes(self.roots, self.budget)
+
     def observe(self, declared: Entry) -> Observation:
         """Hash what a declared entry names. A failure is not raised: it becomes the entry's reason.
 
@@ -75,10 +86,14 @@ class Observer:
         """
         if declared.id is not None and declared.unresolved is None and self._database(declared):
             return Observation(replace(declared, kind="table", exclude=()))
-        return self._hash(self._with_exclusions(declared), self.settings.algorithm)
+        return self.lakes.observe_whole(declared) or self._hash(
+            self._with_exclusions(declared), self.settings.algorithm
+        )
 
     def observe_again(self, recorded: Entry) -> Observation:
         """Hash a recorded entry's location as it is now, in the way that it was hashed then."""
+        if recorded.snapshot is not None and recorded.snapshot.format is not None:
+            return self.lakes.observe_again(recorded, recorded.snapshot)
         if recorded.kind == "table" and recorded.table is not None:
             return Observation(self._read_database(recorded, TableOptions(), recorded.table.algorithm))
         entry = replace(recorded, bytes=None, digests={}, table=None)
@@ -91,28 +106,34 @@ class Observer:
     ) -> Observation:
         """Add a table digest if one is asked for. `known` is a producer's, or was taken already."""
         entry = seen.entry
-        if known is not None and entry.kind == "table" and entry.unresolved is None:
+        in_database = entry.kind == "table" and entry.unresolved is None and entry.snapshot is None
+        if known is not None and in_database:
             return replace(seen, entry=replace(entry, table=known, unresolved=known.unresolved))
-        if request is None and entry.kind == "table":  # it has no other digest
+        if request is None and in_database:  # it has no other digest
             request = True
         try:
             options = options_for(request, self.settings.tables)
         except UnresolvedError as error:
             reason = entry.unresolved or (None if entry.digests else error.reason)
             return replace(seen, entry=replace(entry, table=_no_table(error.reason), unresolved=reason))
-        if not entry.digests:
+        if not (entry.digests or seen.files):
             return replace(seen, entry=self._rows_alone(entry, options, frame))
-        # The producer's table will do, unless the entry's own options may read the same bytes as other rows.
-        reusable = request is not False and (
-            not isinstance(request, dict) or (known and known.options == options)
-        )
-        if known is not None and known.digest is not None and reusable:
-            return replace(seen, entry=replace(entry, table=known))
+        if known is not None and known.digest is not None and request is not False:
+            # The producer's options carry down, and its table will do unless others are asked for here.
+            judging = TableOptions(ignore_columns=known.ignore_columns, round=known.round)
+            carried = judging if isinstance(request, dict) else known.options  # its own may read other rows
+            options = options_for(request or True, self.settings.tables, carried)
+            if options == known.options:
+                return replace(seen, entry=replace(entry, table=known))
         table = options and self._rows_of_bytes(seen, options, frame, insist=request is not None)
         return replace(seen, entry=replace(entry, table=table))
 
+    def wants_rows(self, request: TableRequest) -> bool:
+        """Tell whether an entry's own `table`, or else the setting, asks for a table digest."""
+        return (self.settings.tables if request is None else request) is not False
+
     def _rows_alone(self, entry: Entry, options: TableOptions | None, frame: object) -> Entry:
-        if entry.kind == "table" and options is not None:
+        if entry.kind == "table" and entry.unresolved is None and options is not None:
             entry = self._read_database(entry, options)
         else:
             entry = replace(entry, table=None, unresolved=entry.unresolved or "tables-off")
@@ -125,6 +146,8 @@ class Observer:
         self, seen: Observation, options: TableOptions, frame: object, *, insist: bool
     ) -> Table | None:
         """A file comes before the frame that it was written from. `insist`: the entry itself asks."""
+        if table := self.lakes.rows(seen, options):
+            return table
         files = None if seen.entry.format == "pickle" else seen.files  # a pickle is never loaded
         tabular = files is not None and tables.looks_tabular(files.names)
         if not tabular and tables.is_frame(frame):
@@ -176,7 +199,7 @@ class Observer:
 
     def stat(self, declared: Entry) -> tuple[FileSet, list[Stamp]]:
         """As `try_stat`, but raises UnresolvedError to say why the files cannot be seen."""
-        files = self._select(self._with_exclusions(declared), Budget())
+        files = self.lakes.view(declared) or self._select(self._with_exclusions(declared), Budget())
         return files, files.stamps()
 
     def _select(self, entry: Entry, budget: Budget) -> FileSet:

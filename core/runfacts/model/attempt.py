@@ -5,6 +5,7 @@ from typing import Final, Literal
 from msgspec import Struct
 
 from runfacts.model.manifest import Entry, Gap, Run
+from runfacts.model.snapshot import Snapshot
 
 START_SCHEMA: Final = "runfacts.attempt-start/v1"
 
@@ -28,6 +29,7 @@ class Watched(_AttemptRecord, frozen=True, kw_only=True):
     earlier_listing: str | None = None  # in a store, stands for a long `earlier`
     late: bool = False  # not looked at before the step began, so `earlier` alone cannot tell what it wrote
     incremental: bool = False
+    version: Snapshot | None = None  # an output's, if it was a Delta or Iceberg table already
     table: bool | dict[str, object] | None = None
 
 

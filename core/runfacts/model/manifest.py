@@ -7,6 +7,7 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from runfacts.model.canonical import SAFE_INTEGER, TREE_SUFFIX, Listing, new_hasher, payload_of, pretty
+from runfacts.model.snapshot import Snapshot
 from runfacts.model.table import Table
 from runfacts.model.times import parse_time
 
@@ -82,6 +83,7 @@ class Entry(Record, frozen=True, kw_only=True):
     version: str | None = None
     format: Word | None = None
     table: Table | None = None
+    snapshot: Snapshot | None = None
     producers: tuple[Hex, ...] = ()
     producer_unknown: bool = False
     producer_unchecked: bool = False
@@ -122,15 +124,24 @@ class Entry(Record, frozen=True, kw_only=True):
         """The digests that say what it is: of its bytes or, where it has none, of its rows."""
         if self.digests:
             return dict(self.digests.items())
-        if self.unresolved is None and self.table is not None and self.table.digest is not None:
-            return {self.table.algorithm: self.table.digest}
-        return {}
+        if self.unresolved is not None:
+            return {}
+        rows = {self.table.algorithm: self.table.digest} if self.table and self.table.digest else {}
+        return {**self.snapshot.identity, **rows} if self.snapshot else rows
 
     def same_content(self, other: "Entry") -> bool | None:
         """Compare identities. None means unknown: two absent digests do not match."""
         ours, theirs = self.identity, other.identity
         shared = ours.keys() & theirs.keys()
+        if shared and self.snapshot and other.snapshot:
+            if rows := shared - self.snapshot.identity.keys():
+                return all(ours[name] == theirs[name] for name in rows)
+            return self.snapshot.same_bytes(other.snapshot) or self.snapshot.is_compaction_of(other.snapshot)
         return all(ours[name] == theirs[name] for name in shared) if shared else None
+
+    def takes_slice_of(self, other: "Entry") -> bool:
+        """False if this is a slice of a Delta or Iceberg table, and the other is not that same slice."""
+        return not (self.snapshot and other.snapshot) or self.snapshot.where in ((), other.snapshot.where)
 
     def same_dataset(self, other: "Entry") -> bool:
         same_place = self.location is not None and self.location == other.location
@@ -261,7 +272,9 @@ def tree_digests(run: Run) -> set[str]:
     entries = (entry for group in run.entries.values() for entry in group if entry.is_tree)
     runtime = filter(None, (run.runtime.project, run.runtime.installed)) if run.runtime else ()
     own = [entry.own for entry in run.outputs if entry.own]
-    return {*runtime, *own, *(digest for entry in entries for digest in entry.digests.values())}
+    snapshots = (entry.snapshot for entry in (*run.inputs, *run.outputs) if entry.snapshot)
+    lakes = (snapshot.listing for snapshot in snapshots if snapshot.listing)
+    return {*runtime, *own, *lakes, *(digest for entry in entries for digest in entry.digests.values())}
 
 
 def encode(manifest: Manifest) -> bytes:

@@ -125,7 +125,7 @@ def _entry_problem(entry: Entry, role: Role) -> str | None:
         return "must have a path" if role == "code" else "must have an id"
     if entry.path is not None and (problem := path_problem(entry.path)):
         return f"has a path that {problem}"
-    rows_only = entry.kind in ("table", "value") and entry.table is not None and not entry.digests
+    rows_only = entry.kind in ("table", "value") and (entry.table or entry.snapshot) and not entry.digests
     if not rows_only and bool(entry.digests) == (entry.unresolved is not None):
         return "must have exactly one of a digest and a reason why it has none"
     if entry.unresolved is None and (entry.kind is None or (entry.path is None and entry.kind != "value")):

@@ -86,4 +86,6 @@ RULES: dict[str, Rule] = {
     "inputs-not-checked": _INFO,
     "one-partition-checked": _INFO,
     "run-unconfirmed": _INFO,
+    "table-moved-on": _INFO,
+    "column-unmatched": _INFO,
 }

@@ -4,6 +4,31 @@ _EXCLUDE = "Leave the other files out with exclude, or name the parts with a glo
 _CAST = "Cast the column to a plainer type before it is written."
 
 TABLE_REASONS: dict[str, tuple[str, str | None]] = {
+    # Of Delta and Iceberg tables.
+    "catalog-managed": ("only the table's catalog knows its latest commits", None),
+    "damaged-log": ("the table's log is damaged, or lacks a commit", None),
+    "delta-extra-missing": ("it is a Delta table, and deltalake is missing", "Install runfacts[delta]."),
+    "equality-deletes": (
+        "the table has equality deletes, which pyiceberg cannot apply",
+        "Compact the table.",
+    ),
+    "file-outside-root": ("the table's log names a file outside the root", "Use a root that holds both."),
+    "iceberg-extra-missing": (
+        "it is an Iceberg table, and pyiceberg is missing",
+        "Install runfacts[iceberg].",
+    ),
+    "part-of-lake-table": (
+        "these are files of a Delta or Iceberg table, and only its log says which rows they hold",
+        "Declare the table's own folder.",
+    ),
+    "rows-refused": (
+        "the table's library could not read it: a file is damaged, or a feature is unknown",
+        None,
+    ),
+    "table-file-missing": ("a file that the table's log names is gone", None),
+    "version-expired": ("that version of the table was vacuumed or has expired", "Verify a later run."),
+    "version-unknown": ("the table's log ends before that version", "Check that this copy is up to date."),
+    # Of any table.
     "ambiguous-separator": ("more than one separator fits the header", "Set the option delimiter."),
     "bad-delimiter": ("the option delimiter is not one character, or is a quote or a line end", None),
     "bad-json": ("a line is not one JSON object, or has a key twice", None),

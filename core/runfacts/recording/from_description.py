@@ -20,7 +20,8 @@ from runfacts.model.paths import normal
 from runfacts.model.policy import Argument, disclose
 from runfacts.model.reasons import describe_unresolved, explain, meaning, remedy_for
 from runfacts.model.report import Findings, Label, Report
-from runfacts.model.text import holds_credential
+from runfacts.model.table import unmatched_columns
+from runfacts.model.text import holds_credential, listed
 from runfacts.model.times import format_time, parse_time
 from runfacts.recording.destination import check_destination, check_replaceable, write_destination
 from runfacts.recording.producers import changed_outside, complete_input
@@ -124,6 +125,13 @@ class _Hasher:
             self._findings.add(
                 "table-unresolved", message, declared.path, pointer, meaning(table.unresolved).remedy
             )
+        if (
+            isinstance(declared, DeclaredDataset)
+            and not isinstance(declared.table, bool | None)
+            and (names := unmatched_columns([seen.entry.table]))
+        ):
+            message = f"ignoreColumns or round names {listed(names)}, which {declared.path} does not have."
+            self._findings.add("column-unmatched", message, declared.path, pointer, "Check the spelling.")
         self.observations.append(seen)
         return seen.entry
 

@@ -27,6 +27,7 @@ from runfacts.recording.file_changes import (
     predates,
     touched,
 )
+from runfacts.recording.lake_tables import LakeOutput, LakeTables
 from runfacts.recording.producers import complete_input
 from runfacts.recording.table_changes import TableChanges
 from runfacts.store.producers import ProducerFinder
@@ -47,6 +48,7 @@ class Ledger:
         self._observer = observer
         self._finder = finder
         self._cache = cache
+        self._lake_tables = LakeTables(observer, finder)
         self.began_ns = began_ns
         self._settled_ns = 0
         self._frames: dict[_Key, object] = {}
@@ -102,7 +104,9 @@ class Ledger:
                 self.inputs[_key(entry)] = _ambiguous(entry)
             return  # the first digest is the one from before the step read it
         self._left_out[_key(entry)] = frozenset(entry.exclude)
-        seen, found = complete_input(self._observe_once(entry), dataset, self._observer, self._finder)
+        seen, found = self._lake_tables.input(entry, dataset) or complete_input(
+            self._observe_once(entry), dataset, self._observer, self._finder
+        )
         if dataset.incremental and seen.entry.unresolved in _ABSENT and seen.culprit is None:
             return  # a first run has no earlier state
         self.inputs[_key(entry)] = self._watch(seen)
@@ -143,6 +147,7 @@ class Ledger:
                 late=when != "before-step" or there is None,
                 incremental=dataset.incremental,
                 table=dataset.table,
+                version=None if written else self._observer.lakes.version_of(entry),
             )
             if dataset.incremental and entry.location is not None:
                 self._add_earlier_state(dataset, late=written)
@@ -176,6 +181,9 @@ class Ledger:
         gaps = {*run.gaps, *self.gaps}
         outputs, left = [], []
         for key, watched in self.outputs.items():
+            if lake := self._lake_tables.output(watched, self.began_ns):
+                outputs += self._take_lake_output(lake, gaps)
+                continue
             seen = self._observe(watched.entry)
             seen = self._observer.with_table(
                 seen, watched.table, frame=self._frames.get(key), known=self.tables.taken.get(key)
@@ -219,6 +227,19 @@ class Ledger:
             outputs=tuple(outputs),
             gaps=tuple(gaps),
         )
+
+    def _take_lake_output(self, lake: LakeOutput, gaps: set[Gap]) -> list[Entry]:
+        entry = lake.seen.entry
+        if lake.gap is not None and entry.observed:
+            return []  # the step made no commit after all
+        self.listings.update(lake.seen.listings)
+        gaps.update(filter(None, [lake.gap]))
+        if lake.earlier_state and all(
+            read.entry.location != entry.location or read.entry.partition != entry.partition
+            for read in self.inputs.values()
+        ):
+            self.add_input(lake.earlier_state)
+        return [entry]
 
     def _left_in_place(self, watched: Watched, seen: Observation) -> set[str]:
         if seen.files is None:

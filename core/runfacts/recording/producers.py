@@ -24,24 +24,29 @@ def complete_input(
     """Add an input's producers and table digest. A producer's digest of the same bytes spares the work."""
     if not seen.entry.digests:  # then its rows are all that a producer can be found by
         seen = observer.with_table(seen, dataset.table, frame=dataset.frame, known=dataset.digest)
-    linked, found = _link(seen, finder, dataset.expects_producer, dataset.producer_hint)
+    linked, found = link_input(seen, observer, finder, dataset)
     seen = replace(seen, entry=linked)
+    known = found.output.table if found.output else None
     if linked.digests:
-        known = found.output.table if found.output else None
         seen = replace(seen, entry=replace(linked, value=found.output.value if found.output else None))
         seen = observer.with_table(seen, dataset.table, frame=dataset.frame, known=known)
+    elif (
+        known and linked.table and known.digest == linked.table.digest and not isinstance(dataset.table, dict)
+    ):
+        # The producer's ignoreColumns and round carry down.
+        seen = replace(seen, entry=replace(linked, table=replace(known, where=linked.table.where)))
     return seen, found
 
 
-def _link(
-    seen: Observation, finder: ProducerFinder, expected: bool, preferred: str | None
+def link_input(
+    seen: Observation, observer: Observer, finder: ProducerFinder, dataset: Dataset
 ) -> tuple[Entry, Provenance]:
     """Return an input's entry with its producers, or with the word that they are unknown."""
-    entry = seen.entry
+    entry, expected = seen.entry, dataset.expects_producer
     if not entry.identity:
         return entry, Provenance()
     try:
-        found = finder.find(entry, seen.listings.get, preferred)
+        found = finder.find(entry, seen.listings.get, dataset.producer_hint)
     except StoreError:
         return replace(entry, producer_unknown=expected, producer_unchecked=not expected), Provenance()
     producers = tuple(sorted(manifest.id for manifest in found.producers))

@@ -78,6 +78,23 @@ class ProducerFinder:
         time = max([self._latest_attempt, *(producer.run.time for producer in found.producers)])
         return replace(found, cut_short=self._cut_short, time=time)
 
+    def writers_at(self, entry: Entry) -> Iterator[tuple[Manifest, Entry]]:
+        """Yield the outputs that were written at an entry's place, newest first. See `was_cut_short`."""
+        self._cut_short = False
+        scope = self._scope._replace(most=self._scope.most and self._store.settings.max_producers)
+        nodes = (attempt.node for attempt in self._catalog.attempts_on(entry, scope) if attempt.node)
+        for _, manifest in self._qualified(nodes):
+            yield from (
+                (manifest, output) for output in manifest.run.written if output.location == entry.location
+            )
+
+    @property
+    def was_cut_short(self) -> bool:
+        return self._cut_short
+
+    def listing(self, digest: str) -> Listing | None:
+        return self._catalog.listing(digest)
+
     def _search(self, entry: Entry, listings: ListingSource) -> Provenance:
         producers, unexplained = self._file_matches(entry, listings)
         # A run that wrote this very tree with another digest does not explain it, whatever files remain.
@@ -228,6 +245,8 @@ class ProducerFinder:
 
 
 def _is_comparable(entry: Entry, output: Entry) -> bool:
+    if entry.snapshot and output.snapshot and entry.snapshot.where != output.snapshot.where:
+        return False
     same_files = (entry.location, entry.exclude) == (output.location, output.exclude)
     return same_files and entry.same_content(output) is not None
 

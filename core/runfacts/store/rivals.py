@@ -69,4 +69,4 @@ class Rivals:
         declared = (watched.entry for watched in start.declared.outputs)
         partitions = {entry.partition for entry in declared if entry.location == output.location}
         # The partitions of one folder are written side by side, each into files of its own.
-        return not (output.is_tree and partitions and output.partition not in partitions)
+        return not ((output.is_tree or output.snapshot) and partitions and output.partition not in partitions)

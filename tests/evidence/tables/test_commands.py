@@ -252,6 +252,8 @@ def test_rounding_counts_when_both_runs_agree_and_the_report_says_so():
     assert "round was not applied" in explanation(compare_frames(before, after, {"round": 2}, {"round": 3}))
     mistyped = compare_frames(before, after, {"round": {"totl": 3}})
     assert 'column "totl" of ignoreColumns or round matched nothing' in explanation(mistyped)
+    assert "totl" in mistyped.messages("column-unmatched")[0]
+    assert record("a", "a.parquet", table={"ignoreColumns": ["Id"]}).messages("column-unmatched")
     assert record("a", "a.parquet", table={"round": 0}).code == 2
 
 

@@ -1,0 +1,241 @@
+"""Recording Delta and Iceberg tables, whose log says what a step changed and what it left as it was."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from runfacts.errors import StoreError
+from runfacts.evidence.budget import UnresolvedError
+from runfacts.evidence.datasets import Dataset, Place
+from runfacts.evidence.lakes.slices import files_in
+from runfacts.evidence.lakes.tables import unresolved
+from runfacts.evidence.lakes.versions import Commit, DataFile
+from runfacts.evidence.lakes.view import Hashes, View, digest_of
+from runfacts.evidence.observe import Observation, Observer, TableRequest
+from runfacts.model.attempt import Watched
+from runfacts.model.manifest import Entry, Gap, Manifest
+from runfacts.model.snapshot import Snapshot
+from runfacts.recording.producers import link_input
+from runfacts.store.producers import ProducerFinder, Provenance
+
+_MOST_LISTINGS = 5  # of earlier runs, that are searched for the digests of the files that a step left alone
+
+
+class LakeOutput(NamedTuple):
+    """A table as a step left it."""
+
+    seen: Observation
+    earlier_state: Dataset | None = None  # an input, if the step kept some of the rows that were there
+    gap: Gap | None = None
+
+
+class LakeTables:
+    """Makes the entries of one attempt's tables. Each method gives None for what is no such table."""
+
+    def __init__(self, observer: Observer, finder: ProducerFinder) -> None:
+        self._observer = observer
+        self._lakes = observer.lakes
+        self._finder = finder
+
+    def input(self, entry: Entry, dataset: Dataset) -> tuple[Observation, Provenance] | None:
+        """Observe and link an input. Of an output's earlier state, only the log is read unless rows are."""
+        try:
+            if (view := self._lakes.view(entry)) is None:
+                return None
+            if dataset.incremental and not view.snapshot.pinned and _is_new_partition(entry, view):
+                raise UnresolvedError("not-found")
+            seen = None
+            if not dataset.incremental:
+                seen = self._lakes.observe(entry, view, view.sizes, {})
+            elif self._observer.wants_rows(dataset.table):
+                with suppress(UnresolvedError):  # the step may have vacuumed them by now
+                    seen = self._lakes.observe(entry, view, view.sizes, {})
+            seen = seen or self._lakes.observe(entry, view, (), self._recorded_hashes(entry, view))
+        except UnresolvedError as error:
+            return unresolved(entry, error), Provenance()
+        return self._link(seen, view, dataset)
+
+    def output(self, watched: Watched, began_ns: int) -> LakeOutput | None:
+        """Observe an output. Unless its rows are read, only the files that the step added are hashed."""
+        entry = watched.entry
+        try:
+            if (view := self._lakes.view(entry)) is None:
+                return None
+            commits, base = _commits_since(view, watched, began_ns)
+            if not (entry.snapshot and entry.snapshot.where) and any(_crosses(c, view) for c in commits):
+                view = view.at(view.snapshot, ())  # the key only looked like one of the table's partitions
+            before = None
+            with suppress(UnresolvedError):
+                before = view.at(base, view.where) if base else None
+            kept = view.sizes.keys() & before.sizes.keys() if before else set()
+            unread = set() if self._observer.wants_rows(watched.table) else kept
+            known = self._recorded_hashes(entry, view) if unread else {}
+            seen = self._lakes.observe(entry, view, view.sizes.keys() - unread, known)
+        except UnresolvedError as error:
+            return LakeOutput(unresolved(entry, error))
+        seen = self._observer.with_table(seen, watched.table)
+        if before is None or not before.files:
+            return LakeOutput(seen)
+        own = [commit for commit in commits if not view.where or _touched(commit, view)]
+        if not (own or watched.incremental or before.snapshot.schema != view.snapshot.schema):
+            return LakeOutput(seen, gap=Gap("output-not-written", entry.name))
+        if kept or any(commit.rewrites for commit in own):
+            return LakeOutput(seen, _earlier_state(entry, before, watched.table))
+        return LakeOutput(seen)
+
+    def _link(self, seen: Observation, view: View, dataset: Dataset) -> tuple[Observation, Provenance]:
+        entry, found = link_input(seen, self._observer, self._finder, dataset)
+        snapshot, written = entry.snapshot or view.snapshot, found.output
+        is_known = written is not None and written.snapshot and written.snapshot.same_bytes(snapshot)
+        seen = self._observer.with_table(
+            seen, dataset.table, known=written.table if written and is_known else None
+        )
+        if seen.entry.table is not None and not is_known:  # its rows may find a producer, or rule one out
+            entry, found = link_input(seen, self._observer, self._finder, dataset)
+        first = found
+        with suppress(StoreError):
+            if found.output is None and found.unknown:
+                found, origins = self._match_slices(entry, view, found)
+                snapshot = replace(snapshot, made_of=origins)
+            if edit := self._find_edit(seen, found):
+                # The log still agrees with the producer's, so a later look-up would else link the two.
+                snapshot = replace(
+                    snapshot, origin=digest_of([snapshot.origin, snapshot.listing]), made_of=()
+                )
+                found = _changed_after(edit, entry, found)
+        if found is not first:
+            producers = tuple(sorted(manifest.id for manifest in found.producers))
+            unknown = found.unknown or (dataset.expects_producer and not producers)
+            entry = replace(entry, producers=producers, producer_unknown=unknown, producer_unchecked=False)
+        return replace(seen, entry=replace(entry, snapshot=snapshot, table=seen.entry.table)), found
+
+    def _match_slices(
+        self, entry: Entry, view: View, missed: Provenance
+    ) -> tuple[Provenance, tuple[str, ...]]:
+        """Find the producers of an input that is cut otherwise than they wrote: each slice's last writer."""
+        producers: dict[str, Manifest] = {}
+        origins, schemas = set(), set()
+        settled: list[Snapshot] = []
+        for manifest, output in self._finder.writers_at(entry):
+            wrote = output.snapshot
+            if wrote is None or wrote.uuid != view.snapshot.uuid:
+                break
+            schemas.add(wrote.schema)
+            if any(wrote.where == later.where for later in settled):
+                continue
+            agrees = _agrees(view, wrote, settled)
+            settled.append(wrote)
+            if agrees is False or (agrees and view.snapshot.schema not in schemas):
+                return _changed_after((manifest, output), entry, missed), ()
+            if agrees:
+                producers[manifest.id] = manifest
+                origins.add(wrote.origin or "")
+            if wrote.where in ((), view.where):
+                break
+        if not settled:
+            return missed, ()
+        found = Provenance(tuple(producers.values()), unknown=self._finder.was_cut_short, time=missed.time)
+        return found, tuple(sorted(origins))
+
+    def _find_edit(self, seen: Observation, found: Provenance) -> tuple[Manifest, Entry] | None:
+        """Find a producer that recorded other bytes for a file: a table's files never change."""
+        read = {path: digest for listing in seen.listings.values() for path, _, digest in listing}
+        for manifest in found.producers:
+            for output in manifest.run.outputs:
+                written = self._listing(output) if output.location == seen.entry.location else {}
+                if any(read.get(path, digest) != digest for path, (_, digest) in written.items()):
+                    return manifest, output
+        return None
+
+    def _recorded_hashes(self, entry: Entry, view: View) -> Hashes:
+        """Collect what the last runs that wrote a table recorded of the files that it still holds."""
+        known: dict[str, tuple[int, str]] = {}
+        with suppress(StoreError):
+            for output in islice(self._overlapping(entry, view), _MOST_LISTINGS):
+                known = {**self._listing(output), **known}
+                if known.keys() >= view.sizes.keys():
+                    break
+        return known
+
+    def _overlapping(self, entry: Entry, view: View) -> Iterator[Entry]:
+        for _, output in self._finder.writers_at(entry):
+            if (wrote := output.snapshot) is None or wrote.uuid != view.snapshot.uuid:
+                return
+            if files_in(view.files, wrote.where):
+                yield output
+
+    def _listing(self, output: Entry) -> Hashes:
+        key = output.snapshot and output.snapshot.listing
+        return {path: (size, digest) for path, size, digest in (key and self._finder.listing(key)) or ()}
+
+
+def _is_new_partition(entry: Entry, view: View) -> bool:
+    """Tell whether a partition of a partitioned table has no rows yet."""
+    if view.where:
+        return not view.files
+    return entry.partition is not None and any(file.partition for file in view.files)
+
+
+def _commits_since(view: View, watched: Watched, began_ns: int) -> tuple[list[Commit], Snapshot | None]:
+    """Return the commits that were made while a step ran, and the version from before them, if any."""
+    noted = watched.version
+    if noted is not None and noted.uuid != view.snapshot.uuid:
+        return [], None  # the step made the table anew
+    commits: list[Commit] = []
+    is_later = noted is not None or not watched.late
+    for commit in view.commits():
+        is_later = is_later and (noted is None or commit.version != noted.version)
+        # One declared after the step began may have been written by then, so the clock must tell.
+        if not (is_later or (watched.late and commit.time_ns >= began_ns - view.tick_ns)):
+            return commits, replace(noted or view.version.name, version=commit.version)
+        commits.append(commit)
+    return commits, noted if is_later else None
+
+
+def _touched(commit: Commit, view: View) -> list[DataFile]:
+    return files_in([*commit.added, *commit.removed], view.where)
+
+
+def _crosses(commit: Commit, view: View) -> bool:
+    """Tell whether a commit changed rows both inside and outside a slice."""
+    return commit.changes_rows and 0 < len(_touched(commit, view)) < len(commit.added) + len(commit.removed)
+
+
+def _earlier_state(output: Entry, before: View, table: TableRequest) -> Dataset:
+    wanted = replace(before.version.name, pinned=True, where=before.where)
+    return Dataset(
+        id=output.id or "",
+        partition=output.partition,
+        place=Place(root=output.root, path=output.path, snapshot=wanted),
+        table=table,
+        incremental=True,
+        observed=output.observed,
+    )
+
+
+def _agrees(view: View, wrote: Snapshot, later: list[Snapshot]) -> bool | None:
+    """Tell whether the rows that a view shares with an output are as it left them. None: they share none.
+
+    The slices that `later` outputs wrote are those outputs' to answer for.
+    """
+    shared = wrote.where + view.where
+    try:
+        now = view.at(view.snapshot, shared)
+        if not view.where and view.at(view.snapshot, wrote.where).snapshot.origin == wrote.origin:
+            return True  # which spares loading an old version, whose log may be gone
+        sides = [view.at(wrote, shared).origin, now.origin]
+    except UnresolvedError:
+        return None
+    for output in later:
+        sides = [[file for file in side if not files_in([file], output.where)] for side in sides]
+    before, after = ({file.key for file in side} for side in sides)
+    return before == after if before or after else None
+
+
+def _changed_after(writer: tuple[Manifest, Entry], entry: Entry, found: Provenance) -> Provenance:
+    manifest, output = writer
+    is_declared = not (entry.observed or output.observed)  # only what was declared trips the gate
+    return Provenance(unknown=True, changed_outside=manifest if is_declared else None, time=found.time)
