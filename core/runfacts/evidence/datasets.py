@@ -1,6 +1,5 @@
 """Datasets as a step declares them, and the entries that they become."""
 
-from runfacts.model.snapshot import Snapshot
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +17,7 @@ from runfacts.model.canonical import new_hasher
 from runfacts.model.credentials import without_tokens
 from runfacts.model.manifest import Entry, Role
 from runfacts.model.paths import normal, path_problem
+from runfacts.model.snapshot import Snapshot
 from runfacts.model.table import ALGORITHM, VIEW_ALGORITHM, Slice, Table
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.urls import FILE_DATABASES, is_url, scheme_of
@@ -127,7 +127,13 @@ def place_of(entry: Entry) -> Place:
     snapshot = entry.snapshot and Snapshot(where=entry.snapshot.where)
     view = entry.table is not None and entry.table.algorithm == VIEW_ALGORITHM
     return Place(
-        path=entry.path, root=entry.root, rows=rows, view=view, snapshot=snapshot, exclude=entry.exclude, format=entry.format
+        path=entry.path,
+        root=entry.root,
+        rows=rows,
+        view=view,
+        snapshot=snapshot,
+        exclude=entry.exclude,
+        format=entry.format,
     )
 
 
