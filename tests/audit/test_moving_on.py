@@ -178,7 +178,7 @@ def test_a_file_belongs_to_the_run_that_wrote_it():
     add_day("wed")
     add_day("mon", "corrected")
     assert [verify(ref).code for ref in ("lake@mon", "lake@tue", "lake@wed", monday)] == [0, 0, 0, 1]
-    assert verify("lake@*", "--chain").code == 0
+    assert verify("lake@*").code == 0
 
 
 @pytest.mark.parametrize("later_run", [False, True])

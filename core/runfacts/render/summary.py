@@ -28,7 +28,13 @@ def summary_lines(report: Report) -> Iterator[Line]:
     groups = _by_fact(sorted(report.findings, key=_weight))
     findings = [group[0] for group in groups]
     for finding, *others in groups[:MOST_SHOWN]:
-        yield ["  ", (finding.rule_id, _SEVERITY_STYLES[finding.severity]), ": ", finding.message, _also(finding, others)]
+        yield [
+            "  ",
+            (finding.rule_id, _SEVERITY_STYLES[finding.severity]),
+            ": ",
+            finding.message,
+            _also(finding, others),
+        ]
     if len(findings) > MOST_SHOWN:
         yield [(f"  ... and {len(findings) - MOST_SHOWN:,} more findings, which --json lists.", "dim")]
     for suggestion in dict.fromkeys(finding.suggestion for finding in findings[:MOST_SHOWN]):
