@@ -124,6 +124,7 @@ def test_a_past_partition_is_never_told_to_run_again():
     assert result.verdict == (1, "input-digest-mismatch", "output-digest-mismatch")
     assert " again" not in advice(result)
     assert "The source raw no longer holds what snapshot read for mon" in advice(result)
+    assert "The input raw has moved on" in advice(verify("snapshot@*"))
     os.remove("export")
     assert " again" not in advice(verify("snapshot@mon"))
 
@@ -192,6 +193,18 @@ def test_a_file_that_no_run_wrote_fails_even_if_a_later_run_left_it_in_place(lat
     assert (result.code, "move it elsewhere" in advice(result)) == (1, True)
 
 
+def test_an_edited_file_is_told_once_by_the_run_that_wrote_it():
+    monday, *_ = [add_day(day) for day in ("mon", "tue", "wed")]
+    step("total", {"lake": "lake"})
+    write("lake/mon", "edited")
+    result = verify("total", "--chain")
+    [message] = result.messages("output-digest-mismatch")
+    assert message.startswith(f"land ({monday[:12]}): lake/mon was changed")
+    assert (result.err.count("lake/mon"), result.err.count("Next:")) == (1, 1)
+    assert "The same goes for 1 other step." in result.err
+    assert "This run did not write the file" in advice(verify("lake@wed"))
+
+
 def test_a_file_that_a_failed_run_added_fails():
     add_day("mon")
     step("land", None, {"lake": "lake"}, partition="tue", writes={"lake/tue": "1"}, outcome="failed")
@@ -211,8 +224,10 @@ def test_an_incremental_output_with_nothing_new_owns_nothing():
     assert (run.gaps, Store(load_settings()).listing(run.outputs[0].own)) == ((), [])
     assert verify("lake", "--chain").code == 0
     write("lake/mon", "edited")
-    result = verify("lake", "--chain")
-    assert (result.code, "land updates lake in place" in advice(result)) == (1, True)
+    assert verify("lake", "--chain").code == 1
+    step("land", None, LAKE, writes={"lake/tue": "1"})
+    write("lake/tue", "edited")
+    assert "land updates lake in place, so a rerun would not" in advice(verify("lake"))
 
 
 @settings(max_examples=12, deadline=None, derandomize=True, database=None)

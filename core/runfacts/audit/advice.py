@@ -7,6 +7,7 @@ from runfacts.audit.claims import Change, Verdict
 from runfacts.model.manifest import Entry, Manifest, Run
 
 OUTPUTS_ALONE = "To check just the outputs, add --outputs."
+_STRAY = "Find out who added the file. If it does not belong there, move it elsewhere."
 _HOLDS = ("verified", "superseded")
 
 
@@ -20,6 +21,11 @@ def advise(
     if claim.role == "code":
         todo = OUTPUTS_ALONE if obstacle else f"If the edit matters to {step}, run it again."
         return todo + _git_diff(run, change.file or claim.entry.path or ".")
+    if claim.role == "input" and claim.entry.producers and author is None and change.how != "added":
+        name = claim.entry.name
+        return f"Another step writes {name}, and verify --chain says how to get it back. {OUTPUTS_ALONE}"
+    if claim.role == "input" and claim.entry.producers and author is None:
+        return _STRAY
     if claim.role == "input":
         if obstacle:
             return f"{obstacle}, so a rerun would not give the same result. {OUTPUTS_ALONE}"
@@ -30,8 +36,10 @@ def advise(
             return f"{step} and {other} write one place. Give each its own, or make {other} depend on {step}."
         return f"To check what is there now: runfacts verify {author.id[:12]}"
     if change.how == "added":
-        return "Find out who added the file. If it does not belong there, move it elsewhere."
+        return _STRAY
     keep = "" if change.how == "removed" else "Keep a copy of what is there now. "
+    if not change.is_own:
+        return f"{keep}This run did not write the file, and cannot bring it back: restore it from a backup."
     if obstacle:
         return f"{keep}{obstacle}, so a rerun would not bring the output back: restore it from a backup."
     condition = " if its inputs are still there" if others is None and run.inputs else ""
@@ -45,8 +53,8 @@ def _obstacle_to_rerun(run: Run, inputs: Sequence[Verdict] | None) -> str | None
         entry = verdict.claim.entry
         if entry.consumed:
             return f"{step} moved or removed its input {entry.name}"
-        if verdict.result in _HOLDS:
-            continue
+        if verdict.successor is not None and verdict.successor.run is not run:
+            return f"The input {entry.name} has moved on since {step} ran"
         if verdict.result != "mismatched" and verdict.changes:
             return f"The input {entry.name} is gone"
         if verdict.changes and (part := _slice_of(run)) and _serves_every_slice(entry, part):

@@ -28,6 +28,7 @@ class Change(NamedTuple):
 
     file: str | None  # a tree's file, by its path below the root; None is the entry as a whole
     how: str  # "changed", "added", "removed", or renamed
+    is_own: bool = True  # false for a file in an output folder that the step did not write
 
 
 class Verdict(NamedTuple):

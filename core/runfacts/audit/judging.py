@@ -1,6 +1,6 @@
 """Holding claims against the data as it is now. Verdicts are data here; `verify_rules` puts them in words."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -28,6 +28,7 @@ class Judge:
         self._current_data = current_data
         self._catalog = catalog
         self._contents = Contents(self._listing)
+        self._written_at: dict[object, dict[str, int]] = {}  # by folder and file: when its author ran
         self._sources = {digest: claim.listings for claim in claims for digest in _listed_by(claim)}
 
     def verdicts(self, is_wanted: Callable[[Claim], bool] = lambda claim: True) -> list[Verdict]:
@@ -74,9 +75,7 @@ class Judge:
         if not (seen.entry.identity or is_gone(seen)):
             return Verdict(claim, "unresolved", seen)
         left, successor = [], None
-        for change in changes_of(claim, seen):
-            if not is_gone(seen) and self._is_of_another_run(claim, seen, change):
-                continue
+        for change in self._without_other_runs(claim, seen, changes_of(claim, seen)):
             if later := self._successor(claim, change):
                 successor = later
             else:
@@ -100,18 +99,23 @@ class Judge:
             return self._succession.successor(claim, change)
         return None
 
-    def _is_of_another_run(self, claim: Claim, seen: Observation, change: Change) -> bool:
-        """Tell whether a file in an output folder is not the step's own, and is as a later run left it."""
+    def _without_other_runs(self, claim: Claim, seen: Observation, changes: list[Change]) -> Iterator[Change]:
+        """Leave out each file of an output folder that is another's, and is as a later run left it."""
         run = claim.manifest.run
-        if claim.role != "output" or change.file is None or run.context is None:
-            return False
-        own = self._contents.written(claim.entry)
-        if own is None or change.file in own:
-            return False
-        with suppress(StoreError):
-            author = self.authors.of(claim, seen, change)
-            return author is not None and author.run.time > run.time
-        return False
+        is_shared = claim.role == "output" and run.context is not None and not is_gone(seen)
+        own = self._contents.written(claim.entry) if is_shared else None
+        written_at, time = self._written_at.setdefault((run.environment, claim.entry.location), {}), run.time
+        for change in changes:
+            if own is None or change.file is None or change.file in own:
+                yield change
+                continue
+            if change.file not in written_at or change.how == "removed":
+                written_at[change.file] = 0
+                with suppress(StoreError):
+                    author = self.authors.of(claim, seen, change)
+                    written_at[change.file] = author.run.time if author else 0
+            if written_at[change.file] <= time:
+                yield change._replace(is_own=False)
 
     def _listing(self, digest: str) -> Listing | None:
         """A manifest's file brings its listings along."""

@@ -54,7 +54,7 @@ def report_version(findings: Findings, verdict: Verdict) -> None:
     then, present = entry.snapshot or Snapshot(), seen.present and seen.present.snapshot
     if verdict.result == "unresolved":
         findings.add_unread(seen.entry, None, None, about=about)
-    for file, how in verdict.changes:
+    for file, how, _ in verdict.changes:
         message = f"{file or path} was {how} since the {claim.role} {entry.name} was recorded."
         remedy = _REMEDIES.get(how, "A table's files never change. Restore this one from a backup.")
         findings.add(f"{claim.role}-digest-mismatch", message, file or path, None, remedy, about=about)

@@ -87,14 +87,12 @@ class Verifier:
             self._results[verdict.result] += 1
             if verdict.claim.role == "input":
                 inputs.setdefault(verdict.claim.manifest.id, []).append(verdict)
-        for verdict in verdicts:
+        for verdict in _each_file_once(verdicts):
             entry, about = verdict.claim.entry, verdict.claim.about
             if entry.snapshot is not None and not is_gone(verdict.seen):
                 from runfacts.audit.lake_rules import report_version
 
                 report_version(self.findings, verdict)
-                continue
-            if verdict.result in ("verified", "superseded"):
                 continue
             if verdict.result == "unresolved" and verdict.changes and self._is_renormalised(entry):
                 message = f"{entry.path} was renamed: only its Unicode normalisation differs."
@@ -176,3 +174,21 @@ class Verifier:
         twins = set() if entry.subset else twins
         looks = (self._current_data.observe(replace(entry, path=twin)) for twin in twins)
         return any(seen.entry.identity == entry.identity for seen in looks)
+
+
+def _each_file_once(verdicts: list[Verdict]) -> Iterator[Verdict]:
+    """Yield what does not hold. Of the runs that share a folder, a file's writer or the latest reports it."""
+    failing = [verdict for verdict in verdicts if verdict.result not in ("verified", "superseded")]
+    outputs = (verdict for verdict in failing if verdict.claim.role == "output")
+    told = {
+        (verdict.claim.entry.root, change.file)
+        for verdict in outputs
+        for change in verdict.changes
+        if change.is_own
+    }
+    for verdict in sorted(failing, key=lambda verdict: -verdict.claim.manifest.run.time):
+        root = verdict.claim.entry.root
+        news = tuple(change for change in verdict.changes if change.is_own or (root, change.file) not in told)
+        told.update((root, change.file) for change in news if not change.is_own)
+        if news or not verdict.changes:
+            yield verdict._replace(changes=news)

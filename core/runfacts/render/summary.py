@@ -54,7 +54,7 @@ def _by_fact(findings: list[Finding]) -> list[list[Finding]]:
         fact: object = number
         if finding.rule_id in _MOVED_ON:
             fact = _MOVED_ON
-        elif finding.about.title and finding.rule_id in _OF_A_FILE:
+        elif finding.about.manifest_id and finding.rule_id in _OF_A_FILE:
             fact = (finding.location.file, finding.severity)
         elif finding.about.title:
             fact = (finding.rule_id, finding.statement)
@@ -66,5 +66,7 @@ def _also(first: Finding, others: list[Finding]) -> str:
     if first.rule_id in _MOVED_ON:
         names = [finding.location.file for finding in others]
         return f" Also moved on: {listed(names, 3)}." if names else ""
-    steps = [title for finding in others if (title := finding.about.title) and title != first.about.title]
-    return f" Also in {listed(list(dict.fromkeys(steps)), 3)}." if steps else ""
+    steps = {finding.about.manifest_id or finding.about.title for finding in others} - {
+        first.about.manifest_id
+    }
+    return f" The same goes for {counted(len(steps), 'other step')}." if steps else ""
