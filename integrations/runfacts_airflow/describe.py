@@ -79,7 +79,7 @@ def describe(
     inlets = [*_data_inlets(task, loaded.inlets), *_asset_arguments(fields), *located.inputs]
     xcoms = [xcom_input(task, *argument, settings, moment) for argument in survey.xcoms]
     gaps = {one for one in xcoms if isinstance(one, Gap)}
-    gaps.update(Gap(NOT_DIGESTED, field) for field in survey.references.pulling)
+    gaps.update(Gap(NOT_DIGESTED, field) for field in survey.references.pulling if not settings.xcom)
     templates = snapshot_code(sorted(survey.references.files), settings, project.code_root)
     step = StepSpec(
         name=step_name(task),

@@ -13,14 +13,14 @@ from msgspec.structs import replace
 from runfacts.adapter.recording import Guard, Recorder, Recording, activate
 from runfacts.adapter.settings import check_keywords, listed, printable
 from runfacts.adapter.steps import Dataset, Gap, Outcome
-from runfacts_airflow import internals
+from runfacts_airflow import internals, xcom_calls
 from runfacts_airflow.describe import TaskDescription, describe, is_recorded, step_name
 from runfacts_airflow.instrumenting import keywords_of, loaded_of
 from runfacts_airflow.internals import Context, Task
 from runfacts_airflow.loaded import DagSnapshot, Nested, TaskSnapshot, load
 from runfacts_airflow.options import is_set, on_this_worker, store_warning
 from runfacts_airflow.task_run import EVENT_KEY, POINTER_KEY, TaskRun, moment_of, pointer
-from runfacts_airflow.xcoms import xcom_output
+from runfacts_airflow.xcoms import xcom_datasets
 
 _log = logging.getLogger("airflow.task.runfacts")
 
@@ -77,6 +77,8 @@ def begin(context: Context, keywords: Mapping[str, object], *, late: bool = Fals
 
 def _open(this: _Try, context: Context, task: Task, loaded: TaskSnapshot, *, late: bool) -> None:
     settings, moment = loaded.project.settings, moment_of(context)
+    if settings.xcom:  # a task with only the bare hooks is not watched yet
+        xcom_calls.watch()
     description = describe(task, loaded, moment)
     settings, started = on_this_worker(settings), getattr(context["ti"], "start_date", None)
     began_ns = int(started.timestamp() * 1e9) if late and started else None
@@ -168,10 +170,16 @@ def _late_outputs(
         elif isinstance(outlet, internals.Asset):
             added.append(outlet)
     outputs = [one for one in description.translator.outputs(added, own_index=True) if one.id not in declared]
-    returned = xcom_output(moment.running, result, loaded.project.settings, moment.map_index)
-    if isinstance(returned, Gap):
-        recording.add_gap(returned)
-    return [*outputs, returned] if isinstance(returned, Dataset) else outputs
+    settings = loaded.project.settings
+    pulled, pushed = xcom_datasets(context["ti"], moment.running, result, settings, moment.map_index)
+    for found in (*pulled, *pushed):
+        if isinstance(found, Gap):
+            recording.add_gap(found)
+        elif any(found is dataset for dataset in pulled):
+            recording.add_input(found)
+        else:
+            outputs.append(found)
+    return outputs
 
 
 def _end(context: Context, outcome: Outcome) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from runfacts.adapter.settings import check_keywords, is_interrupt
-from runfacts_airflow import internals
+from runfacts_airflow import internals, xcom_calls
 from runfacts_airflow.internals import Context, Dag, Task
 from runfacts_airflow.loaded import DagSnapshot, TaskSnapshot, load
 
@@ -66,6 +66,8 @@ def _mark(dag: Dag | None, tasks: list[Task], settings: Mapping[str, object] | N
             project = shared if shared and not own else DagSnapshot.of(dag, keywords_of(task))
             shared = shared if own else project
             attributes[_LOADED] = load(task, project)
+            if project.settings.xcom:
+                xcom_calls.watch()
         except Exception as error:  # the DAG must still import; the task meets this again, and reports it
             if is_interrupt(error):
                 raise

@@ -110,6 +110,8 @@ def _more_datasets(
     )
     if settings.xcom or settings.tables:
         outputs.append(replace(_ANY_DATASET, id=f"xcom:{step_name(task)}"))
+    if settings.xcom:
+        inputs.append(replace(_ANY_DATASET, id=f"xcom:{plan.RUN_TIME}"))
     return inputs, outputs
 
 

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from runfacts.adapter.settings import Settings
@@ -10,20 +11,22 @@ from runfacts.adapter.steps import DECLARED_AT_RUN_TIME, Dataset, Gap, Place, is
 from runfacts_airflow import internals
 from runfacts_airflow.fields import ABSENT, Path, value_at, xcom_sources
 from runfacts_airflow.internals import Task
-from runfacts_airflow.task_run import TaskRun
+from runfacts_airflow.task_run import POINTER_KEY, TaskRun
+from runfacts_airflow.xcom_calls import XComCall, calls_of
 
 NOT_DIGESTED = "value-not-digested"
+_RETURNED = "return_value"
+_BOOKKEEPING = (POINTER_KEY, "skipmixin_key")  # keys under which no task's data passes
 
 
 def xcom_input(
     task: Task, name: str, path: Path, leaf: Any, settings: Settings, moment: TaskRun | None
 ) -> Dataset | Gap:
     """Describe one argument that comes from XCom."""
-    whole = isinstance(leaf, internals.PlainXComArg) and leaf.key == "return_value"
-    source = leaf.operator if whole else None
-    if whole and _has_one_value_for(source, task):
+    source = leaf.operator if isinstance(leaf, internals.PlainXComArg) else None
+    if source is not None and _has_one_value_for(source, task):
         index = moment.map_index if moment and internals.is_mapped(source) else -1
-        dataset_id, partition, expected = _id_of(source), None if index < 0 else str(index), True
+        dataset_id, partition, expected = _id_of(source, leaf.key), _partition(index), leaf.key == _RETURNED
     else:  # a part of a value, or several of them: no output has this digest
         dataset_id, partition, expected = f"{_id_of(task)}#{name}", None, False
     if moment is None or moment.running is None:
@@ -36,19 +39,63 @@ def xcom_input(
     if value is ABSENT or xcom_sources(value):
         return Gap(NOT_DIGESTED, name)
     found = _dataset(dataset_id, partition, value, settings, expected=expected and value is not None)
-    return found or Gap(NOT_DIGESTED, name)
+    return found or _gap(name, settings)
 
 
-def xcom_output(task: Task, result: object, settings: Settings, map_index: int) -> Dataset | Gap | None:
-    """Describe what a task returned, if that is asked for."""
-    if result is None or not task.do_xcom_push or (isinstance(result, str) and not result):
-        return None
-    found = _dataset(_id_of(task), None if map_index < 0 else str(map_index), result, settings)
-    return found or (Gap(NOT_DIGESTED, "return_value") if settings.xcom else None)
+def _pulled(ti: Any, calls: list[XComCall], settings: Settings) -> Iterator[Dataset | Gap]:
+    """Describe what a task's own code and templates pulled."""
+    for call in (call for call in calls if call.method == "xcom_pull"):
+        given, key = call.arguments, call.arguments.get("key") or _RETURNED
+        sources, index = given.get("task_ids") or ti.task_id, given.get("map_indexes")
+        if isinstance(sources, str):
+            values = {sources: call.value}
+        elif (
+            isinstance(sources, list | tuple) and type(call.value) is list and len(call.value) == len(sources)
+        ):
+            values = dict(zip(sources, call.value, strict=True))
+        else:
+            yield _gap("xcom_pull", settings)
+            continue
+        for task_id, value in values.items() if key not in _BOOKKEEPING else ():
+            name = _name(given.get("dag_id") or ti.dag_id, task_id, key)
+            if value is not None and value is not given.get("default"):
+                partition = _partition(index if isinstance(index, int) else -1)
+                is_at_hand = not internals.is_lazy_xcom(value)
+                yield (is_at_hand and _dataset(name, partition, value, settings)) or _gap(name, settings)
 
 
-def _id_of(task: Task) -> str:
-    return f"xcom:{task.dag_id}.{task.task_id}"
+def xcom_datasets(
+    ti: Any, task: Task, result: object, settings: Settings, map_index: int
+) -> tuple[list[Dataset | Gap], list[Dataset | Gap]]:
+    """Describe what a task pulled, and what it returned or pushed, as far as that is asked for."""
+    calls = calls_of(ti) if settings.xcom else []
+    pushed = {str(call.arguments.get("key")): call.value for call in calls if call.method == "xcom_push"}
+    if result is not None and task.do_xcom_push and not (isinstance(result, str) and not result):
+        pushed[_RETURNED] = result
+        if isinstance(result, Mapping) and getattr(task, "multiple_outputs", False):
+            pushed.update(result)
+    outputs: list[Dataset | Gap] = []
+    for key, value in pushed.items():
+        if value is not None and key not in _BOOKKEEPING:
+            found = _dataset(_id_of(task, key), _partition(map_index), value, settings)
+            outputs += [found or _gap(key, settings)] if found or settings.xcom else []
+    return list(_pulled(ti, calls, settings)), outputs
+
+
+def _id_of(task: Task, key: str = _RETURNED) -> str:
+    return _name(task.dag_id, task.task_id, key)
+
+
+def _name(dag_id: str, task_id: str, key: str) -> str:
+    return f"xcom:{dag_id}.{task_id}" + ("" if key == _RETURNED else f"#{key}")
+
+
+def _partition(map_index: int) -> str | None:
+    return None if map_index < 0 else str(map_index)
+
+
+def _gap(name: str, settings: Settings) -> Gap:
+    return Gap("value-not-plain" if settings.xcom else NOT_DIGESTED, name)
 
 
 def _has_one_value_for(source: Task, reader: Task) -> bool:

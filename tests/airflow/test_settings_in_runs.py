@@ -104,6 +104,15 @@ def test_xcom_values_are_digested_on_request(world):
     assert "MARKER" not in world.all_that_we_wrote()
 
 
+def test_xcom_values_are_followed_by_key_and_through_xcom_pull(world):
+    keyed = world.id("values.keyed")
+    for step, keys in (("pulls", {"high": "2", "pushed": "[3]"}), ("templated", {"low": "1"})):
+        run = world.run(f"values.{step}")
+        read = {entry["id"]: (entry["digests"], entry["producers"]) for entry in run["inputs"]}
+        assert read == {f"xcom:values.keyed#{key}": (digest(text), [keyed]) for key, text in keys.items()}
+        assert "value-not-digested" not in str(run.get("gaps"))
+
+
 def test_gate_stops_a_task_whose_input_was_changed_outside(world):
     assert world.stack.states("gated")["stopped"] == "failed"
     assert not (world.data / "out/stopped.txt").exists()

@@ -101,7 +101,7 @@ def test_a_lost_manifest_is_not_taken_for_no_reader_or_writer():
     assert [cli("impact", ref).code for ref in ("clean", "out/clean", "raw.csv")] == [2, 2, 2]
     lose(clean)
     which = cli("which", "out/clean", "--json")
-    assert (which.code, which.json["unsearched"]) == (2, [clean])
+    assert (which.code, which.json["unsearched"]) == (2, [clean, second])
 
 
 def test_a_step_that_was_killed_before_its_manifest_is_no_reader_or_writer():

@@ -128,7 +128,7 @@ def test_impact_starts_at_a_dataset_a_file_or_a_digest():
     Path("raw.csv").rename("bad export.json")
     for ref in ("clean", "bad export.json", digest):
         assert steps("impact", ref) == ["clean", "left", "right", "join"]
-    assert "Nothing in the store" in cli("impact", write("raw.csv", "2")).out
+    assert ask("impact", write("other.csv", "2"))["steps"] == []
 
 
 def test_impact_keeps_to_the_run_and_the_dataset_named():

@@ -1,10 +1,15 @@
+import json
+import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 import runfacts
 from runfacts.evidence.datasets import Dataset, Place
-from tests.history.pipeline import begin, line_of_three, named, step, stored, tamper, why
+from runfacts.model.reasons import NETWORK
+from runfacts.model.times import parse_time
+from tests.history.pipeline import begin, content, line_of_three, named, step, stored, tamper, why
 from tests.support import cli, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -82,25 +87,12 @@ def test_baseline_is_in_the_same_partition_else_in_the_previous_one():
     assert why("daily@10")["baseline"]["id"] == ten
 
 
-def test_a_changed_interval_is_named_once_and_blamed_only_for_want_of_anything_else():
-    def run(day, fetched, size):
-        when = {"runfacts.data_interval_start": day}
-        step("fetch", writes={"out/fetch": fetched}, parameters=when)
-        writes = {"out/load": f"{fetched}{size}"}
-        step("load", {"fetch": "out/fetch"}, writes=writes, parameters={**when, "size": size})
-
-    run("mon", "a", 1)
-    run("tue", "b", 1)
-    answer = why("load")
-    assert (named(answer), answer["causes"][0]["step"], answer["notes"]) == (
-        [("schedule", "schedule")],
-        "fetch",
-        [],
-    )
-    run("wed", "b", 2)
-    answer = why("load")
-    assert named(answer) == [("parameter", "size")]
-    assert len(answer["notes"]) == 1
+def test_a_date_is_blamed_only_if_the_step_is_known_to_use_it():
+    for day in ("mon", "tue"):
+        step("fetch", writes={"out/fetch": day}, parameters={"runfacts.data_interval_start": day})
+    answer = why("fetch")
+    assert answer["causes"] == []
+    assert ("schedule", "schedule") in named(answer, "suspects")
 
 
 @pytest.mark.parametrize("loss", [lambda one: stored(one).unlink(), tamper])
@@ -147,14 +139,14 @@ def test_a_connection_is_a_suspect():
 def test_a_change_above_a_declared_link_is_only_a_suspect():
     write("raw.csv", "1")
 
-    def run(name, size, text):
+    def run(name, size, text, unseen=()):
         step("load", {"raw": "raw.csv"}, run=name, parameters={"size": size})
-        step("model", {"raw": "raw.csv"}, writes={"out/model": text}, run=name, after=["load"])
+        step("model", {"raw": "raw.csv"}, writes={"out/model": text}, run=name, after=["load"], unseen=unseen)
 
-    run("mon", 1, "a")
+    run("mon", 1, "a", ("warehouse",))
     run("tue", 2, "b")
     answer = why("model")
-    assert (answer["causes"], named(answer, "suspects")) == ([], [("parameter", "size")])
+    assert (answer["causes"], named(answer, "suspects")) == ([], [("parameter", "size"), ("unseen", "model")])
     assert "comes after load" in answer["trailEnds"][0]["message"]
     run("wed", 2, "c")
     assert named(why("model")) == [("nondeterministic", "model")]
@@ -300,7 +292,147 @@ def test_a_file_put_back_to_an_older_state_is_an_edit():
     write("out/clean", "1")
     step("daily", {"clean": "out/clean"})
     answer = why("daily")
-    assert (named(answer), named(answer, "suspects")) == (
-        [("edited-outside", "clean")],
-        [("parameter", "size")],
+    assert named(answer) == [("edited-outside", "clean")]
+    assert ("parameter", "size") in named(answer, "suspects")
+
+
+def test_the_trail_goes_on_through_a_renamed_step_and_dataset():
+    for text, name in (("1", "clean"), ("2", "tidy")):
+        write("raw.csv", text)
+        step(name, {"raw": "raw.csv"})
+        step("report", {name: f"out/{name}"})
+    answer = why("report")
+    assert named(answer) == [("source", "raw")]
+    assert "by clean in the baseline, and by tidy now" in str(answer["suspects"])
+
+
+def test_a_renamed_dataset_has_its_former_self_as_the_baseline():
+    for text, name in (("1", "old"), ("2", "new")):
+        step("clean", {"raw": str(write("raw.csv", text))}, {name: "out/data"})
+    assert named(why("new")) == [("source", "raw")]
+
+
+def test_the_trail_goes_on_through_a_file_that_another_step_rewrites_in_place():
+    for text in "12":
+        step("fetch", {"raw": str(write("raw.csv", text))}, {"fetched": "work"})
+        step("tidy", {"fetched": "work"}, {"tidied": "work"})
+    assert named(why("tidied")) == [("source", "raw")]
+
+
+def test_two_steps_that_append_to_one_file_are_not_blamed_on_their_past():
+    log = {"log": Dataset(id="log", place=Place(path="log"), incremental=True)}
+    for size in (1, 2, 2, 2):
+        for name in ("first", "second"):
+            step(name, None, log, writes={"log": content("log") + name}, parameters={"size": size})
+        step("count", {"log": "log"})
+    assert named(why("count")) == [("incremental", "log")]
+
+
+@pytest.mark.parametrize(("carry", "cause"), [(os.replace, "raw"), (shutil.copy, "sales")])
+def test_a_file_is_followed_if_it_was_moved_and_not_if_it_was_copied(carry, cause):
+    for text in "12":
+        step("build", {"raw": str(write("raw.csv", text))})
+        carry("out/build", "sales.csv")
+        step("sum", {"sales": "sales.csv"})
+    assert named(why("sum")) == [("source", cause)]
+
+
+def test_bytes_that_two_datasets_wrote_do_not_show_a_move():
+    for name in ("one", "other"):
+        step(name, writes={f"out/{name}": "same"})
+    os.replace("out/other", "moved")
+    step("sum", {"moved": "moved"})
+    assert [link["kind"] for link in cli("trace", "sum", "--json").json["links"]] == ["source"]
+
+
+def read_days(days):
+    inputs = {day: Dataset(id="rows", partition=day, place=Place(path=f"rows/{day}")) for day in days}
+    total = "".join(content(f"rows/{day}") for day in days)
+    return step("total", inputs, writes={"out/total": total})
+
+
+def load_day(day, size=1):
+    step(
+        "load",
+        None,
+        {"rows": f"rows/{day}"},
+        partition=day,
+        writes={f"rows/{day}": day},
+        parameters={"size": size},
     )
+
+
+def test_a_partition_that_arrives_or_leaves_is_the_cause():
+    for day in "123":
+        load_day(day)
+    read_days("12")
+    read_days("23")
+    assert named(why("total")) == [("partition", "rows@1"), ("partition", "rows@3")]
+
+
+def test_a_change_that_came_with_a_new_partition_is_a_cause_too():
+    for day, size in (("1", 1), ("2", 5)):
+        load_day(day, size)
+        read_days("12")
+    assert named(why("total")) == [("parameter", "size"), ("partition", "rows@2")]
+
+
+def test_partitions_that_never_ran_are_not_stored_but_one_that_was_lost_is():
+    for day in "12":
+        load_day(day)
+    Path("rows/2").unlink()
+    inputs = json.loads(stored(read_days("123456789")).read_text())["run"]["inputs"]
+    assert [entry["partition"] for entry in inputs] == ["1", "2"]
+
+
+def test_a_step_that_read_from_the_network_is_external_and_never_certain():
+    for text in "ab":
+        step("fetch", writes={"out/fetch": text}, unseen=(NETWORK,))
+    answer = why("fetch")
+    assert (named(answer), answer["certain"]) == ([("external", "fetch")], False)
+
+
+def test_a_changed_source_does_not_hide_what_was_not_seen():
+    for text in "12":
+        step("clean", {"raw": str(write("raw.csv", text))}, unseen=("RATE",))
+    answer, text = why("clean"), cli("why", "clean").out
+    assert (named(answer), answer["certain"]) == ([("source", "raw")], False)
+    assert ("RATE" in text, "Root cause" in text) == (True, False)
+
+
+def test_no_change_points_to_verify():
+    line_of_three(), line_of_three()
+    assert "runfacts verify" in cli("why", "report").out
+
+
+def test_a_step_with_no_output_is_compared_with_its_run_before():
+    for size in (1, 2):
+        step("notify", None, {}, parameters={"size": size})
+    answer = why("notify")
+    assert (answer["status"], answer["causes"]) == ("unknown", [])
+    assert ("parameter", "size") in named(answer, "suspects")
+
+
+def test_the_baseline_can_be_a_date(monkeypatch):
+    ids = {}
+    for moment in ("01T08:00", "01T20:00", "03T08:00", "04T08:00"):
+        instant = parse_time(f"2024-03-{moment}:00Z") * 1000
+        with monkeypatch.context() as patch:
+            patch.setattr("time.time_ns", lambda instant=instant: instant)
+            ids[moment] = step("clean")
+    for date, moment in (
+        ("2024-03-01", "01T20:00"),
+        ("2024-03-02", "01T20:00"),
+        ("2024-03-01 12:00", "01T08:00"),
+    ):
+        assert why("clean", "--baseline", date)["baseline"]["id"] == ids[moment]
+    assert (
+        "no earlier run had been recorded by 2024-02-29"
+        in cli("why", "clean", "--baseline", "2024-02-29").err
+    )
+    assert "2024-02-30 is no date" in cli("why", "clean", "--baseline", "2024-02-30").err
+
+
+def test_a_date_that_is_a_partition_names_that_partition():
+    ids = [step("daily", partition=f"2024-03-0{day}") for day in "123"]
+    assert why("daily", "--baseline", "2024-03-01")["baseline"]["id"] == ids[0]

@@ -20,7 +20,7 @@ from runfacts.settings import (
 )
 from runfacts.urls import is_url
 
-REF_HELP = "a manifest's file, a dataset (NAME[@PARTITION][~N]), or 8 or more digits of an id"
+REF_HELP = "a dataset, step or path (NAME[@PARTITION][~N]), a manifest's file, or 8 or more digits of an id"
 
 
 class Parser(argparse.ArgumentParser):

@@ -57,6 +57,11 @@ def add_depth_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--depth", type=whole_number, metavar="N", help="follow at most N links in a row")
 
 
+def add_search_flag(parser: argparse.ArgumentParser, seconds: int) -> None:
+    text = f"stop searching the store after N seconds (default: {seconds})"
+    parser.add_argument("--search-seconds", type=whole_number, default=seconds, metavar="N", help=text)
+
+
 def print_answer(arguments: argparse.Namespace, document: object, lines: Iterable[Line]) -> None:
     if arguments.json:
         print_json(document)

@@ -13,7 +13,7 @@ from runfacts.store.store import Store
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("ref", metavar="REF", help=REF_HELP)
     parser.add_argument(
-        "--baseline", action=Once, metavar="REF", help="compare with this (default: the run before)"
+        "--baseline", action=Once, metavar="REF_OR_DATE", help="compare with this (default: the run before)"
     )
     add_question_flags(parser)
 

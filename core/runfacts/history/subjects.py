@@ -24,7 +24,6 @@ class Brief(Record, frozen=True, kw_only=True):
 
 def brief(manifest: Manifest) -> Brief:
     run, context = manifest.run, manifest.run.context
-    partitions = {output.partition for output in run.outputs}
     return Brief(
         id=manifest.id,
         step=run.transformation.id,
@@ -32,7 +31,7 @@ def brief(manifest: Manifest) -> Brief:
         recorded_at=run.recorded_at,
         orchestrator=context.orchestrator if context else None,
         job=context.job if context else None,
-        partition=(context and context.partition) or (partitions.pop() if len(partitions) == 1 else None),
+        partition=run.partition,
     )
 
 
@@ -49,7 +48,7 @@ def find(ref: str, catalog: Catalog) -> Resolved:
         name = without_credentials(ref)
         message = f"{name} {str(error).removeprefix(name + ' ')}"
         if os.path.exists(ref) and not ref.endswith(".json"):
-            message = f"{name} is no manifest and no dataset; runfacts which finds the run that wrote a file"
+            message = f"{name} is no manifest, and no step wrote there; runfacts which looks for its bytes"
         raise DocumentError(error.fault, message) from None
 
 

@@ -111,6 +111,14 @@ class Entry(Record, frozen=True, kw_only=True):
         return self.root, " ".join([self.path, *conditions])
 
     @property
+    def is_vacant(self) -> bool:
+        """Whether it is a partition that holds nothing or lies nowhere, and has no producer."""
+        is_empty = self.unresolved in ("not-found", "no-match", "no-location") or (
+            not self.digests and self.table is not None and self.table.rows == 0
+        )
+        return self.partition is not None and is_empty and not self.producers
+
+    @property
     def is_tree(self) -> bool:
         return self.kind in ("directory", "glob")
 
@@ -198,6 +206,14 @@ class Run(Record, frozen=True, kw_only=True):
     @property
     def environment(self) -> str | None:
         return self.context.environment if self.context else None
+
+    @property
+    def partition(self) -> str | None:
+        """The orchestrator's partition, or else the one that all outputs have."""
+        partitions = {output.partition for output in self.outputs}
+        return (self.context and self.context.partition) or (
+            partitions.pop() if len(partitions) == 1 else None
+        )
 
     @property
     def time(self) -> int:

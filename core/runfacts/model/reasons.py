@@ -125,6 +125,7 @@ MEANINGS: dict[str, Meaning] = {
         "recording failed during the step, so an entry may be missing", "See the step's log."
     ),
     "never-finished": Meaning("the task ends in the triggerer, where no manifest is written"),
+    "value-not-plain": Meaning("a value that passed between steps is no JSON or table, so has no digest"),
     "value-not-digested": Meaning("a value from another step was not digested", "Set xcom = true."),
 }
 

@@ -39,7 +39,7 @@ from runfacts.recording.current import activate
 from runfacts.recording.file_changes import FileState, file_state
 from runfacts.recording.guard import Guard, Warn, log_warning
 from runfacts.recording.ledger import InputCache, Ledger
-from runfacts.recording.producers import changed_outside, declared_parents
+from runfacts.recording.producers import changed_outside, declared_parents, without_vacant_partitions
 from runfacts.recording.publish import UnsignedError, assign_time, now, publish, seal_checked
 from runfacts.recording.runtime import observe_runtime
 from runfacts.recording.step import StepSpec, Upstream, outline
@@ -380,6 +380,7 @@ class Recording:
         run = ledger.close(
             replace(self._start.run, gaps=outline(self.step, self._settings).gaps, runtime=runtime)
         )
+        run = without_vacant_partitions(run, self._recorder._catalog)
         proven = {producer for entry in run.inputs for producer in entry.producers}
         overlaps = (Gap(OVERLAP, output.name) for output in self._contested(list(run.outputs)))
         run = replace(run, parents=tuple(set(run.parents) - proven), gaps=(*run.gaps, *overlaps))

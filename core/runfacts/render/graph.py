@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from runfacts.history.graph import Graph, Link, TracedStep
 from runfacts.model.text import counted, listed
 from runfacts.render.columns import short_time, state
+from runfacts.render.rows import CUT_SHORT
 from runfacts.render.terminal import Line, Span
 
 _DEEPEST_INDENT = 12  # a deeper branch goes on in a tree of its own, at the margin
@@ -16,27 +17,32 @@ _MARKS: dict[str, Span] = {
     "source": ("  source", "cyan"),
     "unknown": ("  [no recorded run wrote it as it was read]", "yellow"),
     "undigested": ("  [no digest]", "yellow"),
+    "code": ("  [as code]", "cyan"),
+    "earlier": ("  [from another version of it]", "yellow"),
+    "edited": ("  [after it was changed outside the pipeline]", "yellow"),
 }
 
 
 def graph_lines(graph: Graph) -> Iterator[Line]:
-    tree = _Tree(graph)
-    yield from tree.lines()
-    others = len(graph.steps) - (graph.start is not None)
-    if graph.direction == "down" and not others and not any(step.cut for step in graph.steps):
-        of_bytes = ": no step has these very bytes as an input" if graph.start is None else ""
-        yield [f"Nothing in the store was built from it{of_bytes}."]
-    elif graph.direction == "down":
-        built = (
-            "built" if all(link.kind != "unproven" for link in graph.links) else "built, or perhaps built,"
-        )
-        datasets = dict.fromkeys(
-            name for step in graph.steps if step.id != graph.start for name in step.outputs
-        )
-        yield from (
-            [],
-            [f"{counted(others, 'manifest')} {built} from it: {listed(list(datasets), 20) or 'no datasets'}"],
-        )
+    yield from _Tree(graph).lines()
+    if graph.direction == "down":
+        yield from _impact_summary(graph)
+
+
+def _impact_summary(graph: Graph) -> Iterator[Line]:
+    built = [step for step in graph.steps if step.id != graph.start]
+    if built:
+        is_sure = all(link.kind not in ("unproven", "earlier", "edited") for link in graph.links)
+        verb = "built" if is_sure else "built, or perhaps built,"
+        datasets = listed(list(dict.fromkeys(name for step in built for name in step.outputs)), 20)
+        yield from ([], [f"{counted(len(built), 'manifest')} {verb} from it: {datasets or 'no datasets'}"])
+    elif graph.partly_seen:
+        steps = listed(graph.partly_seen)
+        yield [f"No step is recorded as using it. Some were not seen in full, and may have: {steps}."]
+    elif not (graph.cut_short or any(step.cut for step in graph.steps)):
+        yield ["Nothing in the store was built from it."]
+    if graph.cut_short:
+        yield CUT_SHORT
 
 
 class _Tree:
@@ -80,6 +86,7 @@ class _Tree:
 
     def _link(self, link: Link, far: str | None) -> list[Span]:
         mark = [_MARKS[link.kind]] if link.kind in _MARKS else []
+        mark += [("  observed", "dim")] if link.observed and self._graph.direction == "up" else []
         if far is None:
             place = f"  {link.path}" if link.path not in (None, link.dataset) else ""
             return [(link.dataset or "", "bold"), place, *mark]
@@ -96,4 +103,6 @@ class _Tree:
             (f"  {step.id[:12]}  {about.orchestrator or 'record'}  {short_time(about.recorded_at)}", "dim")
         )
         spans += [] if step.state == "succeeded" else ["  ", state(step.state)]
+        if step.unseen and self._graph.direction == "up":
+            spans.append((f"  [unseen: {listed(step.unseen, 3)}]", "yellow"))
         return [*spans, ("  (more beyond --depth)", "dim")] if step.cut else spans

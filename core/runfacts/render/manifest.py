@@ -45,6 +45,7 @@ def _facts(manifest: Manifest) -> Iterator[tuple[str, str | None]]:
         ("version", run.transformation.version),
         ("seed", None if run.seed is None else shown(run.seed)),
     )
+    yield "observed", {True: "yes", False: "no, so only what it declared is known", None: None}[run.observed]
     yield from _runtime(run)
 
 
@@ -70,6 +71,12 @@ def _entry(entry: Entry) -> list[Span]:
         facts.append(f"{counted(table.rows, 'row')} of {counted(len(table.columns), 'column')}")
     elif table is not None and table.unresolved is not None and entry.digests:
         facts.append(f"no table digest: {describe_unresolved(table)}")
+    marks = {
+        "observed": entry.observed,
+        "some of its files": entry.subset,
+        "moved or removed": entry.consumed,
+    }
+    facts += [mark for mark, holds in {**marks, "with files of earlier runs": entry.own}.items() if holds]
     facts += [] if entry.version is None else [f"version {entry.version}"]
     digests = ", ".join(f"{name} {digest[:12]}" for name, digest in entry.identity.items())
     reason = entry.unresolved or (table and table.unresolved) or "unreadable"

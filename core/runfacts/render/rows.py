@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from runfacts.history.log import Log, Row
     from runfacts.history.which import Which
 
+CUT_SHORT: Line = [("The search ran out of time, so this may not be all: raise --search-seconds.", "yellow")]
 _MORE: Line = [("There are earlier ones: raise --limit.", "dim")]
 
 
@@ -42,7 +43,7 @@ def which_lines(answer: "Which") -> Iterator[Line]:
     name: list[Span] = [(answer.file, "bold"), (f" (blake3 {answer.digest[:12]})", "dim")]
     if answer.writers:
         yield [*name, " was written by:"]
-    elif answer.unsearched:
+    elif answer.unsearched or answer.cut_short:
         yield [*name, " has no known writer", ", and was read by:" if answer.readers else "."]
     elif answer.readers:
         yield [*name, " was written by no recorded run, but read by:"]
@@ -55,13 +56,19 @@ def which_lines(answer: "Which") -> Iterator[Line]:
             short_time(match.manifest.recorded_at),
             state(match.state),
             (match.manifest.step, "bold"),
-            f"as {match.dataset}" + (f" ({match.path})" if match.path not in (None, match.dataset) else ""),
+            f"as {'code ' if match.role else ''}{match.dataset}"
+            + (f" ({match.path})" if match.path not in (None, match.dataset) else ""),
             (f"run {match.manifest.run_id}", "dim"),
         ]
         for match in (*answer.writers, *answer.readers)
     )
+    if last := answer.last_writer:
+        run = f"{last.manifest.step} ({last.manifest.id[:12]}, {short_time(last.manifest.recorded_at)})"
+        yield [f"The last run to write there was {run}, and it wrote other bytes."]
+    if answer.cut_short:
+        yield CUT_SHORT
     if answer.unsearched:
-        ids = listed([one[:12] for one in answer.unsearched])
+        ids = listed([manifest_id[:12] for manifest_id in answer.unsearched])
         yield [(f"Not searched, because a manifest or listing is damaged or lost: {ids}.", "yellow")]
     if answer.more:
         yield _MORE

@@ -24,7 +24,8 @@ def why_lines(answer: Explanation) -> Iterator[Line]:
     sides = (("baseline", answer.baseline), ("candidate", answer.candidate))
     yield from aligned(_side(name, side) for name, side in sides if side is not None)
     yield from (["  ", change] for change in answer.changes[:MOST_SHOWN] if answer.status != "unknown")
-    title = "Root cause" if len(answer.causes) == 1 else f"{len(answer.causes):,} root causes"
+    roots = "Root cause" if len(answer.causes) == 1 else f"{len(answer.causes):,} root causes"
+    title = roots if answer.certain else "Where the change entered, as far as digests prove it"
     yield from _section(title, "red", answer.causes)
     if answer.status == "changed" and not answer.causes:
         yield from ([], [("No cause is proven.", "bold yellow")])

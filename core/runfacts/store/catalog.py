@@ -5,10 +5,12 @@ damaged and missing ones too: a REF gives those their place, `why` refuses, and 
 """
 
 import heapq
+import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -25,7 +27,7 @@ from runfacts.store.nodes import AttemptView, CutShortError, InputOrigin, Node, 
 from runfacts.store.producers import ProducerFinder
 from runfacts.store.store import Store, each
 
-MAX_INDEXED_MEMBERS = index.MAX_INDEXED_MEMBERS
+_IS_SPELLED_ONE_WAY = re.compile(r"[ !#-.0-\[\]-~]*").fullmatch  # by any writer of JSON
 _STARTS_KEPT = 256
 _MOST_TRIED = 10  # starts, for the name of an output that may have been declared only later
 
@@ -168,13 +170,17 @@ class Catalog:
             ):
                 yield node
 
-    def last_written(self, dataset: str) -> int:
+    def last_written(self, dataset: str, partition: str | None = None) -> int:
         """Return the time of a dataset's latest manifest, or 0."""
-        return next((hit.time for hit in self._hits([index.by_dataset(dataset)])), 0)
+        return next((hit.time for hit in self._hits([index.by_dataset(dataset, partition)])), 0)
 
     def with_content(self, entry: Entry, environment: str | None) -> Iterator[Node]:
         """Yield the manifests that may have written an entry's very content, under its id or at its place."""
         return self._select(index.by_content(entry, environment), Scope(environment))
+
+    def writers_with(self, digest: str, scope: Scope) -> Iterator[Node]:
+        """Yield the manifests that have this digest as a whole output, under any name."""
+        return self._select([index.by_output(digest)], scope)
 
     def with_digest(self, digest: str, role: Role, scope: Scope, at: Entry | None = None) -> Iterator[Node]:
         """Yield the manifests that may have these bytes as an entry, or as a file of one.
@@ -183,7 +189,8 @@ class Catalog:
         """
         by_digest = index.by_output if role == "output" else index.by_input
         by_folder = index.by_tree_folder if role == "output" else index.by_input_folder
-        keys = [by_digest(name) for name in (digest, *self._trees_with([digest]))]
+        trees = (hit.id for hit in self._hits([index.by_member(digest)]))
+        keys = [by_digest(name) for name in (digest, *trees)]
         if at is not None and at.path is not None and not at.is_tree:
             keys += [by_folder(at.root, folder) for folder in ancestors(at.path)]
         return self._select(keys, scope)
@@ -203,12 +210,25 @@ class Catalog:
         """Yield the manifests that named one as a producer or a parent when they were recorded."""
         return self._dated([index.by_link(node.id)])
 
-    def readers_with(self, digests: set[str], asked: set[str]) -> Iterator[Dated]:
-        """Yield the possible readers of these bytes. Skips the digests in `asked`, and adds to them."""
-        digests = digests - asked
-        digests |= set(self._trees_with(digests)) - asked
-        asked |= digests
-        return self._dated(map(index.by_input, digests))
+    def mentioning(
+        self, words: Collection[str], since: int = 0, until: int | None = None
+    ) -> Iterator[Node | None]:
+        """Go through all manifests, for a question that the index cannot answer.
+
+        Yields None for each whose text holds none of the words, so that the caller can stop at any point.
+        """
+        needles = [word.encode() for word in words if _IS_SPELLED_ONE_WAY(word)]
+
+        def look(hit: index.Hit) -> Node | None:
+            with suppress(StoreError, DocumentError):
+                text = self.store.backend.read(manifest_key(hit.id), self.settings.max_document_bytes)
+                if text is None or (len(needles) == len(words) and not any(map(text.__contains__, needles))):
+                    return None
+            node = self._nodes.get(hit.id) or self._load(hit.id)  # not kept: there may be millions
+            return node if _is_in(self.scope, node) else None
+
+        hits = takewhile(lambda hit: hit.time >= since, self._hits([index.BY_TIME]))
+        return each(look, _within(Scope(before=until), hits), self.store)
 
     def manifests_of(self, run_id: str) -> Iterator[Dated]:
         return self._dated([index.by_run(run_id)])
@@ -282,9 +302,6 @@ class Catalog:
             record.manifest_id for record in self.store.attempts.find("") if record.outcome == "succeeded"
         }
 
-    def _trees_with(self, digests: Iterable[str]) -> list[str]:
-        return [hit.id for digest in digests for hit in self._hits([index.by_member(digest)])]
-
     def _hits(self, keys: Iterable[index.Key]) -> Iterator[index.Hit]:
         merged = heapq.merge(*(key.hits(self.store.backend) for key in keys), reverse=True)
         return (hit for hit, _ in groupby(merged))
@@ -305,9 +322,12 @@ class _Repeatable:
         self._catalog, self._hits, self._scope = catalog, hits, scope
 
     def __iter__(self) -> Iterator[Node]:
-        for node in (self._catalog.get(hit.id) for hit in _within(self._scope, self._hits)):
-            if node.manifest is None or self._scope.environment in (..., node.manifest.run.environment):
-                yield node
+        nodes = (self._catalog.get(hit.id) for hit in _within(self._scope, self._hits))
+        return (node for node in nodes if _is_in(self._scope, node))
+
+
+def _is_in(scope: Scope, node: Node) -> bool:
+    return node.manifest is None or scope.environment in (..., node.manifest.run.environment)
 
 
 def _within(scope: Scope, hits: Iterable[index.Hit]) -> Iterator[index.Hit]:

@@ -95,13 +95,25 @@ class ProducerFinder:
     def listing(self, digest: str) -> Listing | None:
         return self._catalog.listing(digest)
 
+    def first_writer(self, entry: Entry) -> tuple[Manifest, Entry] | None:
+        """Find the latest run that made an entry's bytes at any place, if just one dataset ever did."""
+        made = [
+            (manifest, output)
+            for digest in list(entry.digests.values())[:1]
+            for _, manifest in self._qualified(self._catalog.writers_with(digest, self._scope))
+            for output in manifest.run.written
+            if output.same_content(entry) and not any(map(output.same_content, manifest.run.inputs))
+        ]
+        return made[0] if len({output.id for _, output in made}) == 1 else None
+
     def _search(self, entry: Entry, listings: ListingSource) -> Provenance:
         producers, unexplained = self._file_matches(entry, listings)
+        outputs = (producer.run.outputs for producer in producers)
         # A run that wrote this very tree with another digest does not explain it, whatever files remain.
-        if not all(any(_is_comparable(entry, output) for output in wrote.run.outputs) for wrote in producers):
+        if entry.subset or not all(any(_is_comparable(entry, output) for output in own) for own in outputs):
             return Provenance(producers, unknown=unexplained)
-        written, latest = self._latest_writer(entry)
-        return Provenance(unknown=written or unexplained or bool(producers), changed_outside=latest)
+        latest = self._latest_writer(entry)
+        return replace(latest, unknown=latest.unknown or unexplained or bool(producers))
 
     def _capped(self, found: Iterable[T]) -> Iterator[T]:
         """Note it if the caller wanted more than the cap."""
@@ -161,7 +173,7 @@ class ProducerFinder:
                 unexplained = unexplained or covered
                 unmatched.append(file)
         if written_inside and not unexplained:
-            unexplained = any(written for written, _ in each(self._latest_writer, unmatched, self._store))
+            unexplained = any(found.unknown for found in each(self._latest_writer, unmatched, self._store))
         return tuple(producers.values()), unexplained
 
     def _match_runs_below(
@@ -179,7 +191,9 @@ class ProducerFinder:
             for output in (output for output in outputs if output.root == root and output.digests):
                 written = _files(output, self._store.intact_listing)
                 rewritten.update(left if written is None else ())
-                for file in (file for file in written or () if file.path in left):
+                for file in written or ():
+                    if file.path not in left or not self._is_own(output, file.path or ""):
+                        continue
                     if file.same_content(left[file.path or ""]):
                         del left[file.path or ""]
                         producers[manifest.id] = manifest
@@ -190,14 +204,14 @@ class ProducerFinder:
         return list(left.values()), not rewritten.isdisjoint(left)
 
     def _tree_match(self, file: Entry, deep: bool, holders: list[str]) -> tuple[Manifest | None, bool]:
-        """Find a recorded tree whose listing has this file. Also tell whether any tree covers its path."""
-        path, covered = file.path or "", False
+        """Find the run that wrote this file into a tree. Also tell whether any step writes its path."""
+        path, covered, is_shared = file.path or "", False, False
         for folder in ancestors(path) if deep else holders:
             name = below(folder, path) or ""
             for manifest, output in self._trees_at(file.root, folder):
-                if not tree_takes(output.path or "", output.kind, output.exclude, name):
+                if not self._is_own(output, path):
+                    is_shared = True
                     continue
-                covered = True
                 recorded = {
                     algorithm.removesuffix(TREE_SUFFIX): self._members_of(digest).get(name)
                     for algorithm, digest in output.digests.items()
@@ -205,7 +219,21 @@ class ProducerFinder:
                 shared = recorded.keys() & file.digests.keys()
                 if shared and all(recorded[algorithm] == file.identity[algorithm] for algorithm in shared):
                     return manifest, True
+                # A step that has a folder to itself answers for every name in it.
+                covered = (
+                    covered
+                    or any(recorded.values())
+                    or (
+                        not (is_shared or output.subset)
+                        and tree_takes(output.path or "", output.kind, output.exclude, name)
+                    )
+                )
         return None, covered
+
+    def _is_own(self, output: Entry, path: str) -> bool:
+        """Tell whether a run wrote a file of its output, and did not just leave it in place."""
+        name = below(tree_folder(output.path or "", output.kind), path)
+        return output.own is None or name in self._members_of(output.own)
 
     def _trees_at(self, root: str | None, folder: str) -> Iterator[tuple[Manifest, Entry]]:
         """Newest first, reading no further than the caller does: mostly the first one has the file."""
@@ -221,20 +249,24 @@ class ProducerFinder:
             }
         return self._members[digest]
 
-    def _latest_writer(self, entry: Entry) -> tuple[bool, Manifest | None]:
+    def _latest_writer(self, entry: Entry) -> Provenance:
         """Tell whether any step writes this dataset, and which run's output was changed since, if any."""
         for attempt in self._capped(self._catalog.attempts_on(entry, self._scope)):
-            if attempt.record is None:
+            node = attempt.node
+            if attempt.record is None or (node and self._reader and node.id == self._reader.id):
                 continue
             self._latest_attempt = max(self._latest_attempt, attempt.time)
-            node = attempt.node
             if attempt.record.outcome != "succeeded" or node is None or node.manifest is None:
-                return True, None
+                return Provenance(unknown=True)
             for output in node.outputs_like(entry):
-                if output.location is not None and output.location == entry.location:
-                    changed = _is_comparable(entry, output) and not output.same_content(entry)
-                    return True, node.manifest if changed else None
-        return self._was_written_elsewhere(entry), None
+                if output.location is None or output.location != entry.location:
+                    continue
+                if not _is_comparable(entry, output) or output.same_content(entry):
+                    return Provenance(unknown=True)
+                # A running step is warned, or stopped by `gate`, only over what both steps declared.
+                is_told = self._reader is not None or not (entry.observed or output.observed)
+                return Provenance(unknown=True, changed_outside=node.manifest if is_told else None)
+        return Provenance(unknown=self._was_written_elsewhere(entry))
 
     def _was_written_elsewhere(self, entry: Entry) -> bool:
         if entry.id is None:
@@ -248,7 +280,7 @@ def _is_comparable(entry: Entry, output: Entry) -> bool:
     if entry.snapshot and output.snapshot and entry.snapshot.where != output.snapshot.where:
         return False
     same_files = (entry.location, entry.exclude) == (output.location, output.exclude)
-    return same_files and entry.same_content(output) is not None
+    return same_files and not output.subset and entry.same_content(output) is not None
 
 
 def _files(entry: Entry, listings: ListingSource) -> list[Entry] | None:

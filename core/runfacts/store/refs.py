@@ -11,9 +11,10 @@ from msgspec import Struct
 from runfacts.errors import StoreError
 from runfacts.model.attempt import Attempt
 from runfacts.model.documents import DocumentError
-from runfacts.model.manifest import Manifest
+from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.reading import MANIFEST_MARKS, ParsedManifest, read_manifest
 from runfacts.model.text import is_unicode, without_credentials
+from runfacts.store import names
 from runfacts.store.catalog import Catalog
 from runfacts.store.files import read_document
 from runfacts.store.layout import MANIFESTS
@@ -36,10 +37,21 @@ class Resolved(Struct, frozen=True):
     is_file: bool = False
     dataset: str | None = None  # set if the REF named a dataset
     partition: str | None = None
+    is_latest: bool = False  # the REF named a dataset or a step, and no particular run of it
 
     @property
     def manifest(self) -> Manifest:
         return self.loaded.manifest
+
+    @property
+    def outputs(self) -> list[Entry]:
+        """Those that the REF is about. DATASET#PART is a part of DATASET."""
+        outputs = (
+            output
+            for output in self.manifest.run.outputs
+            if self.dataset in (None, output.id, (output.id or "").partition("#")[0])
+        )
+        return [output for output in outputs if self.partition in (None, output.partition)]
 
     @property
     def store(self) -> Store:
@@ -65,8 +77,9 @@ def readings_of(name: str) -> list[tuple[str, str | None]]:
 
 
 def resolve(ref: str, catalog: Catalog) -> Resolved:
-    """Try a REF as a file, a dataset's exact id, an id prefix, then DATASET[@PARTITION][~N].
+    """Try a REF as a file, a dataset's exact id, an id prefix, then NAME[@PARTITION][~N].
 
+    NAME is a dataset, else a step, a path, or the end of a dataset's or a step's name.
     Raises DocumentError if it names nothing, or a manifest that cannot be used.
     """
     form, colon, rest = ref.partition(":")
@@ -92,28 +105,32 @@ def resolve(ref: str, catalog: Catalog) -> Resolved:
     else:
         found = _from_store(ref, catalog)
     if found is None:
-        name = without_credentials(ref)
-        stepped = _STEPS_BACK.fullmatch(ref.removeprefix("dataset:")) if is_unicode(ref) else None
-        if stepped and _by_dataset(stepped[1], catalog):
-            raise DocumentError(
-                "unreadable", f"{name} goes back further than the store {catalog.store.name} does"
-            )
-        raise DocumentError(
-            "unreadable",
-            f"{name} is no file, and no dataset or id in the store {catalog.store.name}; "
-            "runfacts log lists what ran",
-        )
+        raise DocumentError("unreadable", _unknown(ref, catalog))
     return found
 
 
-def _history(
-    catalog: Catalog, dataset: str, partition: str | None
-) -> Iterator[ParsedManifest | DocumentError]:
-    """Yield the manifests that wrote a dataset and whose attempts stand, newest first.
+def _unknown(ref: str, catalog: Catalog) -> str:
+    name, store = without_credentials(ref), catalog.store.name
+    if not is_unicode(ref):
+        return f"{name} names nothing in the store {store}"
+    text = ref.removeprefix("dataset:")
+    if (stepped := _STEPS_BACK.fullmatch(text)) and _from_store(stepped[1], catalog):
+        return f"{name} goes back further than the store {store} does"
+    for dataset, _ in readings_of(text)[1:]:
+        if _latest(catalog, dataset, None, 0):
+            command = f"runfacts log {without_credentials(dataset)}"
+            return f"{name} names a partition that never ran; {command} lists the others"
+    near = names.near_matches(text, catalog) if text == ref else []
+    hint = f"did you mean {' or '.join(near)}?" if near else "runfacts log lists what ran"
+    return f"{name} is no file or step, and no dataset or id in the store {store}; {hint}"
+
+
+def _history(catalog: Catalog, nodes: Iterator[Node]) -> Iterator[ParsedManifest | DocumentError]:
+    """Yield the manifests whose attempts stand.
 
     A damaged or lost one keeps its place, so the run before it can be reached, but not as the latest.
     """
-    for node in catalog.writers_of(dataset, partition, catalog.scope):
+    for node in nodes:
         if node.error is not None:
             yield _naming(node.id, node.error)
         elif catalog.is_lost(node):
@@ -142,7 +159,8 @@ def _from_file(path: str, catalog: Catalog) -> Resolved:
 def _from_store(ref: str, catalog: Catalog) -> Resolved | None:
     if not is_unicode(ref):
         return None
-    return _latest(catalog, ref, None, 0) or _by_id(ref, catalog) or _by_dataset(ref, catalog)
+    found = _latest(catalog, ref, None, 0) or _by_id(ref, catalog) or _by_dataset(ref, catalog)
+    return found or _by_other_name(ref, catalog)
 
 
 def _by_id(prefix: str, catalog: Catalog) -> Resolved | None:
@@ -157,18 +175,46 @@ def _by_id(prefix: str, catalog: Catalog) -> Resolved | None:
 
 
 def _by_dataset(ref: str, catalog: Catalog) -> Resolved | None:
-    readings = [(ref, 0)]
-    if stepped := _STEPS_BACK.fullmatch(ref):
-        readings.append((stepped[1], int(stepped[2])))
-    for name, back in readings:
-        for dataset, partition in readings_of(name):
-            if found := _latest(catalog, dataset, partition, back):
-                return found
+    return next(filter(None, (_latest(catalog, *reading) for reading in _readings(ref))), None)
+
+
+def _by_other_name(ref: str, catalog: Catalog) -> Resolved | None:
+    for name, partition, back in _readings(ref) if ref and not _ID_PREFIX.fullmatch(ref) else ():
+        if found := _latest_of_step(catalog, name, partition, back):
+            return found
+        written = islice(names.writers_at(name, catalog), back, None)
+        if partition is None and (writer := next(written, None)):
+            manifest, output = writer
+            loaded = catalog.get(manifest.id).loaded
+            return Resolved(loaded, catalog, False, output.id, output.partition, not back) if loaded else None
+        if long := names.long_name(name, catalog):
+            return (_latest if long[0] == "dataset" else _latest_of_step)(catalog, long[1], partition, back)
     return None
 
 
+def _readings(ref: str) -> Iterator[tuple[str, str | None, int]]:
+    """Yield each way to read NAME[@PARTITION][~N]."""
+    stepped = _STEPS_BACK.fullmatch(ref)
+    for text, back in [(ref, 0), *([(stepped[1], int(stepped[2]))] if stepped else [])]:
+        yield from ((name, partition, back) for name, partition in readings_of(text))
+
+
 def _latest(catalog: Catalog, dataset: str, partition: str | None, back: int) -> Resolved | None:
-    loaded = next(islice(_history(catalog, dataset, partition), back, None), None)
+    loaded = _nth(catalog, catalog.writers_of(dataset, partition, catalog.scope), back)
+    return (
+        Resolved(loaded, catalog, dataset=dataset, partition=partition, is_latest=not back)
+        if loaded
+        else None
+    )
+
+
+def _latest_of_step(catalog: Catalog, step: str, partition: str | None, back: int) -> Resolved | None:
+    loaded = _nth(catalog, names.runs_of_step(step, partition, catalog), back)
+    return Resolved(loaded, catalog, is_latest=not back) if loaded else None
+
+
+def _nth(catalog: Catalog, nodes: Iterator[Node], back: int) -> ParsedManifest | None:
+    loaded = next(islice(_history(catalog, nodes), back, None), None)
     if isinstance(loaded, DocumentError):
         raise loaded
-    return None if loaded is None else Resolved(loaded, catalog, dataset=dataset, partition=partition)
+    return loaded

@@ -3,7 +3,7 @@
 import random
 from functools import partial
 
-from either_airflow import DAG, DATA, Asset, PythonOperator, at, task, write
+from either_airflow import DAG, DATA, Asset, BashOperator, PythonOperator, at, task, write
 
 import runfacts_airflow
 from runfacts_airflow import VerifyOperator, instrument, post_execute, pre_execute
@@ -66,6 +66,17 @@ with DAG("values", schedule=None) as values:
     def double(number):
         return number * 2
 
+    @task(multiple_outputs=True)
+    def keyed(ti):
+        ti.xcom_push("pushed", [3])
+        return {"low": 1, "high": 2}
+
+    @task
+    def pulls(high, ti):
+        ti.xcom_pull(task_ids="keyed", key="pushed").append("changed afterwards")
+
+    template = "echo {{ ti.xcom_pull('keyed', key='low') }}"
+    pulls(keyed()["high"]) >> BashOperator(task_id="templated", bash_command=template, do_xcom_push=False)
     consume(produce())
     consume.override(task_id="gather")(double.expand(number=numbers()))
 

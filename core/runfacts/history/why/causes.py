@@ -1,7 +1,7 @@
 """What `why` answers with, and how the same finding on several paths becomes one."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,6 +16,8 @@ Kind = Literal[
     "parameter",
     "seed",
     "schedule",  # another partition or data interval
+    "partition",  # one arrived or left
+    "external",  # the same code and inputs, and the step read from the network
     "input",  # the step read something else: a dataset or file more, less, or from another step
     "incremental",
     "nondeterministic",
@@ -27,9 +29,13 @@ Section = Literal["causes", "suspects", "trail_ends"]
 Status = Literal["changed", "unchanged", "unknown", "first-run"]
 
 MOST_FILES = 1000
+# Any two partitions differ in these ways, so they say nothing about one that has just arrived.
+_BETWEEN_PARTITIONS = ("schedule", "partition", "input", "incremental", "external", "nondeterministic")
 
 
 class Cause(Record, frozen=True, kw_only=True):
+    """A change that reached the dataset, or may have, or a place where the evidence ends."""
+
     kind: Kind
     name: str  # the dataset, code file, parameter or step
     message: str
@@ -43,8 +49,11 @@ class Cause(Record, frozen=True, kw_only=True):
 
 
 class Explanation(Record, frozen=True, kw_only=True):
+    """The answer of `why`."""
+
     dataset: str
     status: Status
+    certain: bool  # it has no suspect and no trail end
     candidate: Brief
     baseline: Brief | None = None
     changes: tuple[str, ...]  # how the outputs differ or agree
@@ -52,6 +61,7 @@ class Explanation(Record, frozen=True, kw_only=True):
     suspects: tuple[Cause, ...]  # changes that no digest ties to the dataset
     trail_ends: tuple[Cause, ...]
     notes: tuple[str, ...]
+    carried: tuple[str, ...] = ()  # the candidate's manifests that digests show the change to have passed
 
     @property
     def exit_code(self) -> int:
@@ -66,6 +76,7 @@ class Visit(NamedTuple):
     output: str  # the name of what it passed down
     proven: bool = True
     below: "Visit | None" = None
+    arrived: bool = False  # `after` led to a new partition, and `before` to the one before it
 
     @property
     def step(self) -> str:
@@ -82,16 +93,27 @@ class Visit(NamedTuple):
 
     def up(self, before: Manifest, after: Manifest, output: Entry | str, *, proven: bool = True) -> "Visit":
         name = output if isinstance(output, str) else output.name
-        return Visit(before, after, name, self.proven and proven, self)
+        return Visit(before, after, name, self.proven and proven, self, self.arrived)
 
 
 class Causes:
+    """Collects the findings of one inquiry."""
+
     def __init__(self) -> None:
         self._found: dict[Section, dict[object, Cause]] = {"causes": {}, "suspects": {}, "trail_ends": {}}
         self._steps: dict[tuple[Section, object], dict[str, None]] = {}
         self.notes: dict[str, None] = {}
 
-    def add(
+    def cause(self, visit: Visit, kind: Kind, name: str, message: str, **more: Any) -> None:
+        self._add("causes", visit, kind, name, message, **more)
+
+    def suspect(self, visit: Visit, kind: Kind, name: str, message: str, **more: Any) -> None:
+        self._add("suspects", visit, kind, name, message, **more)
+
+    def end(self, visit: Visit, name: str, message: str, suggestion: str | None = None, **more: Any) -> None:
+        self._add("trail_ends", visit, "evidence", name, message, suggestion=suggestion, **more)
+
+    def _add(
         self,
         section: Section,
         visit: Visit,
@@ -100,10 +122,12 @@ class Causes:
         message: str,
         *,
         same_as: object = None,
-        files: Sequence[str] = (),
+        files: Iterable[str | None] = (),
         suggestion: str | None = None,
     ) -> None:
         """Findings with an equal `same_as` are one, whichever steps they were met at."""
+        if visit.arrived and kind in _BETWEEN_PARTITIONS:
+            return
         if not visit.proven:
             if section == "trail_ends":  # the trail has ended already, further down
                 return
@@ -115,7 +139,7 @@ class Causes:
                 kind=kind,
                 name=name,
                 message=message,
-                files=tuple(files[:MOST_FILES]),
+                files=tuple(dict.fromkeys(filter(None, files)))[:MOST_FILES],
                 step=visit.step,
                 baseline=visit.before.id,
                 candidate=visit.after.id,
@@ -129,3 +153,7 @@ class Causes:
             for key, cause in self._found[section].items()
             if section != "suspects" or key not in self._found["causes"]
         )
+
+
+def title(manifest: Manifest) -> str:
+    return f"{manifest.run.transformation.id} ({manifest.id[:12]})"

@@ -2,86 +2,102 @@
 
 from collections.abc import Callable, Sequence
 
-from runfacts.audit.contents import Contents, Files, same_digests
+from runfacts.audit.contents import Contents, Files, overlap, same_digests
 from runfacts.audit.pairs import Pair
-from runfacts.history.why.causes import Causes, Kind, Visit
-from runfacts.history.why.writers import SOURCE, Authorship, Writers, covers
+from runfacts.history.why.baseline import in_order, is_same_step
+from runfacts.history.why.causes import Causes, Kind, Visit, title
+from runfacts.history.why.writers import SOURCE, Authorship, Writers, covers, time_written
 from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.paths import below, tree_folder
 from runfacts.model.text import listed
 from runfacts.store.catalog import Catalog
-from runfacts.store.nodes import InputOrigin
+from runfacts.store.nodes import InputOrigin, Scope
 
-_RERUN = "Run the step that writes it again, or restore the data."
+_UNDO = "If the edit was not meant, restore the data, and run the steps that read it again."
 
 # A file's path in the baseline's input and in the candidate's. One of the two may hold no such file.
-_Paths = tuple[str, str]
+Paths = tuple[str, str]
 
 
 class Inputs:
+    """Explains the inputs that differ between two runs of a step."""
+
     def __init__(self, catalog: Catalog, book: Causes, follow: Callable[[Visit, Entry], None]) -> None:
         """`follow` takes two producers, and the candidate's output that was read."""
         self._catalog = catalog
-        self._contents = Contents(catalog.listing)
-        self._book = book
-        self._follow = follow
+        self.contents = Contents(catalog.listing)
+        self.book = book
+        self.follow = follow
         self._origins: dict[str, dict[tuple[str | None, str | None], InputOrigin]] = {}
 
     def explain(self, visit: Visit, pair: Pair) -> None:
         before, after = pair.baseline, pair.candidate
         if before is None or after is None:
             reads = "no longer reads" if after is None else "now also reads"
-            self._cause(visit, "input", pair.entry, f"{visit.step} {reads} {pair.entry.name}.")
+            place = [pair.entry.path] if pair.entry.path else []
+            self.book.cause(
+                visit, "input", pair.entry.name, f"{visit.step} {reads} {pair.entry.name}.", files=place
+            )
             return
-        then, now = self._writers(visit.before, before), self._writers(visit.after, after)
-        changed = None if then.whole and now.whole else self._changed_files(before, after)
+        then, now = self.writers(visit.before, before), self.writers(visit.after, after)
+        is_whole = all(side.whole and side.whole.output and not side.whole.output.own for side in (then, now))
+        changed = None if is_whole else self.changed_files(before, after)
         if not changed or (then.is_source and now.is_source):
-            self._judge(visit, pair, then.of_whole(), now.of_whole(), changed or [], partly=False)
+            self.judge(visit, pair, then.of_whole(), now.of_whole(), changed or [], partly=False)
             return
-        groups: dict[object, tuple[Authorship, Authorship, list[_Paths]]] = {}
+        groups: dict[object, tuple[Authorship, Authorship, list[Paths]]] = {}
         for paths in changed:
             first, second = _writers_of(then, now, paths)
             groups.setdefault((first.key, second.key), (first, second, []))[2].append(paths)
         for first, second, files in groups.values():
-            self._judge(visit, pair, first, second, files, partly=after.is_tree)
+            self.judge(visit, pair, first, second, files, partly=after.is_tree)
 
-    def explain_earlier_state(self, visit: Visit, pair: Pair, state: Entry) -> bool:
-        """For an output that is updated in place. Return false if it is just what the baseline left.
+    def explain_partitions(self, visit: Visit, pairs: list[Pair]) -> None:
+        """For the partitions of one dataset that only one of the runs read."""
+        dataset = pairs[0].entry.id or ""
+        arrived = sorted((pair.candidate for pair in pairs if pair.candidate), key=_by_partition)
+        left = sorted((pair.baseline for pair in pairs if pair.baseline), key=_by_partition)
+        for entries, verb in ((arrived, "now also reads"), (left, "no longer reads")):
+            if entries:
+                names = listed([entry.partition or "" for entry in entries])
+                name, noun = (dataset, "partitions") if len(entries) > 1 else (entries[0].name, "partition")
+                message = f"{visit.step} {verb} the {noun} {names} of {dataset}."
+                self.book.cause(visit, "partition", name, message, files=[entry.path for entry in entries])
+        known = [entry for entry in visit.before.run.inputs if entry.id == dataset and entry.producers]
+        then = self.writers(visit.before, max(known, key=_by_partition)).of_whole() if known else SOURCE
+        for entry in arrived:
+            now = self.writers(visit.after, entry).of_whole()
+            self._report_writer(visit, entry, now, "candidate", entry.name, [entry.path or ""])
+            self._follow_arrival(visit, then, now)
 
-        What the baseline itself started from is no news: the baseline's output holds it already.
-        """
-        left = next((output for output in visit.before.run.outputs if output.same_dataset(state)), None)
-        if left is not None and left.same_content(state):
-            return False
-        writer = self._writers(visit.after, state).of_whole()
-        if writer.kind != "run" or writer.manifest is None or writer.output is None:
-            self._judge(
-                visit,
-                pair,
-                Authorship("run", visit.before, left) if left else SOURCE,
-                writer,
-                [],
-                partly=False,
-            )
-        elif left is not None and writer.manifest.run.time > visit.before.run.time:
-            self._follow(visit.up(visit.before, writer.manifest, state), writer.output)
-        else:
-            message = (
-                f"{visit.step} updated {state.name} as {_title(writer.manifest)} left it, not the baseline."
-            )
-            self._cause(visit, "input", state, message)
-        return True
-
-    def _writers(self, reader: Manifest, entry: Entry) -> Writers:
-        if reader.id not in self._origins:
-            origins = self._catalog.get(reader.id).origins
-            self._origins[reader.id] = {(one.entry.id, one.entry.partition): one for one in origins}
-        return Writers(
-            self._catalog, self._contents, reader, self._origins[reader.id][entry.id, entry.partition]
+    def is_unproduced_value(self, visit: Visit, pair: Pair) -> bool:
+        """A part of a value that a step passed on is no source, though no output has its digest."""
+        return pair.entry.kind == "value" and any(
+            entry and self.writers(run, entry).is_source and self._catalog.get(run.id).upstream
+            for run, entry in ((visit.before, pair.baseline), (visit.after, pair.candidate))
         )
 
-    def _changed_files(self, before: Entry, after: Entry) -> list[_Paths] | None:
-        old, new = self._contents.files(before), self._contents.files(after)
+    def _follow_arrival(self, visit: Visit, then: Authorship, now: Authorship) -> None:
+        """What sets a new partition apart from the one before, such as an edit to its code, came with it."""
+        if not (
+            then.kind == now.kind == "run" and then.manifest and now.manifest and then.output and now.output
+        ):
+            return
+        if then.manifest.id != now.manifest.id and not then.output.same_content(now.output):
+            self.follow(visit.up(then.manifest, now.manifest, now.output)._replace(arrived=True), now.output)
+
+    def writers(self, reader: Manifest, entry: Entry) -> Writers:
+        if reader.id not in self._origins:
+            origins = self._catalog.get(reader.id).origins
+            self._origins[reader.id] = {
+                (origin.entry.id, origin.entry.partition): origin for origin in origins
+            }
+        return Writers(
+            self._catalog, self.contents, reader, self._origins[reader.id][entry.id, entry.partition]
+        )
+
+    def changed_files(self, before: Entry, after: Entry) -> list[Paths] | None:
+        old, new = self.contents.files(before), self.contents.files(after)
         if old is None or new is None or before.is_tree != after.is_tree:
             return None
         if not after.is_tree:
@@ -95,38 +111,23 @@ class Inputs:
             (first, second) for first, second in paths if not same_digests(old.get(first), new.get(second))
         ]
 
-    def _judge(
+    def judge(
         self,
         visit: Visit,
         pair: Pair,
         then: Authorship,
         now: Authorship,
-        files: Sequence[_Paths],
+        files: Sequence[Paths],
         *,
         partly: bool,
     ) -> None:
         """`partly`: these writers account for `files` only, and not for all of the input."""
-        entry, what = pair.entry, self._what(pair, files, partly=partly)
+        entry, what = pair.entry, _what(pair, files, partly=partly)
         paths = [second for _, second in files] or ([entry.path] if entry.path else [])
+        if now.kind == "source" and pair.baseline and pair.baseline.location == entry.location:
+            now = self._edited_after_move(visit, then, entry) or now
         for side, writer in (("baseline", then), ("candidate", now)):
-            if writer.kind == "unknown":
-                message = f"{what} differs, but in the {side} {writer.problem}."
-                self._book.add("trail_ends", visit, "evidence", entry.name, message, files=paths)
-            elif writer.kind == "outside" and writer.manifest is not None:
-                message = f"{what} was changed outside the pipeline, after {_title(writer.manifest)} wrote it"
-                message += " and before the baseline read it." if side == "baseline" else "."
-                key = (side, writer.manifest.id, entry.root, *paths)
-                remedy = _RERUN if side == "candidate" else None
-                self._book.add(
-                    "causes",
-                    visit,
-                    "edited-outside",
-                    entry.name,
-                    message,
-                    same_as=key,
-                    files=paths,
-                    suggestion=remedy,
-                )
+            self._report_writer(visit, entry, writer, side, what, paths)
         kinds = {then.kind, now.kind}
         if kinds == {"source"}:
             self._source(visit, pair, files, paths, partly=partly)
@@ -136,73 +137,110 @@ class Inputs:
             self._one_sided(visit, pair, then, now, files, what)
         elif then.manifest and now.manifest and then.output and now.output and self._differ(then, now, files):
             # An edit covers what its writer did, so nothing shows that the writer's own change came through.
-            self._follow(visit.up(then.manifest, now.manifest, now.output, proven=False), now.output)
+            self.follow(visit.up(then.manifest, now.manifest, now.output, proven=False), now.output)
+
+    def _edited_after_move(self, visit: Visit, then: Authorship, entry: Entry) -> Authorship | None:
+        """The baseline read a file that was moved there, so its step's last run should give this one."""
+        moved, run = then.output, visit.after.run
+        if then.kind != "run" or moved is None or not entry.digests or overlap(moved, entry):
+            return None
+        latest = next(
+            self._catalog.writers_of(moved.id or "", None, Scope(run.environment, before=run.time)), None
+        )
+        for output in latest.outputs_like(moved) if latest else ():
+            if latest and output.same_content(entry) is False:
+                return Authorship("outside", latest.manifest, output)
+        return None
+
+    def _report_writer(
+        self, visit: Visit, entry: Entry, writer: Authorship, side: str, what: str, paths: list[str]
+    ) -> None:
+        """Report content that is not as a recorded run left it."""
+        if writer.kind == "unknown":
+            message = f"{what} differs, but in the {side} {writer.problem}."
+            self.book.end(visit, entry.name, message, files=paths)
+        elif writer.kind == "outside" and writer.manifest is not None:
+            message = f"{what} was changed outside the pipeline, after {title(writer.manifest)} wrote it"
+            message += " and before the baseline read it." if side == "baseline" else "."
+            key = (side, writer.manifest.id, entry.root, *paths)
+            remedy = _UNDO if side == "candidate" else None
+            self.book.cause(
+                visit, "edited-outside", entry.name, message, same_as=key, files=paths, suggestion=remedy
+            )
 
     def _source(
-        self, visit: Visit, pair: Pair, files: Sequence[_Paths], paths: list[str], *, partly: bool
+        self, visit: Visit, pair: Pair, files: Sequence[Paths], paths: list[str], *, partly: bool
     ) -> None:
         before, after = pair.baseline, pair.candidate
         assert before is not None and after is not None
+        if visit.arrived and (before.location != after.location or before.partition != after.partition):
+            return
         place = f" ({after.path})" if after.path not in (None, after.id) else ""
         if before.location != after.location and before.path and after.path:
             place = f" ({before.path} in the baseline, {after.path} now)"
         if after.is_tree and files:
             detail = "differs: " + listed([f"{path[1]} {self._change(pair, path)}" for path in files])
-            detail += "" if partly or "; " not in pair.detail else "; " + pair.detail.rpartition("; ")[2]
+            detail += "" if partly or pair.rows is None else f"; {pair.rows}"
             place = place if before.location != after.location else ""
         else:
             detail = pair.detail
-        key = [(one.location or one.name, *one.identity.values(), one.version) for one in (before, after)]
+        key = [
+            (side.location or side.name, *side.identity.values(), side.version) for side in (before, after)
+        ]
         message = f"The source {after.name}{place} {detail}."
-        self._book.add("causes", visit, "source", after.name, message, same_as=tuple(key), files=paths)
+        self.book.cause(visit, "source", after.name, message, same_as=tuple(key), files=paths)
 
     def _between_runs(
-        self, visit: Visit, pair: Pair, then: Authorship, now: Authorship, files: Sequence[_Paths]
+        self, visit: Visit, pair: Pair, then: Authorship, now: Authorship, files: Sequence[Paths]
     ) -> None:
         assert then.manifest and now.manifest and then.output and now.output
-        entry, steps = pair.entry, [one.run.transformation.id for one in (then.manifest, now.manifest)]
-        if steps[0] != steps[1]:
+        entry, steps = pair.entry, [side.run.transformation.id for side in (then.manifest, now.manifest)]
+        changes = {self._change(pair, paths) for paths in files}
+        is_other_part = then.output.id != now.output.id and any(
+            output.id == then.output.id for output in now.manifest.run.outputs
+        )
+        is_one_dataset = then.output.id == now.output.id or then.output.location == now.output.location
+        if changes == {"added"} and is_one_dataset and then.output.partition != now.output.partition:
+            paths = [second for _, second in files]
+            message = f"{entry.name} has gained {listed(paths, 3)}, of the partition {now.output.partition}."
+            self.book.cause(visit, "partition", now.output.name, message, files=paths)
+            self._follow_arrival(visit, then, now)
+        elif not is_same_step(then.manifest.run, now.manifest.run):
             message = f"{entry.name} was written by {steps[0]} in the baseline, and by {steps[1]} now."
-            self._cause(visit, "input", entry, message)
-        elif (
-            then.manifest.id != now.manifest.id
-            and then.output.id == now.output.id
-            and self._differ(then, now, files)
-        ):
+            self.book.cause(visit, "input", entry.name, message)
+        elif then.manifest.id != now.manifest.id and not is_other_part and self._differ(then, now, files):
             restored = _went_back(visit, then, now)
             if restored:
+                what = _what(pair, files, partly=bool(files) and entry.is_tree)
                 message = (
-                    f"{self._what(pair, files, partly=bool(files) and entry.is_tree)} was put back, by no "
+                    f"{what} was put back, by no recorded run, to what {title(now.manifest)} had written."
                 )
-                message += f"recorded run, to what {_title(now.manifest)} had written earlier."
                 paths = [second for _, second in files] or [entry.path or ""]
                 key = (now.manifest.id, entry.root, *paths)
-                self._book.add(
-                    "causes", visit, "edited-outside", entry.name, message, same_as=key, files=paths
-                )
+                self.book.cause(visit, "edited-outside", entry.name, message, same_as=key, files=paths)
             above = visit.up(then.manifest, now.manifest, now.output, proven=not restored)
-            self._follow(above, now.output)
+            self.follow(above, now.output)
         else:
-            old, new = (one.path or one.name for one in (pair.baseline or entry, entry))
+            old, new = (side.path or side.name for side in (pair.baseline or entry, entry))
             moved = f": {old} in the baseline, {new} now" if old != new else ""
-            self._cause(
-                visit, "input", entry, f"{visit.step} read another part of what {steps[1]} wrote{moved}."
+            self.book.cause(
+                visit, "input", entry.name, f"{visit.step} read another part of what {steps[1]} wrote{moved}."
             )
 
-    def _differ(self, then: Authorship, now: Authorship, files: Sequence[_Paths]) -> bool:
+    def _differ(self, then: Authorship, now: Authorship, files: Sequence[Paths]) -> bool:
         """Tell whether two outputs differ in the very files that were read, under the same names."""
         assert then.output is not None and now.output is not None
-        old, new = self._contents.files(then.output), self._contents.files(now.output)
+        old, new = self.contents.files(then.output), self.contents.files(now.output)
         if not (files and then.output.is_tree and now.output.is_tree) or old is None or new is None:
             return then.output.same_content(now.output) is not True
-        folders = [tree_folder(one.path or "", one.kind) for one in (then.output, now.output)]
+        folders = [tree_folder(tree.path or "", tree.kind) for tree in (then.output, now.output)]
         return any(
             below(folders[0], first) == below(folders[1], second) and _differs(old, first, new, second)
             for first, second in files
         )
 
     def _one_sided(
-        self, visit: Visit, pair: Pair, then: Authorship, now: Authorship, files: Sequence[_Paths], what: str
+        self, visit: Visit, pair: Pair, then: Authorship, now: Authorship, files: Sequence[Paths], what: str
     ) -> None:
         """Only one of the runs read what a recorded step wrote."""
         entry, run = pair.entry, now.manifest or then.manifest
@@ -210,18 +248,37 @@ class Inputs:
         changes = {self._change(pair, paths) for paths in files}
         paths = [second for _, second in files]
         if changes == {"added"} and now.manifest:
-            self._cause(visit, "input", entry, f"{what} is new: {_title(run)} wrote it.", paths)
+            kind: Kind = "partition" if now.output and now.output.partition else "input"
+            self.book.cause(visit, kind, entry.name, f"{what} is new: {title(run)} wrote it.", files=paths)
+            writers = self.writers(visit.before, pair.baseline).runs if pair.baseline else []
+            siblings = (
+                other
+                for other in writers
+                if other.manifest and other.manifest.run.transformation.id == run.run.transformation.id
+            )
+            self._follow_arrival(visit, max(siblings, key=time_written, default=SOURCE), now)
         elif changes == {"removed"} and then.manifest:
-            self._cause(
-                visit, "input", entry, f"{what}, which {_title(run)} wrote, is no longer read.", paths
+            self.book.cause(
+                visit,
+                "input",
+                entry.name,
+                f"{what}, which {title(run)} wrote, is no longer read.",
+                files=paths,
+            )
+        elif pair.baseline and pair.baseline.id != entry.id and not overlap(pair.baseline, entry):
+            self.book.cause(
+                visit,
+                "input",
+                entry.name,
+                f"{visit.step} read {entry.name} in place of {pair.baseline.name}.",
             )
         else:
             side = "baseline" if now.manifest else "candidate"
             message = f"{what} differs, but no run is recorded as writing what the {side} read."
-            self._book.add("trail_ends", visit, "evidence", entry.name, message, files=paths)
+            self.book.end(visit, entry.name, message, files=paths)
 
-    def _change(self, pair: Pair, paths: _Paths) -> str:
-        old, new = (self._contents.files(one) if one else None for one in (pair.baseline, pair.candidate))
+    def _change(self, pair: Pair, paths: Paths) -> str:
+        old, new = (self.contents.files(side) if side else None for side in (pair.baseline, pair.candidate))
         return (
             "added"
             if paths[0] not in (old or ())
@@ -230,17 +287,8 @@ class Inputs:
             else "changed"
         )
 
-    def _what(self, pair: Pair, files: Sequence[_Paths], *, partly: bool) -> str:
-        entry = pair.entry
-        if partly:
-            return f"{listed([second for _, second in files], 3)} (in {entry.name})"
-        return entry.name if entry.path in (None, entry.id) else f"{entry.name} ({entry.path})"
 
-    def _cause(self, visit: Visit, kind: Kind, entry: Entry, message: str, files: Sequence[str] = ()) -> None:
-        self._book.add("causes", visit, kind, entry.name, message, files=files)
-
-
-def _writers_of(then: Writers, now: Writers, paths: _Paths) -> tuple[Authorship, Authorship]:
+def _writers_of(then: Writers, now: Writers, paths: Paths) -> tuple[Authorship, Authorship]:
     """Each side's producers show which outputs cover the file, for the other side to ask about."""
 
     def places(side: Writers, other: Writers, file: str) -> list[Entry]:
@@ -257,7 +305,7 @@ def _went_back(visit: Visit, then: Authorship, now: Authorship) -> bool:
     if not (then.manifest and now.manifest and then.output and now.output and now.output.location):
         return False
     before, after, first, second = (
-        one.run.time for one in (visit.before, visit.after, then.manifest, now.manifest)
+        side.run.time for side in (visit.before, visit.after, then.manifest, now.manifest)
     )
     same_place = (then.output.location, then.output.partition) == (now.output.location, now.output.partition)
     return same_place and before < after and second < first
@@ -272,5 +320,12 @@ def _prefix(tree: Entry) -> str:
     return "" if folder == "." else folder + "/"
 
 
-def _title(manifest: Manifest) -> str:
-    return f"{manifest.run.transformation.id} ({manifest.id[:12]})"
+def _by_partition(entry: Entry) -> list[str]:
+    return in_order(entry.partition or "")
+
+
+def _what(pair: Pair, files: Sequence[Paths], *, partly: bool) -> str:
+    entry = pair.entry
+    if partly:
+        return f"{listed([second for _, second in files], 3)} (in {entry.name})"
+    return entry.name if entry.path in (None, entry.id) else f"{entry.name} ({entry.path})"

@@ -1,0 +1,43 @@
+"""A REF may be a step, a path or a short name."""
+
+import pytest
+
+from tests.history.pipeline import step
+from tests.support import cli
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def named(ref):
+    result = cli("show", ref, "--json")
+    return result.json["id"] if result.out else result.err
+
+
+def test_a_step_a_short_name_and_a_path_name_the_latest_run():
+    first, second = (step("shop.load", None, {"warehouse/orders": "out/orders.csv"}) for _ in range(2))
+    step("shop.load", None, {"warehouse/orders": "out/other.csv"}, outcome="failed")
+    for name in ("shop.load", "load", "orders", "out/orders.csv", "./out/orders.csv"):
+        assert (named(name), named(f"{name}~1")) == (second, first), name
+
+
+def test_a_file_names_the_run_that_wrote_its_folder():
+    writer = step("parts", writes={"out/parts/a": "1"})
+    assert named("out/parts/a") == writer
+
+
+def test_a_step_takes_a_partition():
+    ids = [step("load", None, {"rows": f"out/{day}"}, partition=day) for day in "12"]
+    assert [named(f"load@{day}") for day in "12"] == ids
+    assert "names a partition that never ran" in named("rows@3")
+
+
+def test_a_short_name_of_several_datasets_is_refused():
+    for schema in ("raw", "marts"):
+        step(schema, None, {f"{schema}/orders": f"out/{schema}"})
+    assert "several datasets: marts/orders, raw/orders" in named("orders").replace(" and ", ", ")
+
+
+def test_an_unknown_name_gets_near_matches():
+    step("load", None, {"marts/customers": "out/customers"})
+    assert "did you mean marts/customers?" in named("custmers")
+    assert "runfacts log lists what ran" in named("zebra")
