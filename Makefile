@@ -16,7 +16,7 @@ define environment
 	touch $(1)/ready
 endef
 
-.PHONY: demo test test-core test-services test-versions lint bench constraints clean
+.PHONY: demo test test-core test-services test-versions simulate lint bench constraints clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py build/demo
@@ -32,6 +32,9 @@ test-services: .venv/ready .venv-airflow2/ready .venv-meltano/ready
 
 test-versions: .venv/ready
 	$(BIN)/python tests/versions/run.py
+
+simulate: .venv/ready
+	$(BIN)/python -m tests.history.simulator 1000
 
 lint: .venv/ready
 	$(BIN)/ruff check .

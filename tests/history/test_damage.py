@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from runfacts.evidence.datasets import Dataset, Place
 from tests.history.pipeline import line_of_three, step, stored, tamper
 from tests.support import cli, write
 
@@ -152,3 +153,15 @@ def test_a_mistyped_store_is_not_taken_for_no_reader_or_writer(command):
     result = cli(command, "raw.csv", "--store", "typo")
     assert (result.code, result.out) == (2, "")
     assert str(Path("typo").absolute()) in result.err
+
+
+def test_what_was_pruned_reads_as_pruned():
+    log = {"log": Dataset(id="log", place=Place(path="log"), incremental=True)}
+    for number in range(4):
+        step("append", None, log, writes={"log": "x" * (number + 1)})
+    assert cli("prune", "--keep-days", 0, "--keep-runs", 1, "--yes").code == 0
+    trace = cli("trace", "log")
+    assert (trace.code, trace.out.splitlines()[-1].endswith("pruned")) == (0, True)
+    for question in (["why", "log"], ["show", "log~1"]):
+        result = cli(*question)
+        assert (result.code, "was pruned" in result.err) == (2, True)

@@ -41,7 +41,7 @@ class TracedStep(Record, frozen=True, kw_only=True):
     """A manifest in a graph."""
 
     id: str
-    state: str  # how its attempt ended, or "missing" or "damaged"
+    state: str  # how its attempt ended, or "missing", "damaged" or "pruned"
     manifest: Brief | None = None
     outputs: tuple[str, ...] = ()
     unseen: tuple[str, ...] = ()  # what else it uses, whose value is not recorded
@@ -117,7 +117,7 @@ def spread(
 def _step(node: Node, store: Store, *, cut: bool) -> TracedStep:
     manifest = node.manifest
     if manifest is None:
-        return TracedStep(id=node.id, state=node.state)
+        return TracedStep(id=node.id, state="pruned" if node.is_pruned else node.state)
     run = manifest.run
     return TracedStep(
         id=node.id,

@@ -85,7 +85,8 @@ class _Tree:
         return (link.reader, link.producer) if self._graph.direction == "up" else (link.producer, link.reader)
 
     def _link(self, link: Link, far: str | None) -> list[Span]:
-        mark = [_MARKS[link.kind]] if link.kind in _MARKS else []
+        is_pruned = far is not None and self._steps[far].state == "pruned"
+        mark = [_MARKS[link.kind]] if link.kind in _MARKS and not is_pruned else []
         mark += [("  observed", "dim")] if link.observed and self._graph.direction == "up" else []
         if far is None:
             place = f"  {link.path}" if link.path not in (None, link.dataset) else ""

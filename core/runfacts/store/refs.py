@@ -128,11 +128,13 @@ def _unknown(ref: str, catalog: Catalog) -> str:
 def _history(catalog: Catalog, nodes: Iterator[Node]) -> Iterator[ParsedManifest | DocumentError]:
     """Yield the manifests whose attempts stand.
 
-    A damaged or lost one keeps its place, so the run before it can be reached, but not as the latest.
+    A damaged, lost or pruned one keeps its place, so the run before it can be reached, but not as the latest.
     """
     for node in nodes:
         if node.error is not None:
             yield _naming(node.id, node.error)
+        elif node.is_pruned:
+            yield _naming(node.id, DocumentError("unreadable", "was pruned"))
         elif catalog.is_lost(node):
             yield _naming(node.id, DocumentError("unreadable", "is missing, although its step succeeded"))
         elif node.loaded and (node.manifest is None or catalog.store.may_be_producer(node.manifest)):

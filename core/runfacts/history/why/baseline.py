@@ -141,6 +141,10 @@ def _earlier(
     if run.recorded_at is not None:
         before = min(run.time + 1, before or run.time + 1)
     for node in catalog.writers_of(dataset, partition, Scope(run.environment, before, without=manifest.id)):
+        if node.is_pruned:
+            raise DocumentError(
+                "unreadable", f"the earlier run of {dataset} was pruned, so nothing can be compared"
+            )
         if catalog.is_unusable(node):  # the run before it must not pass for the previous one
             message = f"the previous manifest of {dataset}, {node.id[:12]}, is {node.state}: {node.problem}"
             raise DocumentError("invalid", f"{message}; name another with --baseline")
