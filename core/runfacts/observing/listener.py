@@ -5,6 +5,9 @@ A watcher (the audit hook, a wrapper around an engine, the follower of a child p
 absolute path or a URL. Watchers report everything; the listener decides what is noise or a secret.
 """
 
+from contextlib import suppress
+from runfacts.observing.callers import is_steps_call
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -39,8 +42,8 @@ class Listener:
         found: P = self.parts[kind] if kind in self.parts else self.parts.setdefault(kind, kind(self))
         return found
 
-    def reads(self, location: str, *, pattern: bool = False) -> None:
-        """The step is about to read a file, all of a folder or, with `pattern`, what a glob matches."""
+    def reads(self, location: str, *, pattern: bool = False, late: bool = False) -> None:
+        """The step is about to read a file, a folder or what a `pattern` matches. `late`: it has."""
 
     def writes(self, location: str, *, keeps_content: bool = False) -> None:
         """The step is about to write a file, or files in a folder. `keeps_content` is append or update."""
@@ -53,6 +56,12 @@ class Listener:
 
     def lists(self, folder: str) -> None:
         """The step is about to list a folder."""
+
+    def makes_folder(self, folder: str) -> None:
+        """The step is about to make a folder."""
+
+    def mentions(self, path: str, call: object) -> None:
+        """A library is about to read or write this file, and does not say which. `call` tells calls apart."""
 
     def may_read(self, path: str) -> None:
         """A command names this file. It is an input, unless `wrote` follows."""
@@ -69,6 +78,14 @@ class Listener:
 
     def is_noise(self, path: str) -> bool:
         """Tell whether a file belongs to Python, the system, the store or the orchestrator."""
+        return False
+
+    def is_known_noise(self, path: str) -> bool:
+        """Tell at once whether a path, as it was spelt, has been found to be of no account."""
+        return False
+
+    def has_read(self, location: str) -> bool:
+        """Tell whether the step is known to have read or written a file."""
         return False
 
     def declared(self, dataset: Dataset) -> set[Role]:
@@ -103,27 +120,67 @@ class Listener:
 
 # Unset in a new thread, which then falls back on `Thread.runfacts_listener`. None means paused.
 _listener: ContextVar[Listener | None] = ContextVar("runfacts_listener")
+open_listeners: list[Listener] = []
 
 
 def current_listener() -> Listener | None:
-    """The listener of the step that is running here; None outside a step, and while paused."""
+    """Return the listener of the step that makes this call. None outside a step, and while paused."""
+    listener = listener_here()
+    if listener is _STRAY:
+        return listener if is_steps_call(by_default=False) else None
+    return listener if listener is not None and is_steps_call() else None
+
+
+def listener_here() -> Listener | None:
+    """Return the listener of this thread or task, whoever's code is calling."""
+    if not open_listeners:
+        return None
     try:
         listener = _listener.get()
     except LookupError:
         # `current_thread()` would register a native thread as a dummy, and leave it there.
         thread = threading._active.get(threading.get_ident())  # type: ignore[attr-defined]
-        listener = getattr(thread, "runfacts_listener", None)
-    return listener if listener is not None and listener.is_open else None
+        listener = getattr(thread, "runfacts_listener", _STRAY)
+    return listener if listener is None or listener.is_open else _STRAY
 
 
-@contextmanager
-def watch(listener: Listener | None) -> Iterator[None]:
+class _Stray(Listener):
+    """Hears a thread that belongs to no running step. It may be working for any of them."""
+
+    def part(self, kind: Callable[[Any], P]) -> P:
+        self.misses("")
+        return kind(Listener(self.settings))
+
+    def reads(self, location: str, **_: bool) -> None:
+        if any(not listener.is_noise(location) for listener in open_listeners):
+            self.misses("")
+
+    writes = may_read = reads
+
+    def misses(self, name: str) -> None:
+        for listener in open_listeners:
+            listener.misses("a thread that the step did not start")
+
+
+_STRAY = _Stray()
+os.register_at_fork(after_in_child=open_listeners.clear)  # the parent has noted that it forked
+
+
+class _Watching(AbstractContextManager[None]):
+    def __init__(self, listener: Listener | None) -> None:
+        self._listener = listener
+
+    def __enter__(self) -> None:
+        self._token = _listener.set(self._listener)
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(ValueError):  # left in another context, where there is nothing to restore
+            _listener.reset(self._token)
+
+
+def watch(listener: Listener | None) -> AbstractContextManager[None]:
     """Report to `listener` inside the block, and in the threads and tasks that the block starts."""
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+    return _Watching(listener)
 
 
 def paused() -> AbstractContextManager[None]:

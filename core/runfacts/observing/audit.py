@@ -1,0 +1,99 @@
+"""Python's own file, network and process calls, as its audit hook reports them."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from runfacts.model.reasons import CHILD_PROCESS, NETWORK
+from runfacts.observing.hooks import before, report
+from runfacts.observing.listener import Listener, current_listener, listener_here
+
+# True inside a request that a watcher has accounted for, such as the download of an object.
+accounted: ContextVar[bool] = ContextVar("runfacts_accounted", default=False)
+
+
+def install() -> None:
+    sys.addaudithook(_hook)
+    for starter in ("multiprocessing.process:BaseProcess.start", "concurrent.futures.process:ProcessPoolExecutor.submit"):
+        before(starter, lambda listener, _: listener.misses(CHILD_PROCESS))
+
+
+def absolute(path: Any, folder_descriptor: int | None = None) -> str:
+    """Return a path as the kernel would start it."""
+    text = os.fsdecode(path)
+    if text.startswith("/"):
+        return text
+    if folder_descriptor is None or folder_descriptor < 0:
+        return f"{os.getcwd()}/{text}"
+    return f"{os.path.realpath(f'/dev/fd/{folder_descriptor}')}/{text}"
+
+
+def _hook(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS:  # first of all: this is called for every id()
+        return
+    listener = listener_here()
+    if listener is None:
+        return
+    if event == "open" and type(arguments[0]) is str and listener.is_known_noise(arguments[0]):
+        return
+    if listener := current_listener():
+        report(listener, _EVENTS[event], listener, *arguments)
+
+
+def _opens(listener: Listener, path: Any, mode: object, flags: int) -> None:
+    if isinstance(path, int) or flags & (os.O_DIRECTORY | getattr(os, "O_PATH", 0)):
+        return
+    if mode is None and not os.path.lexists(path) and not flags & os.O_CREAT:
+        return  # os.open does not say which folder a name is relative to
+    if os.path.isdir(path):
+        return
+    if flags & os.O_ACCMODE == os.O_RDONLY:
+        listener.reads(absolute(path))
+    else:
+        listener.writes(absolute(path), keeps_content=not flags & (os.O_TRUNC | os.O_EXCL))
+
+
+def _renames(listener: Listener, source: Any, target: Any, source_in: int, target_in: int) -> None:
+    listener.renames(absolute(source, source_in), absolute(target, target_in))
+
+
+def _links(listener: Listener, source: Any, target: Any, source_in: int, target_in: int) -> None:
+    listener.reads(absolute(source, source_in))
+    listener.writes(absolute(target, target_in))
+
+
+def _truncates(listener: Listener, path: Any, length: int) -> None:
+    if not isinstance(path, int):
+        listener.writes(absolute(path), keeps_content=length > 0)
+
+
+def _lists(listener: Listener, folder: Any) -> None:
+    if not isinstance(folder, int):
+        listener.lists(absolute(folder or os.curdir))
+
+
+def _connects(listener: Listener, *_: object) -> None:
+    if not accounted.get():
+        listener.misses(NETWORK)
+
+
+def _starts(listener: Listener, *_: object) -> None:
+    listener.misses(CHILD_PROCESS)
+
+
+_EVENTS: dict[str, Callable[..., object]] = {
+    "open": _opens,
+    "os.rename": _renames,
+    "os.link": _links,
+    "os.truncate": _truncates,
+    "os.remove": lambda listener, path, inside: listener.removes(absolute(path, inside)),
+    "shutil.rmtree": lambda listener, path, *_: listener.removes(absolute(path)),
+    "os.mkdir": lambda listener, path, _, inside: listener.makes_folder(absolute(path, inside)),
+    "os.listdir": _lists,
+    "os.scandir": _lists,
+    **dict.fromkeys(("socket.connect", "socket.sendto", "http.client.send"), _connects),
+    **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec"), _starts),
+    **dict.fromkeys(("os.fork", "os.forkpty"), _starts),
+}

@@ -1,0 +1,92 @@
+"""Hooking a library's Python function in place, so that a name imported earlier is hooked too."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from types import FunctionType
+from typing import Any
+
+from runfacts.errors import is_interrupt
+from runfacts.observing.imports import when_imported
+from runfacts.observing.listener import Listener, current_listener, paused
+
+FAULT = "what a fault in observing hid"
+# Is given the call's arguments by their names. Defaults are left out.
+Hook = Callable[[Listener, Mapping[str, Any]], object]
+_STAND_IN = """
+def outer():
+    {cells} = None
+    def stand_in(*given, **named):
+        if False:
+            {cells}
+        return "call".__call__(given, named)(*given, **named)
+    return stand_in
+"""
+
+
+def report(listener: Listener, tell: Callable[..., object], *arguments: object) -> None:
+    """Call `tell`, unwatched. An error in it becomes a name in `unseen`, and never reaches the step."""
+    try:
+        with paused():
+            tell(*arguments)
+    except BaseException as error:
+        if is_interrupt(error):
+            raise
+        listener.misses(FAULT)
+
+
+def before(target: str, hook: Hook, *, around: Callable[[Any], Any] | None = None) -> None:
+    """Call `hook` whenever a step calls "module:function", once that module is imported.
+
+    If the hook returns something true, the call goes to `around(function)`. A release of the library that
+    lacks the function is left alone.
+    """
+
+    def install(_: object) -> None:
+        function = inspect.unwrap(pkgutil.resolve_name(target))  # beneath its decorators
+        original, signature = _copy(function), lru_cache(1)(lambda: inspect.signature(original))
+
+        def choose(given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+            answers: list[object] = []
+            if listener := current_listener():
+                report(listener, lambda: answers.append(hook(listener, _bound(signature(), given, named))))
+            return around(original) if around and any(answers) else original
+
+        _redirect(function, original, choose)
+
+    when_imported(target.partition(":")[0], install)
+
+
+def _bound(signature: inspect.Signature, given: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+    names = (name for name, known in signature.parameters.items() if known.kind < known.VAR_POSITIONAL)
+    positional = dict(zip(names, given, strict=False))
+    return {**positional, "*": given[len(positional) :], **named}
+
+
+def _copy(function: FunctionType) -> FunctionType:
+    copy = FunctionType(
+        function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__, copy.__annotations__ = function.__kwdefaults__, function.__annotations__
+    copy.__qualname__ = function.__qualname__
+    vars(copy).update(vars(function))
+    return copy
+
+
+def _redirect(function: FunctionType, original: FunctionType, choose: Callable[..., Any]) -> None:
+    """Give a function code that calls what `choose` returns. It keeps its identity and its signature."""
+    code = function.__code__
+    cells = " = ".join(code.co_freevars) or "unused"
+    source = _STAND_IN.replace("{cells} = None", f"{cells} = None" if code.co_freevars else "pass")
+    scope: dict[str, Any] = {}
+    exec(source.format(cells=", ".join(code.co_freevars) or "pass"), scope)
+    stand_in = scope["outer"]().__code__
+    # Under the library's own file name, so that its warnings still point at the step's line.
+    function.__code__ = stand_in.replace(
+        co_consts=tuple(choose if constant == "call" else constant for constant in stand_in.co_consts),
+        co_filename=code.co_filename,
+        co_name=code.co_name,
+        co_firstlineno=code.co_firstlineno,
+    )
+    vars(function)["__wrapped__"] = original
