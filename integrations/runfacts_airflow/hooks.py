@@ -10,15 +10,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runfacts.adapter.recording import Guard, Recorder, Recording, activate
+from runfacts.adapter.recording import Guard, Recorder, Recording
 from runfacts.adapter.settings import check_keywords, listed, printable
 from runfacts.adapter.steps import Dataset, Gap, Outcome
 from runfacts_airflow import internals, xcom_calls
+from runfacts_airflow import lineage
 from runfacts_airflow.describe import TaskDescription, describe, is_recorded, step_name
 from runfacts_airflow.instrumenting import keywords_of, loaded_of
 from runfacts_airflow.internals import Context, Task
 from runfacts_airflow.loaded import DagSnapshot, Nested, TaskSnapshot, load
-from runfacts_airflow.options import is_set, on_this_worker, store_warning
+from runfacts_airflow.options import home, is_set, on_this_worker, secrets_backend_files, store_warning
 from runfacts_airflow.task_run import EVENT_KEY, POINTER_KEY, TaskRun, moment_of, pointer
 from runfacts_airflow.xcoms import xcom_datasets
 
@@ -85,7 +86,8 @@ def _open(this: _Try, context: Context, task: Task, loaded: TaskSnapshot, *, lat
     recorder = Recorder(settings, _log.warning, began_ns=began_ns)
     if warning := None if settings.store_problem else store_warning(settings, loaded.project.code_root):
         _log.warning("runfacts: %s", warning)
-    step = description.step
+    step = replace(description.step, folders=(home(),), secret_files=secrets_backend_files())
+    lineage.install()
     if internals.is_resuming(context) and not late:
         recording = recorder.resume(step)
     else:
@@ -94,8 +96,8 @@ def _open(this: _Try, context: Context, task: Task, loaded: TaskSnapshot, *, lat
             recorder.end_unfinished(step, "skipped")
         recording = recorder.begin(step, already_ran=late, resumable=True)
     this.open = (recording, description, loaded, moment)
-    this.deactivate = activate(recording, settings)
     if not late:
+        this.deactivate = recorder.activate(recording)
         internals.call_after(this.running, _keep_result, _finish)
         internals.call_before_skipping(this.running, _finish_branch)
     for state, callback in _CALLBACKS.items():
@@ -130,6 +132,7 @@ def _finish(context: Context, result: object = None) -> None:
     this.deactivate()
     recording = this.open[0]
     with this.guard():
+        _add_late_inlets(*this.open)
         receipt = recording.finish(_late_outputs(context, this.result, *this.open))
         if (manifest := receipt.manifest) is not None:
             note = f" (incomplete: {printable(listed(receipt.missing))})" if receipt.missing else ""
@@ -151,6 +154,17 @@ def _push_problem(this: _Try, problem: str | None) -> None:
     if problem is not None:
         with this.guard():
             this.context["ti"].xcom_push(key=POINTER_KEY, value={"error": problem})
+
+
+def _add_late_inlets(
+    recording: Recording, description: TaskDescription, _: TaskSnapshot, run: TaskRun
+) -> None:
+    """An operator may add to its inlets while it runs."""
+    known = {dataset.id for dataset in description.step.inputs}
+    inlets = [inlet for inlet in getattr(run.running, "inlets", ()) if isinstance(inlet, internals.Asset)]
+    for dataset in description.translator.inputs(inlets):
+        if dataset.id not in known:
+            recording.add_input(replace(dataset, observed=True), already_read=True)
 
 
 def _late_outputs(

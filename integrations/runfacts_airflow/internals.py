@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
 from importlib import import_module
+from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -71,6 +72,12 @@ NOTSET = _find("airflow.sdk.definitions._internal.types:NOTSET", "airflow.utils.
 Asset = _find("airflow.sdk:Asset", "airflow.datasets:Dataset")
 AssetAlias = _find("airflow.sdk:AssetAlias", "airflow.datasets:DatasetAlias")
 AssetRef = _find("airflow.sdk.definitions.asset:AssetRef", "") if IS_AIRFLOW_3 else ()
+
+
+_LINEAGE = (
+    "airflow.sdk.lineage" if IS_AIRFLOW_3 and find_spec("airflow.sdk.lineage") else "airflow.lineage.hook"
+)
+HOOK_LINEAGE = (_LINEAGE, "asset" if IS_AIRFLOW_3 else "dataset")
 
 
 class AssetFacts(NamedTuple):

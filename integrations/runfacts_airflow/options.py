@@ -36,16 +36,16 @@ def _conf() -> Any:
     return import_module("airflow.configuration").conf
 
 
-def _home() -> str:
+def home() -> str:
     return str(import_module("airflow.configuration").AIRFLOW_HOME)
 
 
 def settings_for(folder: str, keywords: Mapping[str, object] | None = None) -> Settings:
     """Return the settings of the DAGs in a folder. Raises SettingsError."""
     section = {name: _anchored(name, parse_option(name, text)) for name, text in section_texts().items()}
-    settings = load_settings(section, keywords or {}, start=folder, home=_home())
+    settings = load_settings(section, keywords or {}, start=folder, home=home())
     checkout = _checkout_of(folder) if settings.file else None
-    return outside_folder(settings, checkout, _home()) if checkout else settings
+    return outside_folder(settings, checkout, home()) if checkout else settings
 
 
 def on_this_worker(settings: Settings) -> Settings:
@@ -54,7 +54,7 @@ def on_this_worker(settings: Settings) -> Settings:
     in_own_container = os.environ.get("AIRFLOW_IS_K8S_EXECUTOR_POD", "").lower() == "true" or all(
         executor.endswith(_CONTAINER_EXECUTORS) for executor in executors
     )
-    return outside_container(settings, _home(), "this task's container") if in_own_container else settings
+    return outside_container(settings, home(), "this task's container") if in_own_container else settings
 
 
 def store_warning(settings: Settings, folder: str) -> str | None:
@@ -79,6 +79,13 @@ def dag_folders() -> list[str]:
     return [
         folder for number, folder in enumerate(folders) if not number or (folder and os.path.isdir(folder))
     ]
+
+
+def secrets_backend_files() -> tuple[str, ...]:
+    """Return the files that a local secrets backend is told to read."""
+    options = (("secrets", "backend_kwargs"), ("workers", "secrets_backend_kwargs"))
+    texts = (_conf().get(*option, fallback=None) or "" for option in options)
+    return tuple(path for text in texts for path in re.findall(r'_file_path"\s*:\s*"([^"]+)"', text))
 
 
 def _executors() -> list[str]:
@@ -155,4 +162,4 @@ def _anchored(name: str, value: object) -> object:
         return {key: _anchored(name, item) for key, item in value.items()}
     if isinstance(value, list):
         return [_anchored(name, item) for item in value]
-    return anchor(value, _home()) if isinstance(value, str) else value
+    return anchor(value, home()) if isinstance(value, str) else value

@@ -203,7 +203,16 @@ class StepInputs:
         declared = for_partition(spec, partition)
         earlier = self._latest_of(draft, declared)
         upstream = Upstream(manifest_id=earlier.manifest_id) if earlier else None
-        draft.add_input(self._as_parent(draft, declared, None), upstream, late=late)
+        if (
+            upstream
+            and earlier
+            and earlier.subset
+            and self._recorder.activity
+            and declared.place.path is None
+        ):
+            draft.recording.add_upstream([upstream])  # only some files of a folder, which are seen if read
+        else:
+            draft.add_input(self._as_parent(draft, declared, None), upstream, late=late)
 
     def _as_parent(self, draft: ManifestDraft, declared: Dataset, reason: str | None) -> Dataset:
         """Locate a parent by its spec, or else by where its latest manifest says that it was written."""
@@ -221,7 +230,7 @@ class StepInputs:
                 return dataset.placed(unresolved="root-unmapped")
             if root := self._managers.root_named(name):
                 self._recorder.add_root(root)
-        return replace(dataset, place=earlier.place)
+        return replace(dataset, place=earlier.place, observed=earlier.observed)
 
     def _observed_version(self, draft: ManifestDraft, dataset: Dataset) -> str | None:
         """Return the data version that was last reported for an external asset which cannot be hashed."""

@@ -68,7 +68,7 @@ __all__ = [
 
 _EXPECTED: dict[object, str] = {
     execute_plan: "core_dagster_event_sequence_for_step",
-    execute_step: "execute_core_compute _step_output_error_checked_user_event_sequence "
+    execute_step: "execute_core_compute _store_output _step_output_error_checked_user_event_sequence "
     "_log_materialization_or_observation_events_for_asset",
     inputs: "_load_input_with_input_manager",
     StepExecutionContext: "step node_handle job_def op_def resources required_resource_keys dagster_run "
@@ -114,6 +114,8 @@ class Watcher(Protocol):
     ) -> Iterator[Any]: ...
     def around_body(self, results: Iterator[Any]) -> Iterator[Any]: ...
     def around_outputs(self, outputs: Iterator[Any]) -> Iterator[Any]: ...
+    def around_store(self, output_name: str, store: Iterator[Any]) -> Iterator[Any]: ...
+
     def stored(self, context: dg.OutputContext, output: Any) -> None: ...
     def loading_by_hand(self, key: dg.AssetKey, partition: str | None) -> None: ...
 
@@ -142,6 +144,10 @@ def install(watcher_for: Callable[[StepExecutionContext], Watcher | None]) -> No
         watcher, checked = _watcher(step_context), original(step_context, *rest)
         return watcher.around_outputs(checked) if watcher else checked
 
+    def store(original: Any, step_context: StepExecutionContext, handle: Any, *rest: object) -> Any:
+        watcher, storing = _watcher(step_context), original(step_context, handle, *rest)
+        return watcher.around_store(handle.output_name, storing) if watcher else storing
+
     def announce(original: Any, **given: Any) -> Any:
         if watcher := _watcher(given["step_context"]):
             watcher.stored(given["output_context"], given["output"])
@@ -156,6 +162,7 @@ def install(watcher_for: Callable[[StepExecutionContext], Watcher | None]) -> No
     _surround(inputs, "_load_input_with_input_manager", load)
     _surround(execute_step, "execute_core_compute", body)
     _surround(execute_step, "_step_output_error_checked_user_event_sequence", outputs)
+    _surround(execute_step, "_store_output", store)
     _surround(execute_step, "_log_materialization_or_observation_events_for_asset", announce)
     if hasattr(dg.OpExecutionContext, "load_asset_value"):
         _surround(dg.OpExecutionContext, "load_asset_value", load_by_hand)

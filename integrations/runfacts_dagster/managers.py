@@ -36,8 +36,7 @@ class Managers:
     def locate(self, key: str, context: IOContext, partitions: Sequence[str | None]) -> Places:
         """Ask a manager, or its locator, where it keeps these partitions. Never raises for the manager."""
         manager = getattr(self._context.resources, key)
-        factory = getattr(self._context.job_def.resource_defs[key], "configurable_resource_cls", object)
-        locator = find_locator(type(manager), self._settings) or find_locator(factory, self._settings)
+        locator = self._locator(key)
         try:
             if locator is not None:
                 return self._by_locator(key, manager, locator(manager, context), partitions)
@@ -53,6 +52,17 @@ class Managers:
         return _nowhere(
             partitions, "kept-in-memory" if isinstance(manager, dg.InMemoryIOManager) else "no-locator"
         )
+
+    def has_locator(self, key: str) -> bool:
+        """Tell whether `locate` can know where a manager keeps its data."""
+        manager = internals.delegate_of(getattr(self._context.resources, key))
+        is_known = isinstance(manager, DbIOManager | dg.InMemoryIOManager) or _names_its_files(manager)
+        return is_known or self._locator(key) is not None
+
+    def _locator(self, key: str) -> Any:
+        factory = getattr(self._context.job_def.resource_defs[key], "configurable_resource_cls", object)
+        kind = type(getattr(self._context.resources, key))
+        return find_locator(kind, self._settings) or find_locator(factory, self._settings)
 
     def root_named(self, name: str) -> Root | None:
         """Return the root `io.<key>` of a manager that this step may not have started."""

@@ -8,14 +8,14 @@ import inspect
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 import dagster as dg
 from msgspec.structs import replace
 
-from runfacts.adapter.recording import FileState, Guard, Recorder, activate
+from runfacts.adapter.recording import FileState, Guard, Recorder
 from runfacts.adapter.settings import GateError, RecordingError, outside_container, printable
 from runfacts.adapter.steps import PARTITION, Argument, Dataset, Gap, StepSpec, disclose, joined
 from runfacts_dagster import internals, metadata
@@ -36,6 +36,7 @@ _LOCAL_EXECUTORS = (
     "multi_or_in_process_executor",
     "execute_in_process_executor",
 )
+_END = object()
 _NOT_YET_WRITTEN = "it was yielded before it was written, so it is recorded when the step ends"
 
 
@@ -69,7 +70,7 @@ class StepWatcher:
 
     def around_step(self, events: Iterator[Any]) -> Iterator[Any]:
         yield next(events)  # the step has started, and has loaded nothing yet
-        deactivate, has_succeeded = activate(self, self._settings), False
+        deactivate, has_succeeded = self._recorder.activate(self, is_watched=False), False
         try:
             with self._working():
                 self._begin()
@@ -87,7 +88,8 @@ class StepWatcher:
         loads: list[PendingLoad] = []
         with self._working():
             loads = self._inputs.before_load(self._drafts, manager, context)
-        for item in load:
+        # A manager that says where its data lies needs no watching.
+        for item in self._watched(load) if any(one.managed.place.path is None for one in loads) else load:
             if not isinstance(item, dg.DagsterEvent):
                 with self._working():
                     self._inputs.after_load(loads, item)
@@ -95,7 +97,15 @@ class StepWatcher:
 
     def around_body(self, results: Iterator[Any]) -> Iterator[Any]:
         """dbt locks its DuckDB file until it exits, so its results wait if a table there is to be read."""
+        results = self._watched(results)
         return _after_the_last(results) if self._reads_dbt_tables() else results
+
+    def around_store(self, output_name: str, store: Iterator[Any]) -> Iterator[Any]:
+        drafts = self._by_output.get(output_name, [])
+        is_known = True
+        with self._working():
+            is_known = not drafts or self._outputs.knows_manager(drafts[0], output_name)
+        return store if is_known else self._watched(store)
 
     def stored(self, context: dg.OutputContext, output: Any) -> None:
         drafts = self._by_output.get(output.output_name, [])
@@ -146,6 +156,16 @@ class StepWatcher:
             )
             if not draft.is_finished and not (is_other_partition and len(self._drafts) > 1):
                 draft.add_body_output(dataset)
+
+    def _watched(self, items: Iterator[Any]) -> Iterator[Any]:
+        """Observe a generator while it runs, and not Dagster's work between its items."""
+        with closing(items) if isinstance(items, Generator) else nullcontext():
+            while True:
+                with self._recorder.watching():
+                    item = next(items, _END)
+                if item is _END:
+                    return
+                yield item
 
     def _begin(self) -> None:
         context = self._context
@@ -199,7 +219,13 @@ class StepWatcher:
             partition=partition,
             attempt=context.previous_attempt_count + 1,
         )
-        return replace(step, run_id=context.dagster_run.run_id, context=where, arguments=arguments)
+        return replace(
+            step,
+            run_id=context.dagster_run.run_id,
+            context=where,
+            arguments=arguments,
+            folders=(os.getcwd(),),
+        )
 
     def _finish_asset(self, drafts: list[ManifestDraft]) -> None:
         for draft in drafts:
@@ -258,6 +284,8 @@ class StepWatcher:
                 draft.recording.end("succeeded" if stands else "failed")
 
     def _was_changed_since(self, draft: ManifestDraft) -> bool:
+        if self._yields and draft.recording.has_written_on():
+            return True
         return (
             draft in self._stamps and self._stamps[draft].fingerprints != self._file_state(draft).fingerprints
         )

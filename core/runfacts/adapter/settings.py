@@ -5,11 +5,11 @@ from runfacts.model.text import counted, holds_credential, listed, printable, wi
 from runfacts.secret_names import sounds_secret
 from runfacts.settings import Settings, check_keywords, load_settings
 from runfacts.store.lasting import is_inside, outside_container, outside_folder
-from runfacts.urls import anchor, is_url
+from runfacts.urls import anchor, is_url, local_path
 
 __all__ = [
     "GateError", "RecordingError", "RunfactsError", "Settings", "SettingsError", "anchor", "cause_of",
     "check_keywords", "counted", "holds_credential", "is_inside", "is_interrupt", "is_url", "listed",
-    "load_settings", "outside_container", "outside_folder", "printable", "sounds_secret",
+    "load_settings", "local_path", "outside_container", "outside_folder", "printable", "sounds_secret",
     "without_credentials",
 ]  # fmt: skip

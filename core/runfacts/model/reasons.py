@@ -47,6 +47,10 @@ MEANINGS: dict[str, Meaning] = {
     "too-many-files": Meaning("it holds more files than the limit", "Raise --max-tree-files."),
     "time-limit": Meaning("hashing ran out of time", "Raise the setting max_hash_seconds."),
     "listing-missing": Meaning("the list of its files is not in the store", "Give the run's --store."),
+    "observe-time-limit": Meaning(
+        "the time for hashing what the step was seen to touch ran out",
+        "Declare it, add it to the setting ignore, or raise max_observe_seconds.",
+    ),
     "root-unmapped": Meaning("its root is not mapped"),
     "no-root": Meaning("its URL lies under no configured root", "Add the URL's prefix to [roots]."),
     "may-hold-token": Meaning("its path holds what looks like a token, so it is not kept", "Rename it."),

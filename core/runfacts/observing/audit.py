@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from runfacts.model.reasons import CHILD_PROCESS, NETWORK
+from runfacts.observing.children.commands import Commands
 from runfacts.observing.hooks import before, report
 from runfacts.observing.listener import Listener, current_listener, listener_here
 
@@ -16,7 +17,10 @@ accounted: ContextVar[bool] = ContextVar("runfacts_accounted", default=False)
 
 def install() -> None:
     sys.addaudithook(_hook)
-    for starter in ("multiprocessing.process:BaseProcess.start", "concurrent.futures.process:ProcessPoolExecutor.submit"):
+    for starter in (
+        "multiprocessing.process:BaseProcess.start",
+        "concurrent.futures.process:ProcessPoolExecutor.submit",
+    ):
         before(starter, lambda listener, _: listener.misses(CHILD_PROCESS))
 
 
@@ -79,8 +83,8 @@ def _connects(listener: Listener, *_: object) -> None:
         listener.misses(NETWORK)
 
 
-def _starts(listener: Listener, *_: object) -> None:
-    listener.misses(CHILD_PROCESS)
+def _starts(listener: Listener, words: Any, folder: Any = None, env: Any = None) -> None:
+    listener.part(Commands).starts(list(map(os.fsdecode, words)), absolute(folder or os.curdir), env)
 
 
 _EVENTS: dict[str, Callable[..., object]] = {
@@ -94,6 +98,8 @@ _EVENTS: dict[str, Callable[..., object]] = {
     "os.listdir": _lists,
     "os.scandir": _lists,
     **dict.fromkeys(("socket.connect", "socket.sendto", "http.client.send"), _connects),
-    **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec"), _starts),
-    **dict.fromkeys(("os.fork", "os.forkpty"), _starts),
+    "subprocess.Popen": lambda listener, _, *command: _starts(listener, *command),
+    "os.system": lambda listener, command: _starts(listener, ["/bin/sh", "-c", command]),
+    "os.posix_spawn": lambda listener, _, words, env: _starts(listener, words, None, env),
+    **dict.fromkeys(("os.fork", "os.forkpty"), lambda listener: listener.misses(CHILD_PROCESS)),
 }

@@ -13,7 +13,9 @@ from runfacts.observing.hooks import before
 from runfacts.observing.listener import Listener
 from runfacts.urls import is_url, local_path
 
-_POLARS_READS = "csv parquet ipc ndjson json avro ipc_stream excel ods lines parquet_schema ipc_schema csv_batched"
+_POLARS_READS = (
+    "csv parquet ipc ndjson json avro ipc_stream excel ods lines parquet_schema ipc_schema csv_batched"
+)
 _POLARS_FORMATS = "csv parquet ipc ndjson json avro ipc_stream lines"
 # By function, the arguments of which one may name files.
 _READERS = {
@@ -69,7 +71,7 @@ def _locations(value: Any, files: Any = None) -> Iterator[str]:
 def _scheme(files: Any) -> str | None:
     """Name a pyarrow or fsspec file system's protocol, unless it is the local one."""
     files = getattr(getattr(files, "handler", None), "fs", files)
-    names = getattr(files, "type_name", None) or getattr(files, "protocol", "local")
+    names: Any = getattr(files, "type_name", None) or getattr(files, "protocol", "local")
     name = names if isinstance(names, str) else names[0]
     return None if name in ("local", "file") else {"gcs": "gs"}.get(name, name)
 
@@ -91,7 +93,9 @@ def _mentions(listener: Listener, arguments: Mapping[str, Any]) -> None:
     frame: Any = sys._getframe()
     while frame.f_globals.get("__name__", "").startswith(("runfacts.", "pyarrow.util")):
         frame = frame.f_back
-    if not frame.f_globals.get("__name__", "").startswith(("pyarrow.fs", "pyarrow.parquet", "pyarrow.dataset")):
+    if not frame.f_globals.get("__name__", "").startswith(
+        ("pyarrow.fs", "pyarrow.parquet", "pyarrow.dataset")
+    ):
         for location in _locations(arguments.get("path")):
             if not is_url(location):
                 listener.mentions(location, (id(frame), frame.f_lasti))

@@ -58,7 +58,7 @@ class RunLabels:
             self._patterns.append((spelt, date.isoformat()))
 
     def split(self, name: str, files: Sequence[str] = ()) -> tuple[str, str | None]:
-        """Return a name without the run's label, and that label. A folder has the label of all its `files`."""
+        """Return a name without the run's label, and that label. A folder has that of all its `files`."""
         partition = None
         for pattern, label in self._patterns:
             bounded = re.compile(rf"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])")

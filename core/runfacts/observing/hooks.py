@@ -66,7 +66,11 @@ def _bound(signature: inspect.Signature, given: tuple[Any, ...], named: dict[str
 
 def _copy(function: FunctionType) -> FunctionType:
     copy = FunctionType(
-        function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+        function.__code__,
+        function.__globals__,
+        function.__name__,
+        function.__defaults__,
+        function.__closure__,
     )
     copy.__kwdefaults__, copy.__annotations__ = function.__kwdefaults__, function.__annotations__
     copy.__qualname__ = function.__qualname__

@@ -3,13 +3,16 @@
 from functools import cache
 
 from runfacts.observing import sql
+from runfacts.observing import audit, engines, objects, threads
+from runfacts.observing.children import subprocesses
 
 
 @cache
 def install() -> None:
     """Install every watcher, once in a process."""
-
-    from runfacts.observing.children import subprocesses
-
+    audit.install()
+    threads.install()
+    engines.install()
+    objects.install()
     subprocesses.install()
     sql.install()

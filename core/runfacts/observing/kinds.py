@@ -1,13 +1,12 @@
 """Telling by its path whether a file is noise, ignored, a secret or code. Nothing here opens one."""
 
-from functools import lru_cache
 import os
 import re
 import sys
 import sysconfig
 from collections.abc import Iterable
 from fnmatch import translate
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from runfacts.model.credentials import without_tokens
 from runfacts.secret_names import sounds_secret
@@ -45,14 +44,14 @@ def is_log(path: str) -> bool:
 class FileKinds:
     """Sorts the real paths and URLs that one step touches."""
 
-    def __init__(self, settings: Settings, project: Iterable[str], foreign: Iterable[str] = ()) -> None:
-        """`project` are the project's folders, and `foreign` the orchestrator's own."""
+    def __init__(self, settings: Settings, project: Iterable[str]) -> None:
+        """`project` are the project's folders."""
         self._settings = settings
         bases = [*project, *filter(None, [settings.root]), *settings.roots.values()]
-        self._bases = sorted(map(_as_folder, bases), key=len, reverse=True)
+        self._bases = sorted(set(map(_as_folder, bases)) - {"/"}, key=len, reverse=True)
         python = [sysconfig.get_path("stdlib"), *(f"{sys.prefix}/{name}" for name in ("bin", "lib", "share"))]
         caches = filter(None, (settings.spool, os.environ.get("XDG_CACHE_HOME")))
-        folders = (_as_folder(folder) for folder in (*python, *caches, settings.store, *foreign))
+        folders = (_as_folder(folder) for folder in (*python, *caches, settings.store))
         self._noise_folders = tuple(folder for folder in folders if not self._holds_project(folder))
         self._noise = re.compile(_ANYWHERE).search
         self._system = re.compile(_SYSTEM).match
@@ -84,7 +83,9 @@ class FileKinds:
         return not info.st_mode & 0o077 or bool(_SETTINGS.search(path) and self._below_base(path) is None)
 
     def _below_base(self, location: str) -> str | None:
-        return next((location[len(base) :] for base in self._bases if (location + "/").startswith(base)), None)
+        return next(
+            (location[len(base) :] for base in self._bases if (location + "/").startswith(base)), None
+        )
 
     def _holds_project(self, folder: str) -> bool:
         return any(base.startswith(folder) for base in self._bases if "-packages/" not in base)

@@ -5,12 +5,10 @@ A watcher (the audit hook, a wrapper around an engine, the follower of a child p
 absolute path or a URL. Watchers report everything; the listener decides what is noise or a secret.
 """
 
-from contextlib import suppress
-from runfacts.observing.callers import is_steps_call
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -18,6 +16,7 @@ from runfacts.evidence.budget import Budget
 from runfacts.evidence.datasets import Dataset
 from runfacts.model.manifest import Gap, Role
 from runfacts.model.policy import Argument
+from runfacts.observing.callers import is_steps_call
 from runfacts.settings import Settings
 
 P = TypeVar("P")
@@ -118,8 +117,9 @@ class Listener:
         self.unseen.add(name)
 
 
-# Unset in a new thread, which then falls back on `Thread.runfacts_listener`. None means paused.
+# Unset in a new thread, which then falls back on `Thread.runfacts_listener`. None: not the step's code.
 _listener: ContextVar[Listener | None] = ContextVar("runfacts_listener")
+_is_paused: ContextVar[bool] = ContextVar("runfacts_paused", default=False)
 open_listeners: list[Listener] = []
 
 
@@ -133,7 +133,7 @@ def current_listener() -> Listener | None:
 
 def listener_here() -> Listener | None:
     """Return the listener of this thread or task, whoever's code is calling."""
-    if not open_listeners:
+    if not open_listeners or _is_paused.get():
         return None
     try:
         listener = _listener.get()
@@ -155,7 +155,8 @@ class _Stray(Listener):
         if any(not listener.is_noise(location) for listener in open_listeners):
             self.misses("")
 
-    writes = may_read = reads
+    def writes(self, location: str, **_: bool) -> None:
+        self.reads(location)
 
     def misses(self, name: str) -> None:
         for listener in open_listeners:
@@ -166,23 +167,43 @@ _STRAY = _Stray()
 os.register_at_fork(after_in_child=open_listeners.clear)  # the parent has noted that it forked
 
 
-class _Watching(AbstractContextManager[None]):
-    def __init__(self, listener: Listener | None) -> None:
-        self._listener = listener
+class _Setting(AbstractContextManager[None]):
+    """Sets a context variable inside a block. Unlike a generator, it adds no frame to a traceback."""
+
+    def __init__(self, variable: ContextVar[Any], value: object) -> None:
+        self._variable, self._value = variable, value
 
     def __enter__(self) -> None:
-        self._token = _listener.set(self._listener)
+        self._token = self._variable.set(self._value)
 
     def __exit__(self, *_: object) -> None:
         with suppress(ValueError):  # left in another context, where there is nothing to restore
-            _listener.reset(self._token)
+            self._variable.reset(self._token)
 
 
 def watch(listener: Listener | None) -> AbstractContextManager[None]:
     """Report to `listener` inside the block, and in the threads and tasks that the block starts."""
-    return _Watching(listener)
+    return _Setting(_listener, listener)
+
+
+@contextmanager
+def listening(listener: Listener | None) -> Iterator[None]:
+    """Keep a step's listener open inside the block."""
+    if listener is None:
+        yield
+        return
+    outer = _listener.get(None)
+    if outer is not None and outer.is_open:
+        outer.misses("a step that is recorded inside it")
+    open_listeners.append(listener)
+    try:
+        yield
+    finally:
+        listener.is_open = False
+        with suppress(ValueError):  # a forked child has forgotten it
+            open_listeners.remove(listener)
 
 
 def paused() -> AbstractContextManager[None]:
     """A context manager inside which nothing is reported: for our own work, and an orchestrator's."""
-    return watch(None)
+    return _Setting(_is_paused, True)

@@ -91,7 +91,7 @@ def _calls_fsspec(listener: Listener, arguments: Mapping[str, Any]) -> bool:
     if _urls(listener, files, ()) is None:
         return False
     names = function.__code__.co_varnames[1 : function.__code__.co_argcount]
-    first, second, *_ = (*given, *(arguments.get(name) for name in names[len(given) :]), None, None)
+    first, second = [*given, *map(arguments.get, names[len(given) :]), None, None][:2]
     verb = function.__name__.removesuffix("_file").removesuffix("_ranges")
     if verb in ("_cat", "_get", "_cp", "_copy"):
         for url in _urls(listener, files, first) or ():

@@ -124,7 +124,7 @@ def current() -> CurrentStep:
     return steps[0] if steps else _NOTHING
 
 
-def activate(target: Declares, settings: Settings) -> Callable[[], None]:
+def make_current(target: Declares, settings: Settings) -> Callable[[], None]:
     """Make `current()` declare to a recording, until the returned function is called."""
     step = CurrentStep(target, settings.root)
     token = _in_context.set(step)

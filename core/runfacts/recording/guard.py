@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from runfacts.errors import GateError, RecordingError, SettingsError, cause_of, is_interrupt
 from runfacts.model.text import printable
+from runfacts.observing.listener import paused
 
 Warn = Callable[[str], object]
 
@@ -24,7 +25,8 @@ class Guard:
     @contextmanager
     def __call__(self) -> Iterator[None]:
         try:
-            yield
+            with paused():  # our own work is none of the step's
+                yield
         except (GateError, RecordingError):
             raise
         except BaseException as error:

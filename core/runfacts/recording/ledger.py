@@ -14,7 +14,7 @@ from runfacts.evidence.drivers import FileSet, Stamp, changed_at, is_same_write
 from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.attempt import Declarations, Watched
 from runfacts.model.canonical import Listing
-from runfacts.model.manifest import Entry, Gap, Manifest, Run
+from runfacts.model.manifest import Entry, Gap, Manifest, Role, Run
 from runfacts.model.paths import ancestors
 from runfacts.recording.code import declare_code
 from runfacts.recording.file_changes import (
@@ -60,6 +60,11 @@ class Ledger:
         self.inputs: dict[_Key, Watched] = {}
         self.outputs: dict[_Key, Watched] = {}
         self.gaps: set[Gap] = set()
+        self._observed: dict[Role, list[Entry]] = {
+            "code": [],
+            "input": [],
+            "output": [],
+        }  # files, hashed already
         self.listings: dict[str, Listing] = {}
         self._stamps: dict[str, tuple[list[str], list[Stamp]]] = {}  # by their fingerprint
         self._removed: set[tuple[str | None, str]] = set()
@@ -154,6 +159,30 @@ class Ledger:
             return entry
         return None
 
+    def add_observed(
+        self, role: Role, seen: Observation, *, gap: str | None = None, expects_producer: bool = False
+    ) -> None:
+        """Enter files that the step was seen to touch. They were hashed at the right moment."""
+        entry = seen.entry
+        if role == "input":
+            dataset = Dataset(id=entry.name, expects_producer=expects_producer, observed=True)
+            seen, found = complete_input(seen, dataset, self._observer, self._finder)
+            self.latest_writer = max(self.latest_writer, found.time)
+        elif role == "output" and entry.digests:
+            seen = self._observer.with_table(seen, None)
+        entry = seen.entry
+        if _key(entry) in {"input": self.inputs, "output": self.outputs}.get(role, {}):
+            entry = replace(entry, id=f"{entry.id}#observed")
+        self._observed[role].append(entry)
+        self.listings.update(seen.listings)
+        self.gaps.update([Gap(gap, entry.name)] if gap else [])
+
+    def has_producer(self, seen: Observation) -> bool:
+        """Tell whether a recorded step wrote these bytes there."""
+        with suppress(StoreError):
+            return bool(seen.entry.digests and self._finder.find(seen.entry, seen.listings.get).producers)
+        return False
+
     def note_removal(self, location: str) -> None:
         """Note that the step itself moves or removes a file or a folder, which may be an input."""
         with suppress(UnresolvedError):
@@ -179,7 +208,7 @@ class Ledger:
     def close(self, run: Run) -> Run:
         """Hash the outputs, look at the inputs again, and complete the run."""
         gaps = {*run.gaps, *self.gaps}
-        outputs, left = [], []
+        outputs, left = list(self._observed["output"]), []
         for key, watched in self.outputs.items():
             if lake := self._lake_tables.output(watched, self.began_ns):
                 outputs += self._take_lake_output(lake, gaps)
@@ -218,12 +247,20 @@ class Ledger:
         # A file that was both loaded and named keeps the digest of what was loaded.
         code = {
             entry.location: entry
-            for entry in (*(one.entry for one in self.code.values()), *run.transformation.code)
+            for entry in (
+                *self._observed["code"],
+                *(named.entry for named in self.code.values()),
+                *run.transformation.code,
+            )
         }
         return replace(
             run,
             transformation=replace(run.transformation, code=tuple(code.values())),
-            inputs=(*inputs, *left),
+            inputs=(
+                *inputs,
+                *(entry for entry in left if not self._was_read(entry)),
+                *self._observed["input"],
+            ),
             outputs=tuple(outputs),
             gaps=tuple(gaps),
         )
@@ -240,6 +277,9 @@ class Ledger:
         ):
             self.add_input(lake.earlier_state)
         return [entry]
+
+    def _was_read(self, earlier: Entry) -> bool:
+        return any(_key(entry) == _key(earlier) for entry in self._observed["input"])
 
     def _left_in_place(self, watched: Watched, seen: Observation) -> set[str]:
         if seen.files is None:

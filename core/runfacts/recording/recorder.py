@@ -15,8 +15,9 @@ Nothing here harms the step. A failure is logged once and kept in `Receipt.probl
 import mmap
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -29,19 +30,24 @@ from runfacts.evidence.observe import Observer
 from runfacts.evidence.roots import Root
 from runfacts.evidence.table_cache import TableCache
 from runfacts.model.attempt import OVERLAP, START_SCHEMA, Outcome, Start
-from runfacts.model.manifest import Entry, Gap, Manifest, Run
+from runfacts.model.manifest import Entry, Gap, Manifest, Role, Run
+from runfacts.model.policy import joined
 from runfacts.model.reasons import shortfalls
 from runfacts.model.text import printable
 from runfacts.model.times import format_time, parse_time
+from runfacts.observing.install import install
+from runfacts.observing.listener import listening, watch
 from runfacts.pycode.project import project_listing
+from runfacts.recording.activity import Activity
 from runfacts.recording.command import verify_command
-from runfacts.recording.current import activate
+from runfacts.recording.current import Declares, make_current
 from runfacts.recording.file_changes import FileState, file_state
 from runfacts.recording.guard import Guard, Warn, log_warning
 from runfacts.recording.ledger import InputCache, Ledger
 from runfacts.recording.producers import changed_outside, declared_parents, without_vacant_partitions
 from runfacts.recording.publish import UnsignedError, assign_time, now, publish, seal_checked
 from runfacts.recording.runtime import observe_runtime
+from runfacts.recording.stand_ins import lacks_place, with_stand_ins
 from runfacts.recording.step import StepSpec, Upstream, outline
 from runfacts.settings import Settings
 from runfacts.store.attempts import new_attempt_id, slot_prefix, time_of
@@ -69,6 +75,8 @@ class LastOutput(Struct, frozen=True):
     manifest_id: str
     place: Place
     version: str | None
+    observed: bool
+    subset: bool
 
 
 class Recorder:
@@ -83,6 +91,9 @@ class Recorder:
         self._observer.roots.for_step(None)
         self.inputs: InputCache = {}
         self.attempt_ids: set[str] = set()
+        self.recordings: list[Recording] = []
+        self.finished: list[Recording] = []
+        self.activity: Activity | None = None
         self.began_ns = began_ns or file_clock()
         self._opened: Catalog | None = None
 
@@ -113,6 +124,25 @@ class Recorder:
         recording.start(late=True, resume=True)
         return recording
 
+    def activate(self, target: Declares, *, is_watched: bool = True) -> Callable[[], None]:
+        """Make `current()` declare to `target`, and observe the step, until the returned function is called.
+
+        Unless `is_watched`, only the code that runs inside `watching()` is observed.
+        """
+        undo = ExitStack()
+        undo.callback(make_current(target, self.settings))
+        with Guard("what the step touches", strict=self.settings.strict, warn=self.warn)():
+            if self.settings.observe:
+                install()
+                self.activity = Activity(self._observer, self.recordings, lambda: self._catalog)
+        undo.enter_context(listening(self.activity))
+        undo.enter_context(watch(self.activity if is_watched else None))
+        return undo.close
+
+    def watching(self) -> AbstractContextManager[None]:
+        """Observe the code inside the block."""
+        return watch(self.activity)
+
     def end_unfinished(self, step: StepSpec, outcome: Outcome) -> None:
         """End the latest attempt with this context, if it has neither a manifest nor an end."""
         with suppress(StoreError):
@@ -129,7 +159,9 @@ class Recorder:
             ):
                 for entry in manifest.run.outputs:
                     if (entry.id, entry.partition) == (id, partition):
-                        return LastOutput(manifest.id, place_of(entry), entry.version)
+                        return LastOutput(
+                            manifest.id, place_of(entry), entry.version, entry.observed, entry.subset
+                        )
         return None
 
     def base_of(self, root: str | None) -> str | None:
@@ -168,7 +200,9 @@ class Recording:
         self._late = False
         self._whole = False  # false while the ledger may lack something that was declared
         self._started = False
+        self._written: Mapping[str, object] = {}  # the observed outputs' stamps, when the manifest was made
         self._attempt_id: str | None = None
+        recorder.recordings.append(self)
 
     @property
     def receipt(self) -> Receipt:
@@ -181,6 +215,34 @@ class Recording:
             spooled=getattr(self._recorder._store.backend, "holds_records", False),
         )
 
+    @property
+    def is_open(self) -> bool:
+        return self._attempt_id is not None and self.manifest is None and self.outcome is None
+
+    def declared(self) -> Iterator[tuple[Role, Entry]]:
+        """Yield what has been declared so far."""
+        if self._attempt_id is not None and self.outcome != "skipped":
+            ledger = self._ledger
+            groups: dict[Role, Any] = {"code": ledger.code, "input": ledger.inputs, "output": ledger.outputs}
+            for role, group in groups.items():
+                yield from ((role, watched.entry) for watched in list(group.values()))
+
+    def announce(self, output: Entry) -> None:
+        """Tell the store that the step is about to write a place which it has not declared."""
+        with suppress(StoreError):
+            self._recorder._store.attempts.index_outputs(self._attempt_id or "", self._start, [output])
+            self._rivals.excuse_ended(output)
+
+    def has_written_on(self) -> bool:
+        """Tell whether the step was seen to write, after this manifest was made, what belongs in it."""
+        activity, finished = self._recorder.activity, self._recorder.finished
+        if activity is None or self.manifest is None:
+            return False
+        outputs = self.manifest.run.outputs
+        if any(map(lacks_place, outputs)) or self is finished[-1]:
+            return activity.has_written_since(self._written, None)
+        return activity.has_written_since(self._written, outputs)
+
     def start(self, *, late: bool, resume: bool = False) -> None:
         with self._guard():
             run = outline(self.step, self._settings)
@@ -190,8 +252,11 @@ class Recording:
             if not (resume and self._take_up(run)):
                 self._late = late
                 self._begin(run)
+            elif self._settings.observe:
+                self.step = replace(self.step, unseen=(*self.step.unseen, "what it did before it resumed"))
             self._whole = True
             self._write_start()
+            self._declarations_changed()
             if not (resume or late):
                 self._ledger.began_ns = file_clock()
         self._check_gate(may_stop=True)
@@ -245,6 +310,7 @@ class Recording:
             self.add_output(dataset, already_written=True, override=True)
         if self._whole and self._attempt_id is not None and self.manifest is None and self.outcome is None:
             with self._guard():
+                self._settle()
                 manifest = self._seal()
                 self._write_start()
                 try:
@@ -255,6 +321,7 @@ class Recording:
                         raise RecordingError(message) from None
                     self._recorder.warn(message)
                 self.manifest = manifest
+                self._recorder.finished.append(self)
         return self.receipt
 
     def end(self, outcome: Outcome) -> None:
@@ -326,6 +393,10 @@ class Recording:
         self._amendments, self._started = len(amendments), True
         return True
 
+    def _declarations_changed(self) -> None:
+        if self._recorder.activity is not None:
+            self._recorder.activity.declarations_changed()
+
     def _write_start(self) -> None:
         if not self._started and self._attempt_id is not None:
             store = self._recorder._store
@@ -342,6 +413,7 @@ class Recording:
         with self._lock, self._guard():
             whole, self._whole = self._whole, False
             enter()
+            self._declarations_changed()
             self._whole = whole
             self._ledger.settle()
             news, store = self._ledger.take_news(), self._recorder._store
@@ -371,16 +443,50 @@ class Recording:
         except StoreError:  # then no rival could announce itself either
             return []
 
+    def _settle(self) -> None:
+        """Take in what the step was seen to do."""
+        if (activity := self._recorder.activity) is not None:
+            for (role, _), dataset in activity.added.items() if self._late else ():  # it is recorded again
+                (self.add_input if role == "input" else self.add_output)(dataset)
+            activity.finish_parts()
+            found = activity.settle(self._ledger, self.step)
+            self._written = found.written
+            self.add_upstream(found.parents)
+            self.step = replace(self.step, arguments=joined(found.arguments, self.step.arguments))
+
+    def _with_stand_ins(self, run: Run) -> Run:
+        others = [
+            other for other in self._recorder.recordings if other.outcome != "skipped" and other is not self
+        ]
+        siblings = [entry for other in others for role, entry in other.declared() if role == "output"]
+        taken = {
+            entry.location
+            for other in others
+            if other.manifest and other.step.name != self.step.name
+            for entry in other.manifest.run.outputs
+        }
+        return with_stand_ins(run, [entry for entry in siblings if not entry.observed], taken)
+
     def _seal(self) -> Manifest:
         ledger = self._ledger
         if self._child_declared[0]:
             self._recorder.warn(f"runfacts: a child process of {printable(self.step.name)} declared in vain")
             self.add_gap(Gap("step-not-followed", self.step.name))
         runtime, listings = observe_runtime(self.step)
+        facts, is_observed = outline(self.step, self._settings), self._recorder.activity is not None
         run = ledger.close(
-            replace(self._start.run, gaps=outline(self.step, self._settings).gaps, runtime=runtime)
+            replace(
+                self._start.run,
+                parameters=facts.parameters,
+                secret_refs=facts.secret_refs,
+                gaps=facts.gaps,
+                runtime=runtime,
+                observed=is_observed,
+            )
         )
         run = without_vacant_partitions(run, self._recorder._catalog)
+        if any(entry.observed for entry in (*run.inputs, *run.outputs)):
+            run = self._with_stand_ins(run)
         proven = {producer for entry in run.inputs for producer in entry.producers}
         overlaps = (Gap(OVERLAP, output.name) for output in self._contested(list(run.outputs)))
         run = replace(run, parents=tuple(set(run.parents) - proven), gaps=(*run.gaps, *overlaps))
@@ -393,9 +499,10 @@ class Recording:
 @contextmanager
 def recorded(step: StepSpec, settings: Settings) -> Iterator[Recording]:
     """Record a block as one attempt: begin, make it `current()`, finish and end."""
-    recording = Recorder(settings).begin(step)
+    recorder = Recorder(settings)
+    recording = recorder.begin(step)
     outcome: Outcome = "failed"
-    deactivate = activate(recording, settings)
+    deactivate = recorder.activate(recording)
     error = None
     try:
         yield recording

@@ -31,6 +31,8 @@ class StepSpec(Struct, frozen=True, kw_only=True):
     code: tuple[Entry, ...] = ()  # from snapshot_code: files that were loaded, as they were then
     code_paths: tuple[str, ...] = ()  # files, directories and globs that the step reads when it runs
     code_root: str | None = None
+    folders: tuple[str, ...] = ()  # that belong to the project, beside the code root and the roots
+    secret_files: tuple[str, ...] = ()  # such as a secrets backend's
     inputs: tuple[Dataset, ...] = ()
     outputs: tuple[Dataset, ...] = ()
     upstream: tuple[Upstream, ...] = ()

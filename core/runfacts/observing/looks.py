@@ -1,0 +1,120 @@
+"""Stamping and hashing single files and objects, quickly enough to do so for every one that is opened."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.clocks import file_clock
+from runfacts.evidence.datasets import Dataset, Place, declare
+from runfacts.evidence.drivers import Stamp, pack_local_stamp
+from runfacts.evidence.hashing import core_count, hash_descriptor
+from runfacts.evidence.observe import Observer
+from runfacts.model.manifest import Entry
+from runfacts.store import descriptors
+from runfacts.urls import is_url
+
+TIME_LIMIT = "observe-time-limit"
+DATABASE = "database"  # not a reason that is recorded: such a file is handed to the watcher of SQL
+_LARGE_BYTES = 16 * 2**20
+
+
+class Look(NamedTuple):
+    """A file at one moment: its digests, in the order of the algorithms' names, or why there are none."""
+
+    stamp: Stamp | None
+    size: int = 0
+    digests: tuple[str, ...] = ()
+    reason: str | None = None
+
+
+def stamp_of(info: os.stat_result) -> Stamp:
+    return pack_local_stamp(
+        info.st_ctime_ns, info.st_size, info.st_mtime, info.st_ino, info.st_nlink, info.st_mode
+    )
+
+
+def try_stat(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except (OSError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno is None:  # a framework's timeout
+            raise
+        return None
+
+
+def settled(info: os.stat_result) -> Stamp:
+    """Return a stamp that any later write changes, by waiting out the file clock's tick."""
+    while 0 <= info.st_ctime_ns - file_clock() < 10**8:
+        time.sleep(0.001)
+    return stamp_of(info)
+
+
+def files_below(folder: str) -> Iterator[str]:
+    for parent, _, names in os.walk(folder):
+        yield from (f"{parent}/{name}" for name in names)
+
+
+class Looker:
+    """Looks at locations, which are real paths and URLs, within the budget for observing."""
+
+    def __init__(self, observer: Observer, budget: Budget) -> None:
+        self.observer = Observer(observer.settings, budget)
+        self.observer.roots = observer.roots
+        self.algorithms = sorted(set(observer.settings.algorithm))
+
+    def entry(self, location: str) -> Entry:
+        return declare(Dataset(id=location, place=Place(path=location), observed=True), self.observer.roots)
+
+    def stamp(self, location: str) -> Stamp | None:
+        """Return the stamp of a regular file or an object, if it is there."""
+        if is_url(location):
+            found = self.observer.try_stat(self.entry(location))
+            return found[1][0] if found and found[0].kind == "file" else None
+        info = try_stat(location)
+        return stamp_of(info) if info and stat.S_ISREG(info.st_mode) else None
+
+    def open(self, location: str) -> BinaryIO:
+        if not is_url(location):
+            return descriptors.open_file(location)
+        files, _ = self.observer.stat(self.entry(location))
+        return files.open(files.names[0])
+
+    def hash(self, path: str, stamp: Stamp) -> Look:
+        """Hash a local file that has this stamp."""
+        budget = self.observer.budget
+        try:
+            with budget.running():
+                budget.spend()
+                return self._hash(path, stamp, budget)
+        except UnresolvedError as error:
+            return Look(stamp, reason=TIME_LIMIT if error.reason == "time-limit" else error.reason)
+        except OSError as error:
+            if error.errno is None:
+                raise
+            return Look(
+                stamp, reason="permission-denied" if isinstance(error, PermissionError) else "unreadable"
+            )
+
+    def _hash(self, path: str, stamp: Stamp, budget: Budget) -> Look:
+        with descriptors.opened(path) as descriptor:
+            size = os.fstat(descriptor).st_size
+            if descriptors.is_lockable(os.pread(descriptor, descriptors.HEAD_BYTES, 0)):
+                raise UnresolvedError(DATABASE)
+            if size > self.observer.settings.max_file_bytes:
+                raise UnresolvedError("too-large")
+            cores = core_count() if size > _LARGE_BYTES else 1
+            digests = hash_descriptor(descriptor, size, self.algorithms, budget, cores=cores)
+            if digests is None or stamp_of(os.fstat(descriptor)) != stamp:
+                raise UnresolvedError("changed-while-read")
+        return Look(stamp, size, tuple(digests))
+
+    def fetch(self, url: str) -> Look:
+        """Hash an object."""
+        seen = self.observer.observe(self.entry(url))
+        if reason := seen.entry.unresolved or (None if seen.entry.kind == "file" else "not-a-file"):
+            return Look(None, reason=TIME_LIMIT if reason == "time-limit" else reason)
+        digests = tuple(digest for _, digest in sorted(seen.entry.digests.items()))
+        return Look(seen.stamps[0], seen.entry.bytes or 0, digests)

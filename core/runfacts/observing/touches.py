@@ -1,0 +1,325 @@
+"""The listener's account of files: what each was before the step read it, and which the step wrote."""
+
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from runfacts.evidence.database_files import SIDE_FILES
+from runfacts.evidence.drivers import Stamp
+from runfacts.evidence.observe import Observation, Observer
+from runfacts.model.paths import ancestors, join, tree_folder
+from runfacts.model.text import is_unicode, without_credentials
+from runfacts.observing.kinds import FileKinds, is_log
+from runfacts.observing.listener import Listener
+from runfacts.observing.looks import DATABASE, Look, Looker, files_below, settled, stamp_of, try_stat
+from runfacts.urls import is_url, scheme_of
+
+_MOST_NAMES = 20  # of each kind, in `unseen`
+_LISTING = "the listing of"
+_MOST_REMEMBERED = 50_000
+
+
+class Touches(Listener):
+    """Keeps the files that one step touches. A subclass says what is declared, and what the store knows."""
+
+    def __init__(self, observer: Observer) -> None:
+        super().__init__(observer.settings)
+        self.looker = Looker(observer, self.budget)
+        self.read: dict[str, Look] = {}
+        self.trees: dict[str, Observation] = {}  # folders and globs that were read whole
+        self.late: set[str] = set()  # read before we could look
+        self.removed: set[str] = set()
+        self.made: set[str] = set()  # folders
+        self.secrets: set[str] = set()
+        self.lock = threading.RLock()
+        self._written: dict[str, Stamp | None] = {}  # each with its stamp from before
+        self._folders: dict[str, dict[str, Stamp]] = {}  # written by native code, with their files' stamps
+        self._perhaps: dict[str, object] = {}  # in `read`, unless it turns out that they were written
+        self._in_trees: set[str] = set()
+        self._noise: set[str] = set()
+        self._real_folders: dict[str, str] = {}
+        self._named: dict[str, list[str]] = {}
+
+    @cached_property
+    def kinds(self) -> FileKinds:
+        return FileKinds(self.settings, ())
+
+    def roles(self, location: str) -> set[str]:
+        """Return the roles in which declared entries cover a file."""
+        return set()
+
+    def has_writer(self, path: str) -> bool:
+        """Tell whether a recorded step has written this place."""
+        return False
+
+    def will_write(self, location: str) -> None:
+        """Hear of the first write to a file."""
+
+    def opens_database(self, path: str) -> None:
+        """Hear of a database's file that is opened as a plain one."""
+        self.name_unseen("the database", path)
+
+    def is_known_noise(self, path: str) -> bool:
+        return path in self._noise
+
+    def is_noise(self, path: str) -> bool:
+        return self.kinds.is_noise(path)
+
+    def has_read(self, location: str) -> bool:
+        real = self._real(location)
+        return real in self.read or real in self._in_trees or self._is_own(real) or bool(self.roles(real))
+
+    def may_open(self, path: str) -> bool:
+        real, info = self._real(path), try_stat(path)
+        return info is None or not self._is_secret(path, real, info)
+
+    def hides(self, path: str) -> None:
+        real = self._real(path)
+        self.kinds.hidden.add(real)
+        self.read.pop(real, None)
+        self.secrets.add(real)
+
+    def reads(self, location: str, *, pattern: bool = False, late: bool = False) -> None:
+        if (real := self._of_account(location, reading=True)) is None:
+            return
+        with self.lock:
+            self._perhaps.pop(real, None)
+            if real in self.read or real in self.trees or real in self._in_trees:
+                return
+            if late:
+                self.late.add(real)
+            if is_url(real):
+                self._reads_object(real)
+            elif pattern or ((info := try_stat(real)) and stat.S_ISDIR(info.st_mode)):
+                self._reads_tree(real)
+            elif info is not None:
+                self._reads_file(location, real, info)
+
+    def writes(self, location: str, *, keeps_content: bool = False) -> None:
+        if is_log(location) or (real := self._of_account(location, reading=False)) is None:
+            return
+        with self.lock:
+            if real in self._written:
+                return
+            info = None if is_url(real) else try_stat(real)
+            if info is None or stat.S_ISDIR(info.st_mode):  # native code may fill a folder here
+                self._folders.setdefault(real, _stamps_below(real) if info else {})
+            elif keeps_content and info.st_size:
+                self.reads(location)
+            if keeps_content and is_url(real):
+                self.reads(real)
+            self._written[real] = info and settled(info)
+            self.will_write(real)
+
+    def renames(self, source: str, target: str) -> None:
+        if not os.path.islink(source):
+            self.reads(source)
+            self.removes(source)
+            self.writes(target)
+        self._real_folders.clear()
+
+    def removes(self, location: str) -> None:
+        self.removed.add(self._real(location, follow=False))
+
+    def makes_folder(self, folder: str) -> None:
+        if not os.path.lexists(folder):
+            self.made.add(self._real(folder))
+
+    def lists(self, folder: str) -> None:
+        real = self._of_account(folder, reading=False)
+        if real is None or self.is_inside(real, self.made) or "input" in self.roles(real + "/"):
+            return
+        is_known = self.is_inside(real, self.removed) or self.is_inside(
+            real, {*self._named.get(_LISTING, ())}
+        )
+        if not is_known and (is_url(real) or os.path.isdir(real)):
+            self.name_unseen(_LISTING, real)
+
+    def may_read(self, path: str) -> None:
+        self.mentions(path, None)
+
+    def mentions(self, path: str, call: object) -> None:
+        if (real := self._of_account(path, reading=False)) is None or os.path.isdir(real):
+            return
+        with self.lock:
+            if real in self._perhaps and self._perhaps[real] != call and not self._is_own(real):
+                del self._perhaps[real]  # the call before this one left it as it was, so that was a read
+            elif real not in self.read and not self._is_own(real):
+                self.reads(path)
+                self._perhaps[real] = call
+            if call is not None:
+                self._written.setdefault(real, self.looker.stamp(real))
+
+    def wrote(self, path: str) -> None:
+        if not is_log(path) and (real := self._of_account(path, reading=False)) is not None:
+            with self.lock:
+                self._written[real] = None
+
+    def written(self) -> dict[str, Stamp | None]:
+        """Return the files that the step has written and that are there now, each with its stamp."""
+        found: dict[str, Stamp | None] = {}
+        for location, before in self._candidates():
+            stamp = self.looker.stamp(location)
+            is_unreachable = stamp is None and is_url(location) and location not in self.removed
+            if is_unreachable or (stamp is not None and stamp != before):
+                found[location] = stamp
+        for location in list(found):
+            if location in self._perhaps:
+                self.read.pop(location, None)
+            if self.kinds.is_named_secret(location):
+                self.secrets.add(location)
+                del found[location]
+            elif _is_side_file(location) or not self._has_a_name(location):
+                del found[location]
+        return found
+
+    def is_inside(self, location: str, folders: set[str]) -> bool:
+        """Tell whether a location is one of these, or lies below one."""
+        return bool(folders) and not folders.isdisjoint((location, *ancestors(location)))
+
+    def short_name(self, location: str) -> str:
+        """Return what a location is called: its path from the default root, or else all of it."""
+        entry = self.looker.entry(location)
+        return entry.path if entry.path and entry.root is None else without_credentials(location)
+
+    def name_unseen(self, kind: str, location: str) -> None:
+        names = self._named.setdefault(kind, [])
+        if len(names) < _MOST_NAMES and location not in names:
+            names.append(location)
+            self.misses(f"{kind} {self.short_name(location)}")
+        elif location not in names:
+            self.misses(f"{kind} ... and more")
+
+    def _candidates(self) -> Iterator[tuple[str, Stamp | None]]:
+        for location, before in list(self._written.items()):
+            if location in self._folders and (below := self._files_in(location)) is not None:
+                earlier = self._folders[location]
+                yield from ((file, earlier.get(file)) for file in below if self._is_data(file))
+            else:
+                yield location, before
+
+    def _files_in(self, location: str) -> Iterator[str] | None:
+        if not is_url(location):
+            return files_below(location) if os.path.isdir(location) else None
+        found = self.looker.observer.try_stat(self.looker.entry(location))
+        return (
+            (f"{location}/{name}" for name in found[0].names) if found and found[0].kind != "file" else None
+        )
+
+    def _is_data(self, file: str) -> bool:
+        # Writers leave checksums and markers under dot names, which no reader takes for data.
+        return not (self.is_noise(file) or self.kinds.is_ignored(file) or file.endswith(".crc"))
+
+    def _of_account(self, location: str, *, reading: bool) -> str | None:
+        """Return the real location of a file, unless it is noise or ignored."""
+        if location in self._noise:
+            return None
+        is_spelt_out = "/../" not in location  # then its real path need not be sought
+        real = location if is_spelt_out and self.is_noise(location) else self._real(location)
+        is_ignored = self.kinds.is_ignored(real)
+        if not is_ignored and not self.is_noise(real):
+            return real
+        if is_ignored and reading:
+            self.name_unseen("the ignored file", real)
+        if (reading or not is_ignored) and len(self._noise) < _MOST_REMEMBERED:
+            self._noise.add(location)
+        return None
+
+    def _real(self, location: str, *, follow: bool = True) -> str:
+        if is_url(location):
+            scheme = "s3" if scheme_of(location) == "s3a" else scheme_of(location)
+            return f"{scheme}://{location.partition('://')[2].rstrip('/')}"
+        folder, _, name = location.rstrip("/").rpartition("/")
+        if name in ("", ".", "..") or (follow and os.path.islink(location)):
+            return os.path.realpath(location)
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.realpath(folder or "/").rstrip("/")
+        return f"{self._real_folders[folder]}/{name}"
+
+    def _is_own(self, real: str) -> bool:
+        """Tell whether what is there is what this step wrote."""
+        if real in self._written:
+            return self._written[real] is None or self._written[real] != self.looker.stamp(real)
+        for folder in ancestors(real) if self._folders else ():
+            if folder in self._folders:
+                return self._folders[folder].get(real) != self.looker.stamp(real)
+        return False
+
+    def _is_secret(self, spelt: str, real: str, info: os.stat_result | None) -> bool:
+        if self.kinds.is_named_secret(real):
+            return True
+        if spelt != real and "/." not in spelt.rpartition("/")[0] and self.kinds.is_named_secret(spelt):
+            return True
+        if spelt.rpartition("/")[2].startswith("."):
+            return True
+        return bool(info and self.kinds.is_secret_unless_written(real, info) and not self.has_writer(real))
+
+    def _has_a_name(self, location: str) -> bool:
+        if not is_unicode(location):
+            self.misses("a file whose name is not UTF-8")
+        return is_unicode(location)
+
+    def _needs_no_look(self, real: str) -> bool:
+        return self._is_own(real) or not {"input", "code"}.isdisjoint(self.roles(real))
+
+    def _reads_file(self, spelt: str, real: str, info: os.stat_result) -> None:
+        if not stat.S_ISREG(info.st_mode):
+            self.misses("a pipe or a device")
+        elif self._needs_no_look(real) or _is_side_file(real) or not self._has_a_name(real):
+            return
+        elif self._is_secret(spelt, real, info):
+            self.secrets.add(real)
+        elif (look := self.looker.hash(real, settled(info))).reason == DATABASE:
+            self.opens_database(real)
+        else:
+            self.read[real] = look
+
+    def _reads_object(self, url: str) -> None:
+        if self._needs_no_look(url):
+            return
+        if self._is_secret(url, url, None):
+            self.secrets.add(url)
+            return
+        found = self.looker.observer.try_stat(self.looker.entry(url))
+        if found is not None and found[0].kind != "file":
+            self._reads_tree(url)
+        elif (look := self.looker.fetch(url)).reason != "not-found":
+            self.read[url] = look
+
+    def _reads_tree(self, real: str) -> None:
+        """Take a folder or a glob whole, unless some of its files must be left out."""
+        entry = self.looker.entry(real)
+        found = self.looker.observer.try_stat(entry)
+        if found is None:
+            if os.path.isdir(real):
+                self.trees[real] = Observation(replace(entry, kind="directory", unresolved="unreadable"))
+            return
+        folder = tree_folder(real, found[0].kind)
+        files = [join(folder, name) for name in found[0].names]
+        infos = (None if is_url(file) else try_stat(file) for file in files)
+        if any(
+            self._needs_no_look(file) or not self._is_data(file) or self._is_secret(file, file, info)
+            for file, info in zip(files, infos, strict=True)
+        ):
+            for file in filter(lambda file: not file.endswith(".crc"), files):
+                self.reads(file)
+        elif files:
+            self.trees[real] = self.looker.observer.observe(entry)
+            self._in_trees.update(files)
+
+
+def _stamps_below(folder: str) -> dict[str, Stamp]:
+    infos = {file: info for file in files_below(folder) if (info := try_stat(file))}
+    if infos:
+        settled(max(infos.values(), key=lambda info: info.st_ctime_ns))
+    return {file: stamp_of(info) for file, info in infos.items()}
+
+
+def _is_side_file(path: str) -> bool:
+    return path.endswith(SIDE_FILES) and os.path.isfile(
+        path.removesuffix(next(filter(path.endswith, SIDE_FILES)))
+    )
