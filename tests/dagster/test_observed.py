@@ -24,6 +24,7 @@ def test_an_asset_stands_for_the_file_that_it_wrote_and_links_to_its_reader(pipe
         write("size.txt", "1")
 
     write("raw.txt", "a")
+    write("io/kept", "")
     pipeline.run(pipeline.define([copied, shouted], root=pipeline.folder))
     first, second = pipeline.latest("copied"), pipeline.latest("shouted")
     assert (places(first, "inputs"), places(first)) == ({"raw.txt": "raw.txt"}, {"copied": "copy.txt"})
@@ -66,6 +67,7 @@ def test_a_manager_of_ones_own_needs_no_locator(pipeline):
         def load_input(self, context):
             return json.loads(Path(f"kept/{context.asset_key.path[0]}.json").read_text())
 
+    write("io/kept", "")
     first = dg.asset(name="first")(lambda: 1)
     second = dg.asset(name="second")(lambda first: first + 1)
     pipeline.run(pipeline.define([first, second], resources={"io_manager": Json()}, root=pipeline.folder))

@@ -5,12 +5,14 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from runfacts.model.paths import is_pattern
 from runfacts.observing.audit import absolute
-from runfacts.observing.hooks import before
-from runfacts.observing.listener import Listener
+from runfacts.observing.hooks import before, report
+from runfacts.observing.imports import when_imported
+from runfacts.observing.listener import Listener, current_listener
 from runfacts.urls import is_url, local_path
 
 _POLARS_READS = (
@@ -37,6 +39,8 @@ _WRITERS = {
     **{f"polars:DataFrame.write_{name}": "file" for name in _POLARS_FORMATS.split()},
     **{f"polars:LazyFrame.sink_{name}": "path" for name in _POLARS_FORMATS.split()},
 }
+_FILE_SYSTEM = "a pyarrow file system"
+_SEEN_ABOVE = ("pyarrow.fs", "pyarrow.parquet", "pyarrow.dataset", "pandas.io.parquet")  # by an entry point
 _SCAN = re.compile(r"^\s*\w+ SCAN \[(.*?)(, \.\.\. \d+ other \w+)?\]", re.MULTILINE)
 
 
@@ -46,9 +50,23 @@ def install() -> None:
     for function, argument in _WRITERS.items():
         before(function, partial(_writes, argument))
     before("pyarrow.util:_stringify_path", _mentions)
+    when_imported("pyarrow.lib", partial(_hook_native, "encode_file_path"))
+    when_imported("pyarrow._fs", partial(_hook_native, "tobytes"))
     before("pyarrow.fs:_resolve_filesystem_and_path", _resolves)
     before("polars:LazyFrame.collect", _collects)
     before("pandas.io.pytables:HDFStore.open", _opens_hdf)
+
+
+def _hook_native(name: str, module: ModuleType) -> None:
+    """pyarrow's compiled code looks this function up by name, to encode the path of a file that it opens."""
+    encode = getattr(module, name)
+
+    def hooked(path: object) -> object:
+        if listener := current_listener():
+            report(listener, _mentions, listener, {"path": path})
+        return encode(path)
+
+    setattr(module, name, hooked)
 
 
 def _locations(value: Any, files: Any = None) -> Iterator[str]:
@@ -93,17 +111,17 @@ def _mentions(listener: Listener, arguments: Mapping[str, Any]) -> None:
     frame: Any = sys._getframe()
     while frame.f_globals.get("__name__", "").startswith(("runfacts.", "pyarrow.util")):
         frame = frame.f_back
-    if not frame.f_globals.get("__name__", "").startswith(
-        ("pyarrow.fs", "pyarrow.parquet", "pyarrow.dataset")
-    ):
+    if not frame.f_globals.get("__name__", "").startswith(_SEEN_ABOVE):
         for location in _locations(arguments.get("path")):
-            if not is_url(location):
+            if is_url(location) or not os.path.isdir(os.path.dirname(location)):
+                listener.misses(_FILE_SYSTEM)  # such as a key in its own client for S3
+            else:
                 listener.mentions(location, (id(frame), frame.f_lasti))
 
 
 def _resolves(listener: Listener, arguments: Mapping[str, Any]) -> None:
     if _scheme(arguments.get("filesystem")) == "subtree":
-        listener.misses("a pyarrow file system")
+        listener.misses(_FILE_SYSTEM)
 
 
 def _collects(listener: Listener, arguments: Mapping[str, Any]) -> None:
