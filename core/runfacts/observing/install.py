@@ -2,8 +2,7 @@
 
 from functools import cache
 
-from runfacts.observing import sql
-from runfacts.observing import audit, engines, objects, threads
+from runfacts.observing import audit, engines, objects, sql, threads
 from runfacts.observing.children import subprocesses
 
 
