@@ -13,8 +13,7 @@ from msgspec.structs import replace
 from runfacts.adapter.recording import Guard, Recorder, Recording
 from runfacts.adapter.settings import check_keywords, listed, printable
 from runfacts.adapter.steps import Dataset, Gap, Outcome
-from runfacts_airflow import internals, xcom_calls
-from runfacts_airflow import lineage
+from runfacts_airflow import internals, lineage, xcom_calls
 from runfacts_airflow.describe import TaskDescription, describe, is_recorded, step_name
 from runfacts_airflow.instrumenting import keywords_of, loaded_of
 from runfacts_airflow.internals import Context, Task

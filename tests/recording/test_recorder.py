@@ -131,7 +131,7 @@ def test_an_output_that_could_not_be_listed_at_first_is_not_taken_for_empty(here
 def test_an_output_that_was_absent_may_be_moved_into_place(here, path):
     write("staged/a.csv", "1")
     time.sleep(0.03)
-    with runfacts.record("step", outputs={"d": {"path": path, "incremental": True}}) as run:
+    with runfacts.record("step", outputs={"d": {"path": path, "incremental": True}}, observe=False) as run:
         (here / "staged").rename("d")
     assert (gaps(run.manifest), run.manifest.run.inputs) == ([], ())
 
@@ -182,7 +182,7 @@ def test_current_declares_from_the_step_and_its_threads_and_else_does_nothing(he
 
 
 def test_one_id_with_two_locations_is_unresolved(here):
-    with runfacts.record("step") as run:
+    with runfacts.record("step", observe=False) as run:
         for name in "aba":
             runfacts.current().input("x", write(name, name))
             runfacts.current().output("y", name)
@@ -339,9 +339,10 @@ def test_only_a_resume_reuses_a_start_record(recorder):
 
 
 def test_a_resume_with_no_start_record_admits_that_it_hashed_late(recorder):
+    began = recorder()
     write("in", "1")
     write("o", "1")
-    recording = recorder().resume(task(inputs=(Dataset(id="in", place=Place(path="in")),)))
+    recording = began.resume(task(inputs=(Dataset(id="in", place=Place(path="in")),)))
     assert recording.finish([Dataset(id="o", place=Place(path="o"))]).manifest.run.gaps == (
         Gap("input-hashed-late", "in"),
     )

@@ -181,7 +181,7 @@ class Activity(Touches):
 
 
 class _Coverage:
-    """The files that some entries name. A declared input is also "held": to write it is a gap."""
+    """The files that some entries name. A declared input or code is also "held": to write it is a gap."""
 
     def __init__(self, entries: Iterable[tuple[Role, Entry]], observer: Observer) -> None:
         self._files: dict[str, set[str]] = defaultdict(set)
@@ -191,7 +191,7 @@ class _Coverage:
             base = observer.roots.base(root)
             if base is None or is_database(base):
                 continue
-            roles = (role, "held") if role == "input" and not is_observed else (role,)
+            roles = (role, "held") if role != "output" and not is_observed else (role,)
             self._files[_location(base, path)].update(roles)
             # Until it is hashed, an output may turn out to be a file, a folder or a glob.
             for folder, pattern in {"file": (), "directory": [(path, "**")]}.get(
