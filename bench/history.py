@@ -14,6 +14,7 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from harness import RUNFACTS, command, heading, row, scratch, side_by_side
@@ -73,20 +74,20 @@ def entry(dataset: int, run: int, producers: tuple[str, ...] = ()) -> Entry:
     return Entry(id=f"d{dataset}", path=f"d{dataset}.csv", kind="file", digests=digests, producers=producers)
 
 
-def write_past(folder: Path, runs: int, steps: int) -> None:
+def write_past(folder: Path, runs: int, steps: int, pipelines: int = 1) -> None:
     first, workers = now() - (runs + 1) * HOUR, min(os.cpu_count() or 1, 8)
     shares = [range(worker, runs, workers) for worker in range(workers)]
     with ProcessPoolExecutor(workers) as pool:
-        list(pool.map(partial(write_runs, folder, first, steps), shares))
+        list(pool.map(partial(write_runs, folder, first, steps, pipelines), shares))
 
 
-def write_runs(folder: Path, first: int, steps: int, runs: range) -> None:
+def write_runs(folder: Path, first: int, steps: int, pipelines: int, runs: range) -> None:
     store = Store(load_settings(start=str(folder), home=str(folder)))
     store.backend = HastyBackend(store.settings.store)
     store.attempts = Attempts(store.backend, store.settings)
-    for run in runs:
+    for run, source in product(runs, range(0, pipelines * (steps + 1), steps + 1)):
         producers: tuple[str, ...] = ()
-        for step in range(1, steps + 1):
+        for step in range(source + 1, source + steps + 1):
             time = first + run * HOUR + step * 100_000
             outline = Run(
                 run_id=f"run-{run}",

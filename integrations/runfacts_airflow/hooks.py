@@ -134,7 +134,11 @@ def _finish(context: Context, result: object = None) -> None:
         _add_late_inlets(*this.open)
         receipt = recording.finish(_late_outputs(context, this.result, *this.open))
         if (manifest := receipt.manifest) is not None:
-            note = f" (incomplete: {printable(listed(receipt.missing))})" if receipt.missing else ""
+            note = (
+                f" (incomplete: {printable(listed(list(map(str, receipt.missing))))})"
+                if receipt.missing
+                else ""
+            )
             _log.info("runfacts: recorded%s. Verify with: %s", note, receipt.verify_command)
             internals.stamp_events(context, {EVENT_KEY: manifest.id})
             spooled = {"spooled": True} if receipt.spooled else {}

@@ -1,14 +1,18 @@
 """What a materialization says of its manifest. Every value is one that runfacts wrote itself."""
 
+from collections.abc import Iterator
+
 import dagster as dg
 
 from runfacts.adapter.recording import Receipt
 from runfacts.adapter.settings import listed
-from runfacts.adapter.steps import Manifest, new_hasher
+from runfacts.adapter.steps import Manifest, Run, explained, new_hasher
 
 MANIFEST_ID = "runfacts/manifest_id"
 COMPLETE = "runfacts/complete"
 MISSING = "runfacts/missing"
+OBSERVED = "runfacts/observed"
+UNSEEN = "runfacts/unseen"
 DIGEST = "runfacts/digest"
 PARENTS = "runfacts/parents"
 VERIFY = "runfacts/verify"
@@ -26,7 +30,9 @@ def recorded(receipt: Receipt) -> dict[str, object]:
     own = next((entry.identity for entry in run.outputs if entry.id == run.transformation.id), {})
     optional = {
         PROBLEM: _SPOOLED if receipt.spooled else "",
-        MISSING: listed(missing, _MOST_LISTED),
+        MISSING: "\n".join(explained(missing)),
+        OBSERVED: "; ".join(_observed(run)),
+        UNSEEN: listed(run.runtime.unseen, _MOST_LISTED) if run.runtime else "",
         DIGEST: ", ".join(f"{algorithm}:{digest}" for algorithm, digest in own.items()),
         PARENTS: listed([parent[:12] for parent in parents], _MOST_LISTED),
     }
@@ -36,6 +42,13 @@ def recorded(receipt: Receipt) -> dict[str, object]:
         **{name: dg.MetadataValue.text(text) for name, text in optional.items() if text},
         VERIFY: dg.MetadataValue.path(receipt.verify_command),  # only a path gets a copy button in the UI
     }
+
+
+def _observed(run: Run) -> Iterator[str]:
+    """Name the data that the step did not declare, and was seen to use."""
+    for verb, entries in (("read", run.inputs), ("wrote", run.outputs)):
+        if names := [entry.path or entry.name for entry in entries if entry.observed]:
+            yield f"{verb} {listed(names, _MOST_LISTED)}"
 
 
 def not_recorded(problem: str) -> dict[str, object]:

@@ -9,6 +9,7 @@ import dagster as dg
 import pytest
 from blake3 import blake3
 
+from runfacts.model.reasons import meaning
 from runfacts_dagster import manifest_io_manager, with_manifests
 from tests.dagster.helpers import gaps, inputs, metadata, outputs, unseen, verify_as_shown
 from tests.support import write
@@ -164,7 +165,8 @@ def test_a_custom_manager_without_a_locator_says_so(pipeline):
     run = pipeline.latest("second")
     assert outputs(run)["second"]["unresolved"] == inputs(run)["first"]["unresolved"] == "no-locator"
     assert run["parents"] == [pipeline.id_of("first")]
-    assert metadata(result, "second")["runfacts/missing"] == "first: no-locator, second: no-locator"
+    missing, (text, remedy) = metadata(result, "second")["runfacts/missing"], meaning("no-locator")
+    assert missing == f"first, second: {text} (no-locator). {remedy}"
     assert verify_as_shown(result, "second").code == 2
 
 

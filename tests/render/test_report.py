@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import runfacts
 from runfacts.recording.step import Upstream
 from tests.store.pipelines import begin, failed_with_late_output, file_of, files_of, pipeline, step
 from tests.support import cli, write
@@ -52,7 +53,7 @@ def test_each_box_has_its_own_verdict_and_only_the_path_of_a_change_is_marked():
     ]
     assert "FAIL" in page.result.out
     assert "raw/a.csv was changed" in page.text
-    assert "rates.csv → priced → total" in page.text
+    assert "At price, through priced → total" in page.text
     assert page.text.count("Something that it descends from fails") == 2
 
 
@@ -119,6 +120,83 @@ def test_a_whole_run_names_the_step_that_left_no_manifest():
     page = Written("run:night-1")
     assert "FAIL" in page.result.out
     assert "crash failed, and left no manifest" in page.text
+    assert "crash, step, fail" in page.boxes
+
+
+def test_a_failed_step_is_linked_to_what_it_read_and_drawn_even_if_it_is_alone():
+    pipeline()
+    links = len(Written("run:night-1").having("link"))
+    for run_id in ("night-1", "night-2"):
+        begin("crash", inputs=["total"], outputs=["never"], run_id=run_id).end("failed")
+    assert len(Written("run:night-1").having("link")) == links + 1
+    assert Written("run:night-2").boxes == ["crash, step, fail"]
+
+
+def test_both_sides_of_a_diamond_carry_a_change_and_the_card_names_each_step():
+    for night in "12":
+        write("raw", night)
+        step("clean", ["raw"], "clean")
+        step("left", ["clean", "raw"], "left")
+        step("right", ["clean"], "right")
+        step("still", [write("fixed", "1").name], "still")
+        step("join", ["left", "right", "still"], "joined")
+    page = Written("joined")
+    changed = [box.partition(",")[0] for box in page.boxes if box.endswith("changed")]
+    assert changed == ["clean", "join", "left", "right"]
+    assert "At left, clean, through" in page.text
+
+
+def test_a_proven_mismatch_is_red_beside_a_missing_ancestor_and_findings_are_counted():
+    file_of(pipeline()[0]).unlink()
+    write("priced", "edited")
+    page = Written("total")
+    assert "price, step, fail" in page.boxes
+    assert "2 errors, 1 warning" in page.text
+    assert "1 more" in page.text
+
+
+def test_observed_entries_are_told_from_declared_ones():
+    with runfacts.record("load", outputs={"out": "out"}):
+        write("out", "")
+    assert "out observed" not in Written("dataset:out").text
+    write("in", "1")
+    with runfacts.record("load", outputs={"out": "out"}):
+        write("out", Path("in").read_text())
+    assert "in observed" in Written("dataset:out").text
+
+
+def test_the_stores_page_has_each_datasets_state_runs_last_change_and_blind_spots():
+    pipeline()
+    pipeline()
+    write("rates.csv", "rate\n4\n")
+    pipeline()
+    begin("sum", inputs=["priced"], outputs=["total"]).end("failed")
+    step("blind", ["clean"], "aside", observe=False)
+    write("aside", "by hand")
+    page = Written()
+    assert page.boxes == [
+        "aside, dataset, edited",
+        "clean, dataset, ok",
+        "priced, dataset, ok",
+        "total, dataset, failed",
+    ]
+    assert len(page.having("link")) == 3
+    strips = [strip["aria-label"] for strip in page.having("strip")]
+    assert strips == ["4 runs, 1 change", "1 run, 0 changes", "3 runs, 0 changes", "3 runs, 1 change"]
+    assert page.text.count("source rates.csv") >= 2
+    assert "It was not observed" in page.text
+    assert "4 datasets, 1 failed, 1 edited, 2 ok" in page.result.out
+    assert Written().html == page.html
+    ids = {element["id"] for element in page.elements if "id" in element}
+    assert {element["href"][1:] for element in page.elements if element["tag"] == "a"} <= ids
+
+
+def test_the_stores_page_draws_datasets_that_feed_each_other():
+    write("a", "1")
+    for _ in range(2):
+        step("forth", ["a"], "b")
+        step("back", ["b"], "a")
+    assert len(Written().having("link")) == 2
 
 
 def test_the_page_is_the_same_each_time_and_holds_no_path_or_secret(here):
@@ -141,6 +219,9 @@ def test_the_page_is_the_same_each_time_and_holds_no_path_or_secret(here):
         (["total", "--out", "raw/report.html"], "would become part of raw"),
         (["total", "--out", "raw"], "not a regular file"),
         (["total", "--out", "no/report.html"], "does not exist"),
+        (["--out", "raw/store.html"], "would become part of raw"),
+        (["--out", "store.html", "--baseline", "total"], "--baseline needs a REF"),
+        (["--out", "store.html", "--store", "typo"], "no dataset is recorded"),
         (["typo", "--out", "report.html"], "no dataset or id"),
         (["total", "--out", "report.html", "--baseline", "typo"], "--baseline cannot be used"),
     ],

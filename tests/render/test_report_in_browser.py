@@ -40,8 +40,8 @@ def browser():
 def report(browser):
     opened = []
 
-    def open_report(ref, **options):
-        assert cli("report", ref, "--out", "report.html").code == 0
+    def open_report(*ref, **options):
+        assert cli("report", *ref, "--out", "report.html").code == 0
         opened.append(open_page(browser, Path("report.html").absolute().as_uri(), **options))
         return opened[-1][0]
 
@@ -142,9 +142,10 @@ def test_500_steps_stay_readable_and_any_one_can_be_found(report):
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_both_themes_follow_the_system_and_the_button_and_have_contrast(report, scheme):
+@pytest.mark.parametrize("ref", [["total"], []], ids=["report", "store"])
+def test_both_themes_follow_the_system_and_the_button_and_have_contrast(report, scheme, ref):
     changed_and_broken()
-    page = report("total", color_scheme=scheme)
+    page = report(*ref, color_scheme=scheme)
 
     def is_dark():
         return (
@@ -175,9 +176,59 @@ def test_names_and_values_stay_text_and_nothing_is_fetched(report):
     assert page.locator("img, i, u, [onerror], [onmouseover]").count() == 0
     assert page.locator("script").count() == 1
     assert requests == [page.url]
+    page = report()
+    assert shown(page) == "<u>out"
+    assert page.locator("img, i:not(.beat), u, [onerror], [onmouseover]").count() == 0
 
 
 def test_without_scripts_every_fact_is_there_and_a_phone_does_not_scroll_sideways(report):
     changed_and_broken()
     assert report("total", java_script_enabled=False).locator(".panel:visible").count() == 5
     assert report("total", width=390, height=800).evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_wide_names_are_not_clipped_and_keep_what_tells_them_apart(report):
+    names = [f"WAREHOUSE_MONTHLY_REVENUE_BY_WHOLESALE_MARKET_{side}" for side in ("NORTH", "SOUTH")]
+    for name in (*names, "倉庫の月次売上" * 5):
+        step(name, [], name)
+    page = report("run:night-1")
+    assert [label[-5:] for label in sorted(page.locator(".node b").all_inner_texts())[:2]] == [
+        "NORTH",
+        "SOUTH",
+    ]
+    assert page.evaluate(
+        "[...document.querySelectorAll('.node b')].every(b => b.scrollWidth <= b.clientWidth)"
+    )
+
+
+@pytest.mark.parametrize("ref", [["total"], []], ids=["report", "store"])
+def test_on_a_phone_matches_and_the_heading_of_the_facts_are_in_sight(report, ref):
+    name = "Ko\N{COMBINING DIAERESIS}lner Straße"
+    step(name, [], name, parameters={f"p{number}": number for number in range(60)})
+    step("sum", [name], "total")
+    page = report(*ref, width=390, height=800)
+    for typed in ("KÖLNER", "kolner strasse"):
+        page.locator("#search").fill(typed)
+        assert page.locator("#matches li").first.inner_text() == name
+    matches = page.locator("#matches").bounding_box()
+    assert 0 <= matches["x"] <= 390 - matches["width"]
+    page.keyboard.press("Enter")
+    for open_facts in (lambda: page.keyboard.press("Enter"), page.locator(".node[aria-current]").click):
+        open_facts()
+        assert (shown(page), 0 <= page.locator(".panel:visible h3").bounding_box()["y"] < 750) == (name, True)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_among_2000_datasets_a_tile_and_the_filter_find_the_one_that_is_wrong(report):
+    names = warehouse(2000)
+    write(names[1900], "edited")
+    page = report()
+    rows = page.locator("#datasets tbody tr:not([hidden])")
+    assert (rows.count(), shown(page), is_in_view(page)) == (2000, names[1900], True)
+    page.locator(".tile.edited").click()
+    assert (rows.count(), page.inner_text("#listed")) == (1, "1 of 2,000")
+    page.locator(".tile.edited").click()
+    page.locator("#filter").press_sequentially("0/TABLE_1700")
+    rows.click()
+    assert (shown(page), is_in_view(page)) == (names[1700], True)
+    assert 0 <= page.locator(".panel:visible h3").bounding_box()["y"] < 900

@@ -154,5 +154,5 @@ def warehouse(count, seed=1, layers=12):
             name: manifest.id
         }
         written.append((name, manifest.id))
-    store.backend.mark(index.manifest_markers(manifest))
+        store.backend.mark(index.manifest_markers(manifest))
     return [name for name, _ in written]

@@ -1,6 +1,7 @@
 """Recording a step while it runs, and checking or showing what was recorded."""
 
 from runfacts.audit.api import verify_with
+from runfacts.audit.differences import shown
 from runfacts.observing.hooks import before
 from runfacts.observing.listener import Listener
 from runfacts.recording.command import managers_roots_in, verify_command
@@ -14,5 +15,6 @@ from runfacts.store.store import Store
 
 __all__ = [
     "Catalog", "FileState", "Guard", "LastOutput", "Listener", "Receipt", "Recorder", "Recording", "Scope",
-    "Store", "as_opened", "before", "log_warning", "managers_roots_in", "verify_command", "verify_with",
+    "Store", "as_opened", "before", "log_warning", "managers_roots_in", "shown", "verify_command",
+    "verify_with",
 ]  # fmt: skip

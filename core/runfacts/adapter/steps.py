@@ -16,6 +16,7 @@ from runfacts.model.manifest import (
     Gap,
     Manifest,
     Parameter,
+    Run,
     SecretRef,
     Transformation,
     encode,
@@ -23,7 +24,7 @@ from runfacts.model.manifest import (
 from runfacts.model.paths import escape, join
 from runfacts.model.plan import DECLARED_AT_RUN_TIME
 from runfacts.model.policy import MAX_DEPTH, PARTITION, Argument, Disclosure, disclose, flatten, joined
-from runfacts.model.reasons import explain, meaning
+from runfacts.model.reasons import explain, explained, meaning
 from runfacts.model.rules import RULES
 from runfacts.model.snapshot import Snapshot
 from runfacts.model.table import Condition
@@ -52,6 +53,7 @@ __all__ = [
     "Place",
     "Root",
     "Roots",
+    "Run",
     "SecretRef",
     "Snapshot",
     "StepSpec",
@@ -63,6 +65,7 @@ __all__ = [
     "engine_of",
     "escape",
     "explain",
+    "explained",
     "file_of",
     "find_locator",
     "flatten",

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from runfacts.audit.claims import Claim
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.hashing import core_count, in_threads
 from runfacts.evidence.observe import Observation, Observer
@@ -78,6 +79,28 @@ class CurrentData:
         return None
 
 
+class RecordedData(CurrentData):
+    """Stands in for the data where none may be read: each place is as its latest entry has it."""
+
+    def __init__(self, claims: Iterable[Claim]) -> None:
+        in_order = sorted(claims, key=lambda claim: (claim.manifest.run.time, claim.role == "output"))
+        whole = (claim for claim in in_order if not (claim.entry.subset or claim.entry.snapshot))
+        self._latest = {_key(claim.entry): claim for claim in whole}
+
+    def prepare(self, entries: Iterable[Entry]) -> None:
+        pass
+
+    def observe(self, entry: Entry) -> Observation:
+        if (claim := self._latest.get(_key(entry))) is None:
+            return Observation(entry)
+        digests = claim.entry.digests.values() if entry.is_tree else ()
+        found = {digest: listing for digest in digests if (listing := claim.listings(digest)) is not None}
+        return Observation(claim.entry, found)
+
+    def observe_subset(self, entry: Entry, members: list[Entry] | None) -> Observation:
+        return Observation(entry)
+
+
 def members_of(tree: Entry, listings: ListingSource) -> list[Entry] | None:
     """Return each file of a tree as an entry of its own, or None if its listing is missing."""
     digest = next(iter(tree.digests.values()))
@@ -93,7 +116,7 @@ def members_of(tree: Entry, listings: ListingSource) -> list[Entry] | None:
 
 
 def _key(entry: Entry) -> tuple[object, ...]:
-    table = None if entry.digests else repr(entry.snapshot or entry.table)
+    table = None if entry.digests else repr(entry.snapshot or (entry.table and entry.table.algorithm))
     return entry.location, entry.kind, entry.exclude, entry.algorithms, table
 
 

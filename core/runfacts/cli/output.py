@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import msgspec
 
 from runfacts.cli.arguments import add_settings_flags, whole_number
-from runfacts.evidence.budget import Budget
+from runfacts.evidence.budget import Budget, Progress
 from runfacts.model.report import Report
 from runfacts.render.summary import summary_lines
 from runfacts.render.terminal import Line, write_lines
@@ -31,15 +31,22 @@ def print_report(report: Report, arguments: argparse.Namespace) -> int:
 
 
 @contextmanager
+def shown_progress(*, quiet: bool = False) -> Iterator[Progress]:
+    """Yield what to tell of long work, which a terminal shows as a bar."""
+    if quiet or not sys.stderr.isatty():
+        yield Progress()
+        return
+    from runfacts.render.progress import progress_bar
+
+    with progress_bar(sys.stderr) as bar:
+        yield bar
+
+
+@contextmanager
 def hashing_budget(*, quiet: bool = False) -> Iterator[Budget]:
     """Yield a budget with no time limit, which shows its progress on a terminal."""
-    if quiet or not sys.stderr.isatty():
-        yield Budget()
-        return
-    from runfacts.render.progress import hashing_progress
-
-    with hashing_progress(sys.stderr) as advance:
-        yield Budget(progress=advance)
+    with shown_progress(quiet=quiet) as progress:
+        yield Budget(progress=progress.advance)
 
 
 def add_question_flags(parser: argparse.ArgumentParser, *, roots: bool = False) -> None:

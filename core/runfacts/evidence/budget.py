@@ -46,3 +46,13 @@ class Budget:
             self._progress(size)
         if self._cancelled or (self._deadline is not None and time.monotonic() > self._deadline):
             raise UnresolvedError("time-limit")
+
+
+class Progress:
+    """Hears how far a long command has come. This one tells nobody."""
+
+    def begin(self, stage: str, total: int | None = None, *, in_bytes: bool = False) -> None:
+        """Start a stage of so many items or bytes."""
+
+    def advance(self, amount: int) -> None:
+        """Count items or bytes of the current stage as done."""

@@ -3,13 +3,14 @@
 Readers accept words that are not listed here, and show them as they are.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from runfacts.model.attempt import OVERLAP
 from runfacts.model.manifest import Run
 from runfacts.model.table import Table
 from runfacts.model.table_reasons import TABLE_REASONS
-from runfacts.model.text import printable
+from runfacts.model.text import listed, printable
 
 # Names in `unseen`.
 NETWORK = "the network"
@@ -166,14 +167,41 @@ def describe_unresolved(table: Table) -> str:
     return f"{meaning(reason).text} ({' '.join([reason, *filter(None, places)])})"
 
 
-def shortfalls(run: Run) -> list[str]:
+class Shortfall(NamedTuple):
+    """An entry with no digest, a withheld parameter or a gap, with the word that says why."""
+
+    subject: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.reason}"
+
+
+def shortfalls(run: Run) -> list[Shortfall]:
     """Name everything that keeps a manifest from being complete, for an orchestrator's UI or log."""
     entries = (entry for group in run.entries.values() for entry in group if not entry.identity)
     return [
         *(
-            f"{entry.name}: {entry.unresolved or (entry.table and entry.table.unresolved)}"
+            Shortfall(
+                entry.name, entry.unresolved or (entry.table and entry.table.unresolved) or "unreadable"
+            )
             for entry in entries
         ),
-        *(f"{parameter.name}: {parameter.withheld}" for parameter in run.parameters if parameter.withheld),
-        *(f"{gap.subject}: {gap.code}" for gap in run.gaps),
+        *(
+            Shortfall(parameter.name, parameter.withheld)
+            for parameter in run.parameters
+            if parameter.withheld
+        ),
+        *(Shortfall(gap.subject, gap.code) for gap in run.gaps),
+    ]
+
+
+def explained(missing: Iterable[Shortfall]) -> list[str]:
+    """Return a sentence for each reason: what it concerns, what it means, and what to do."""
+    subjects: dict[str, list[str]] = {}
+    for subject, reason in missing:
+        subjects.setdefault(reason, []).append(subject)
+    return [
+        f"{listed(names, 20)}: {explain(reason)}. {remedy_for(names[0], reason) or ''}".strip()
+        for reason, names in subjects.items()
     ]

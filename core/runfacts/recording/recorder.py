@@ -32,7 +32,7 @@ from runfacts.evidence.table_cache import TableCache
 from runfacts.model.attempt import OVERLAP, START_SCHEMA, Outcome, Start
 from runfacts.model.manifest import Entry, Gap, Manifest, Role, Run
 from runfacts.model.policy import joined
-from runfacts.model.reasons import shortfalls
+from runfacts.model.reasons import Shortfall, shortfalls
 from runfacts.model.text import printable
 from runfacts.model.times import format_time, parse_time
 from runfacts.observing.install import install
@@ -64,7 +64,7 @@ class Receipt(Struct, frozen=True):
 
     manifest: Manifest | None
     problem: str | None = None  # why there is no manifest, in words that are safe to show
-    missing: tuple[str, ...] = ()
+    missing: tuple[Shortfall, ...] = ()
     verify_command: str | None = None
     spooled: bool = False  # the store was out of reach, so the record waits for `runfacts sync`
 

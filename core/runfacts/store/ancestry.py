@@ -23,7 +23,7 @@ class Ancestry(Struct, frozen=True):
         return list(self.catalog.ancestors(*self.starts))
 
 
-def ancestry_of(ref: str, settings: Settings) -> Ancestry:
+def ancestry_of(ref: str, settings: Settings, *, may_be_empty: bool = False) -> Ancestry:
     """Raises SettingsError if the REF names no manifest that can be read."""
     catalog = Catalog(Store(settings))
     try:
@@ -34,6 +34,6 @@ def ancestry_of(ref: str, settings: Settings) -> Ancestry:
     except DocumentError as error:
         raise SettingsError(f"the REF cannot be used: {error}") from None
     ids = dict.fromkeys(step.manifest_id for step in reversed(run.steps) if step.manifest_id)
-    if not ids:
+    if not (ids or may_be_empty):
         raise SettingsError(f"the run {run.name} left no manifest")
     return Ancestry(run, catalog, list(map(catalog.get, ids)))

@@ -144,6 +144,10 @@ class Catalog:
 
         return sorted(self._names("attempt-step", started))
 
+    def attempts_at(self, dataset: str) -> Iterator[AttemptView]:
+        """Yield the attempts that set out to write a dataset, in any partition."""
+        return self._attempts([index.attempts_by_dataset(dataset)], self.scope)
+
     def attempts_of_step(self, step: str, scope: Scope) -> Iterator[AttemptView]:
         """Yield the attempts of a step, in every run."""
         return self._attempts([index.attempts_by_step(step)], scope)

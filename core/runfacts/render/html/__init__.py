@@ -1,1 +1,1 @@
-"""The HTML report: one page that needs no network."""
+"""The HTML pages, on one manifest and on a whole store. Each is one file that needs no network."""

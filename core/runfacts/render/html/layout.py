@@ -1,9 +1,10 @@
 """Laying out a graph in columns, from left to right. Numbers in, numbers out.
 
-Each node stands as far right as its readers allow. A link that skips columns gets a lane through each, so
-that it never runs behind a node. Lanes are bounded, which keeps time and size linear in the graph.
+Parts that no link joins are laid out apart, and set in rows. A link that skips columns gets a lane through
+each, so that it never runs behind a node. Lanes are bounded, which keeps time and size linear in the graph.
 """
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from statistics import fmean
@@ -19,11 +20,14 @@ _LANE_HEIGHT = 4
 _MARGIN = 24
 _ARC_HEIGHT = 90
 _SWEEPS = 4
+_ASPECT = 2.5  # the width that the rows aim for, to their height
 
 Link = tuple[int, int]  # from the upstream node to the downstream one
 
 
 class Layout(Struct, frozen=True):
+    """Where each node and link is drawn, in pixels."""
+
     width: int
     height: int
     corners: list[tuple[int, int]]  # each node's top left
@@ -31,47 +35,94 @@ class Layout(Struct, frozen=True):
 
 
 def lay_out(count: int, links: Sequence[Link], node_width: int) -> Layout:
-    grid = _Grid(_columns(count, links))
-    routes = [grid.route(*link) for link in links]
-    grid.order()
-    middles = grid.place()
+    columns, corners, paths = _columns(count, links), [(0, 0)] * count, [""] * len(links)
+    parts = []
+    for nodes, numbers in _connected(count, links):
+        own = {node: number for number, node in enumerate(nodes)}
+        joins = [(own[links[number][0]], own[links[number][1]]) for number in numbers]
+        parts.append((nodes, numbers, _Part([columns[node] for node in nodes], joins, node_width)))
+    area = sum(part.width * part.height for _, _, part in parts)
+    widest = max(math.sqrt(area * _ASPECT), *(part.width for _, _, part in parts))
+    x = y = width = height = 0
+    for nodes, numbers, part in parts:
+        if x + part.width > widest:
+            x, y = 0, height
+        points = [(left + x, middle + y) for left, middle in part.points]
+        for node, (left, middle) in zip(nodes, points, strict=False):
+            corners[node] = left, middle - NODE_HEIGHT // 2
+        for number, (start, end), route in zip(numbers, part.links, part.routes, strict=True):
+            paths[number] = (
+                _curve([points[slot] for slot in route], node_width)
+                if route
+                else _arc(points[start], points[end], node_width)
+            )
+        x += part.width
+        width, height = max(width, x), max(height, y + part.height)
+    return Layout(width, height + _MARGIN, corners, paths)
 
-    top = min(middles[:count]) - NODE_HEIGHT / 2
-    shift = _MARGIN + (_ARC_HEIGHT // 2 if None in routes else 0) - min(top, *middles)
-    points = [
-        (_MARGIN + column * (node_width + _COLUMN_GAP), round(middle + shift))
-        for column, middle in zip(grid.column_of, middles, strict=True)
-    ]
-    return Layout(
-        width=max(x for x, _ in points) + node_width + _MARGIN,
-        height=max(y for _, y in points) + NODE_HEIGHT // 2 + _MARGIN,
-        corners=[(x, y - NODE_HEIGHT // 2) for x, y in points[:count]],
-        paths=[
-            _curve([points[slot] for slot in route], node_width)
-            if route
-            else _arc(points[start], points[end], node_width)
-            for (start, end), route in zip(links, routes, strict=True)
-        ],
-    )
+
+def _connected(count: int, links: Sequence[Link]) -> list[tuple[list[int], list[int]]]:
+    """Return the nodes and the links' numbers of each connected part, the largest first."""
+    part_of = [[node] for node in range(count)]
+    for start, end in links:
+        if part_of[start] is not part_of[end]:
+            smaller, larger = sorted((part_of[start], part_of[end]), key=len)
+            larger += smaller
+            for node in smaller:
+                part_of[node] = larger
+    parts: dict[int, tuple[list[int], list[int]]] = {part[0]: ([], []) for part in part_of}
+    for node in range(count):
+        parts[part_of[node][0]][0].append(node)
+    for number, (start, _) in enumerate(links):
+        parts[part_of[start][0]][1].append(number)
+    return sorted(parts.values(), key=lambda part: -len(part[0]))
+
+
+class _Part:
+    """A connected graph, laid out at the origin. `points` are the left middles of its nodes, then lanes."""
+
+    def __init__(self, columns: list[int], links: list[Link], node_width: int) -> None:
+        first = min(columns)
+        grid = _Grid([column - first for column in columns])
+        self.links = links
+        self.routes = [grid.route(*link) for link in links]
+        grid.order()
+        middles = grid.place()
+        top = min(middles[: len(columns)]) - NODE_HEIGHT / 2
+        shift = _MARGIN + (_ARC_HEIGHT // 2 if None in self.routes else 0) - min(top, *middles)
+        self.points = [
+            (_MARGIN + column * (node_width + _COLUMN_GAP), round(middle + shift))
+            for column, middle in zip(grid.column_of, middles, strict=True)
+        ]
+        self.width = max(x for x, _ in self.points) + node_width + _MARGIN
+        self.height = max(y for _, y in self.points) + NODE_HEIGHT // 2
 
 
 def _columns(count: int, links: Sequence[Link]) -> list[int]:
-    upstream: list[list[int]] = [[] for _ in range(count)]
-    readers = [0] * count
+    """Put each node just after what it reads, then move it up to its readers if that shortens links."""
+    readers: list[list[int]] = [[] for _ in range(count)]
+    inputs = [0] * count
     for start, end in links:
-        upstream[end].append(start)
-        readers[start] += 1
-    depth = [0] * count
-    ready = deque(node for node in range(count) if not readers[node])
-    while ready:
-        node = ready.popleft()
-        for earlier in upstream[node]:
-            depth[earlier] = max(depth[earlier], depth[node] + 1)
-            readers[earlier] -= 1
-            if not readers[earlier]:
-                ready.append(earlier)
-    deepest = max(depth)
-    return [deepest - one for one in depth]
+        readers[start].append(end)
+        inputs[end] += 1
+    column, waiting = [0] * count, list(inputs)
+    ready = deque(node for node in range(count) if not inputs[node])
+    placed: dict[int, None] = {}
+    for stuck in range(count):
+        if not ready and stuck not in placed:  # datasets can feed each other in a circle
+            ready.append(stuck)
+        while ready:
+            placed[node := ready.popleft()] = None
+            for reader in (reader for reader in readers[node] if reader not in placed):
+                column[reader] = max(column[reader], column[node] + 1)
+                waiting[reader] -= 1
+                if not waiting[reader]:
+                    ready.append(reader)
+    for node in reversed(placed):
+        later = [column[reader] for reader in readers[node] if column[reader] > column[node]]
+        if later and len(later) >= inputs[node]:
+            column[node] = min(later) - 1
+    return column
 
 
 class _Grid:

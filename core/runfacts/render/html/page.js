@@ -1,10 +1,11 @@
-// Selection, search, zoom and keys. The page holds every fact without this, and nothing here parses HTML.
+// Selection, search, filters, zoom and keys. The page holds every fact without this, and nothing here parses HTML.
 "use strict";
 
 const MOST_MATCHES = 50;
 const SMALLEST_READABLE_ZOOM = 0.65;
 
 const byId = (id) => document.getElementById(id);
+const isNarrow = matchMedia("(max-width: 900px)");
 const root = document.documentElement;
 const [viewport, canvas, overview, search, matches] =
   ["viewport", "canvas", "overview", "search", "matches"].map(byId);
@@ -28,6 +29,9 @@ for (const link of document.querySelectorAll(".link")) {
   to.links.push(link);
 }
 
+const rows = [...document.querySelectorAll("#datasets tbody tr")];
+for (const row of rows) nodeAt.get(row.querySelector("a").hash).row = row;
+
 let current = null;
 let zoom = 1;
 
@@ -35,6 +39,7 @@ let zoom = 1;
 
 function show(node, shown) {
   node.panel.classList.toggle("shown", shown);
+  node.row?.classList.toggle("selected", shown);
   node.element.tabIndex = shown ? 0 : -1;
   node.element.ariaCurrent = shown ? "true" : null;
   for (const link of node.links) link.classList.toggle("near", shown);
@@ -48,12 +53,23 @@ function select(node) {
   if (box.left < view.left || box.right > view.right || box.top < view.top || box.bottom > view.bottom) centre();
 }
 
+function pick(node) {
+  select(node);
+  history.replaceState(null, "", node.element.hash);
+}
+
 function go(node) {
   if (!node) return;
-  select(node);
+  pick(node);
   node.element.focus({ preventScroll: true });
   viewport.scrollIntoView({ block: "nearest" });
-  history.replaceState(null, "", node.element.hash);
+}
+
+// On a narrow screen the facts lie below the graph. Focus alone would scroll to their middle.
+function openFacts() {
+  current.panel.focus({ preventScroll: true });
+  current.panel.scrollIntoView({ block: isNarrow.matches ? "start" : "nearest" });
+  current.panel.parentElement.scrollTop = 0;
 }
 
 function nearest(candidates) {
@@ -122,12 +138,21 @@ overview.addEventListener("pointerdown", (start) => {
 let found = [];
 let chosen = 0;
 
+// Without accents, however they were encoded, and in one case. Going through upper case makes ß into ss.
+const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().toUpperCase();
+
+function matcher(query) {
+  const words = folded(query).split(/\s+/).filter(Boolean);
+  return (text) => words.every((word) => text.includes(word));
+}
+
 function find() {
-  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-  const has = (text) => words.every((word) => text.toLowerCase().includes(word));
-  const named = nodes.filter((node) => has(node.element.title)).sort((a, b) => a.element.title.length - b.element.title.length);
-  const mentioned = nodes.filter((node) => has((node.text ??= node.panel.textContent)));
-  const all = words.length ? [...new Set([...named, ...mentioned])] : [];
+  const has = matcher(search.value);
+  const named = nodes.filter((node) => has((node.name ??= folded(node.element.title))));
+  named.sort((a, b) => a.name.length - b.name.length);
+  const mentioned = nodes.filter((node) => has((node.text ??= folded(node.panel.textContent))));
+  const asked = search.value.trim() !== "";
+  const all = asked ? [...new Set([...named, ...mentioned])] : [];
   found = all.slice(0, MOST_MATCHES);
   const item = (properties) => Object.assign(document.createElement("li"), { role: "option" }, properties);
   matches.replaceChildren(
@@ -137,7 +162,7 @@ function find() {
     const textContent = all.length ? `and ${all.length - found.length} more` : "Nothing matches";
     matches.append(item({ textContent, className: "soft", ariaDisabled: "true" }));
   }
-  openMatches(words.length > 0);
+  openMatches(asked);
   choose(0);
 }
 
@@ -162,6 +187,30 @@ search.addEventListener("input", find);
 search.addEventListener("focus", find);
 search.addEventListener("blur", () => openMatches(false));
 
+// The store's list of datasets
+
+const tiles = [...document.querySelectorAll(".tile")];
+const filter = byId("filter");
+
+function narrowList() {
+  const only = tiles.find((tile) => tile.ariaPressed === "true")?.dataset.only;
+  const has = matcher(filter.value);
+  for (const row of rows) {
+    row.hidden = (only && !row.classList.contains(only)) || !has((row.folded ??= folded(row.textContent)));
+  }
+  const left = rows.filter((row) => !row.hidden).length;
+  const [some, all] = [left, rows.length].map((count) => count.toLocaleString("en"));
+  byId("listed").textContent = left < rows.length ? `${some} of ${all}` : all;
+}
+
+function showOnly(pressed) {
+  for (const tile of tiles) tile.ariaPressed = String(tile === pressed && tile.ariaPressed !== "true");
+  narrowList();
+  byId("datasets").firstElementChild.scrollIntoView({ block: "nearest" });
+}
+
+filter?.addEventListener("input", narrowList);
+
 // Keys and clicks
 
 const actions = {
@@ -169,6 +218,7 @@ const actions = {
   "zoom-out": () => zoomTo(zoom / 1.25),
   fit: () => zoomTo(overview.hasAttribute("hidden") && zoom < 1 ? 1 : fittingZoom()),
   next: nextNotable,
+  only: showOnly,
   theme: () => {
     const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
     root.dataset.theme = isDark ? "light" : "dark";
@@ -190,7 +240,7 @@ const graphKeys = {
   ArrowUp: () => go(inColumn(-1)),
   ArrowDown: () => go(inColumn(1)),
   Home: () => go(nodes[0]),
-  Enter: () => current.panel.focus(),
+  Enter: openFacts,
 };
 const searchKeys = {
   ArrowUp: () => choose(chosen - 1),
@@ -200,7 +250,7 @@ const searchKeys = {
 };
 
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || event.target === filter) return;
   const keys = event.target === search ? searchKeys : event.target.matches(".node") ? graphKeys : pageKeys;
   if (!Object.hasOwn(keys, event.key)) return;
   event.preventDefault();
@@ -208,14 +258,15 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("click", (event) => {
-  const target = event.target.closest("a, button");
+  const target = event.target.closest("a, button") ?? event.target.closest("tbody tr")?.querySelector("a");
   if (!target || event.ctrlKey || event.metaKey) return;
-  if (target.dataset.action) return actions[target.dataset.action]();
+  if (target.dataset.action) return actions[target.dataset.action](target);
   const node = target.matches(".skip") ? current : nodeAt.get(target.hash);
-  if (node) {
-    event.preventDefault();
-    go(node);
-  }
+  if (!node) return;
+  event.preventDefault();
+  const fromList = target.closest("#datasets");
+  fromList ? pick(node) : go(node);
+  if (isNarrow.matches && !target.matches(".skip")) openFacts();
 });
 
 addEventListener("hashchange", () => go(nodeAt.get(location.hash)));

@@ -1,21 +1,40 @@
-"""The facts of each step and source, and the pieces that the page shares with them."""
+"""The facts of each step and source in the report."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import UNSET
 
 from runfacts.audit.differences import shown
-from runfacts.history.page import Box, BoxStatus, Page
-from runfacts.model.manifest import Entry, Manifest, Parameter, Run
+from runfacts.history.page import Box, Page
+from runfacts.model.manifest import Context, Manifest, Parameter, Run
 from runfacts.model.reasons import explain
 from runfacts.model.report import Finding
 from runfacts.model.text import counted, without_credentials
+from runfacts.model.times import format_time
+from runfacts.render.columns import short_time
 from runfacts.render.html.markup import Content, Markup, tag
+from runfacts.render.html.pieces import (
+    MAX_ITEMS,
+    badge,
+    digest_of,
+    entry_list,
+    facts,
+    more,
+    note,
+    panel,
+    section,
+)
 
-MAX_ITEMS = 200  # in one list, which keeps the page of a step with 100,000 inputs small enough to open
+_OBSERVED = {
+    True: "yes",
+    False: "no: observing was off, so only what it declared is here",
+    None: "no: only what it declared is here",
+}
 
 
 def name_of(box: Box) -> str:
+    if box.attempt is not None:
+        return box.attempt.name
     if box.node is None:
         return box.entries[0].name if len(box.entries) == 1 else counted(len(box.entries), "input")
     if box.node.manifest is None:
@@ -29,31 +48,19 @@ def anchor_of(box: Box, number: int) -> str:
     return f"m-{box.node.id[:16]}" if box.node else f"s-{number}"
 
 
-def status_word(status: BoxStatus, page: Page) -> str:
-    """Say it of one box, in other words than the verdict on the whole."""
+def status_words(page: Page) -> dict[str, str]:
+    """Return what to say of one box, in other words than the verdict on the whole."""
     passed = "record intact" if page.records_only else "holds"
-    return {"pass": passed, "fail": "fails", "incomplete": "unknown", "unread": "not read"}[status]
-
-
-def badge(word: str, tone: str | None = None) -> Markup:
-    return tag("span", word, class_=f"badge {tone or word}")
-
-
-def note(tone: str, label: str, text: Content, *below: Content) -> Markup:
-    extras = (tag("p", one, class_="soft") for one in below if one)
-    return tag("li", tag("span", label, class_="label"), " ", text, extras, class_=tone)
+    return {"pass": passed, "fail": "fails", "incomplete": "unknown", "unread": "not read"}
 
 
 def finding_note(finding: Finding, link: Content = None) -> Markup:
     return note(finding.severity, finding.rule_id, [finding.message, " ", link], finding.suggestion)
 
 
-def more(items: Sequence[object], where: str) -> Markup | None:
-    hidden = len(items) - MAX_ITEMS
-    return tag("p", f"And {hidden:,} more, which {where} lists.", class_="soft") if hidden > 0 else None
-
-
 class Panels:
+    """Writes the panel of each box, and links to it."""
+
     def __init__(self, page: Page) -> None:
         self._page = page
         self._boxes = page.boxes
@@ -76,48 +83,44 @@ class Panels:
         if box.trouble_above and box.status == "pass":
             notes.append(note("warning", "upstream", "Something that it descends from fails or is unknown."))
         readers = self._readers[number]
-        return tag(
-            "article",
-            tag(
-                "div",
-                tag("h3", name_of(box)),
-                badge(status_word(box.status, self._page), box.status),
-                class_="heading",
-            ),
+        return panel(
+            anchor_of(box, number),
+            name_of(box),
+            badge(status_words(self._page)[box.status], box.status),
             tag("ul", notes, class_="notes") if notes else None,
             more(findings, "runfacts verify"),
             self._facts(box),
-            _section("Leads to", self._links(readers), more(readers, "runfacts impact")) if readers else None,
-            id=anchor_of(box, number),
-            class_="panel",
-            tabindex=0,
-            aria_label=name_of(box),
+            section("Leads to", self._links(readers), more(readers, "runfacts impact")) if readers else None,
         )
 
     def _facts(self, box: Box) -> Content:
+        if box.attempt is not None:
+            context = box.attempt.context
+            rows = [("Began", short_time(format_time(box.attempt.time))), *_context(context, box)]
+            return [tag("p", "This step left no manifest.", class_="soft"), facts(rows)]
         if box.node is None:
             origin = (
                 "Another step should have written this, but no manifest has this content."
                 if box.unknown_origin
                 else "A source: no recorded step wrote it."
             )
-            return [tag("p", origin, class_="soft"), _entries("As it was read", box.entries)]
+            return [tag("p", origin, class_="soft"), entry_list("As it was read", box.entries)]
         if box.node.manifest is None:
             problem = f"Nothing is known of this step, since {box.node.problem}."
-            return [tag("p", problem, class_="soft"), _table([("Id", _digest(box.node.id))])]
-        manifest, declared = box.node.manifest, [self._steps[one] for one in box.node.declared]
+            return [tag("p", problem, class_="soft"), facts([("Id", digest_of(box.node.id))])]
+        manifest, declared = box.node.manifest, [self._steps[parent] for parent in box.node.declared]
         run = manifest.run
         origins = [
             ["from ", self._joined(origin.producers)] if origin.producers else None
             for origin in box.node.origins
         ]
         return [
-            _table(_identity(manifest, box)),
-            _entries("Outputs", run.outputs),
-            _entries("Inputs", run.inputs, origins),
-            _section("Declared after, which no digest proves", self._links(declared)) if declared else None,
+            facts(_identity(manifest, box)),
+            entry_list("Outputs", run.outputs),
+            entry_list("Inputs", run.inputs, origins),
+            section("Declared after, which no digest proves", self._links(declared)) if declared else None,
             _parameters(run),
-            _entries("Code", run.transformation.code),
+            entry_list("Code", run.transformation.code),
             _runtime(run),
         ]
 
@@ -133,64 +136,28 @@ class Panels:
 
 def _identity(manifest: Manifest, box: Box) -> Iterator[tuple[str, Content]]:
     run, context = manifest.run, manifest.run.context
-    yield "Id", _digest(manifest.id)
+    yield "Id", digest_of(manifest.id)
     yield "Recorded", run.recorded_at
     yield "Run", run.run_id
     yield "Version", run.transformation.version
     if context is not None:
-        yield "Ran in", " · ".join(filter(None, (context.orchestrator, context.environment, context.job)))
         yield "Step", context.step if context.step != run.transformation.id else None
-        attempt = f"attempt {context.attempt} " if context.attempt is not None else ""
-        yield "Outcome", attempt + (box.outcome or "unconfirmed")
+        yield from _context(context, box)
+        yield "Observed", _OBSERVED[run.observed]
 
 
-def _entries(title: str, entries: Sequence[Entry], origins: Sequence[Content] = ()) -> Content:
-    items = [
-        _entry(entry, origins[number] if origins else None)
-        for number, entry in enumerate(entries[:MAX_ITEMS])
-    ]
-    return (
-        _section(title, tag("ul", items, class_="entries"), more(entries, "runfacts show")) if items else None
-    )
-
-
-def _entry(entry: Entry, origin: Content) -> Markup:
-    table = entry.table
-    place = [None if entry.path in (None, entry.name) else entry.path, entry.root and f"under {entry.root}"]
-    size = [
-        None if entry.kind == "file" else entry.kind,
-        None if entry.bytes is None else counted(entry.bytes, "byte"),
-        counted(table.rows, "row") if table and table.rows is not None else None,
-        entry.version and f"version {entry.version}",
-    ]
-    digests: list[tuple[str, str]] = list(entry.digests.items())
-    digests += [("rows", table.digest)] if table and table.digest else []
-    reasons = {"No digest": entry.unresolved, "No table digest": table.unresolved if table else None}
-    return tag(
-        "li",
-        tag("b", entry.name),
-        [" ", tag("span", origin, class_="soft")] if origin else None,
-        (tag("p", " · ".join(filter(None, line)), class_="soft") for line in (place, size) if any(line)),
-        (tag("p", f"{name} ", _digest(digest), class_="soft") for name, digest in digests),
-        (
-            tag("p", f"{what}: {explain(reason)}.", class_="unknown")
-            for what, reason in reasons.items()
-            if reason
-        ),
-    )
-
-
-def _digest(digest: str) -> Markup:
-    """All of it is there to search for and to copy, and the style sheet shows its start."""
-    return tag("code", digest, class_="digest", title=digest)
+def _context(context: Context, box: Box) -> Iterator[tuple[str, Content]]:
+    yield "Ran in", " · ".join(filter(None, (context.orchestrator, context.environment, context.job)))
+    attempt = f"attempt {context.attempt} " if context.attempt is not None else ""
+    yield "Outcome", attempt + (box.outcome or "unconfirmed")
 
 
 def _parameters(run: Run) -> Content:
-    rows: list[tuple[str, Content]] = [(one.name, _value(one)) for one in run.parameters]
+    rows: list[tuple[str, Content]] = [(parameter.name, _value(parameter)) for parameter in run.parameters]
     rows += [("(seed)", tag("code", shown(run.seed)))] if run.seed is not None else []
-    secrets = [(one.name, tag("span", one.source, class_="soft")) for one in run.secret_refs]
+    secrets = [(ref.name, tag("span", ref.source, class_="soft")) for ref in run.secret_refs]
     return [
-        _section(title, _table(items[:MAX_ITEMS]), more(items, "runfacts show"))
+        section(title, facts(items[:MAX_ITEMS]), more(items, "runfacts show"))
         for title, items in (("Parameters", rows), ("Secrets, by name only", secrets))
         if items
     ]
@@ -205,10 +172,10 @@ def _value(parameter: Parameter) -> Markup:
 def _runtime(run: Run) -> Content:
     if (runtime := run.runtime) is None:
         return None
-    facts: list[tuple[str, Content]] = [
+    rows: list[tuple[str, Content]] = [
         ("Python", runtime.python),
-        ("Revision", runtime.revision and _digest(runtime.revision)),
-        ("Modules", runtime.project and _digest(runtime.project)),
+        ("Revision", runtime.revision and digest_of(runtime.revision)),
+        ("Modules", runtime.project and digest_of(runtime.project)),
         ("Unseen", ", ".join(map(without_credentials, runtime.unseen))),
     ]
     # One run of text, not a table: the same few hundred packages come again in every step.
@@ -216,12 +183,4 @@ def _runtime(run: Run) -> Content:
         "p", ", ".join(f"{name} {version}" for name, version in runtime.packages.items()), class_="soft"
     )
     folded = tag("details", tag("summary", counted(len(runtime.packages), "package")), packages)
-    return _section("Runtime", _table(facts), folded if runtime.packages else None)
-
-
-def _section(title: str, *content: Content) -> Content:
-    return [tag("h4", title), *content]
-
-
-def _table(rows: Iterable[tuple[str, Content]]) -> Markup:
-    return tag("dl", ([tag("dt", name), tag("dd", value)] for name, value in rows if value))
+    return section("Runtime", facts(rows), folded if runtime.packages else None)
