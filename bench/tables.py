@@ -1,4 +1,4 @@
-"""Table digests: against reading the file with pyarrow, and beside datacompy.
+"""Table digests: against reading the file in batches with pyarrow, and beside datacompy.
 
 Usage: tables.py [ROWS]. The default is 10 million; datacompy gets a tenth of that.
 """
@@ -16,7 +16,11 @@ from harness import RUNFACTS, Measure, command, heading, peer_environment, row, 
 from runfacts.evidence.tables.workers import worker_count
 
 GROUP_ROWS = 1_000_000
-READ = "import sys, pyarrow.parquet as pq; pq.ParquetFile(sys.argv[1]).read()"
+# In batches, as any reader with bounded memory must.
+READ = """
+import sys, pyarrow.parquet as pq
+for batch in pq.ParquetFile(sys.argv[1]).iter_batches(): pass
+"""
 DATACOMPY = """
 import sys, datacompy, polars as pl
 sys.exit(not datacompy.PolarsCompare(*map(pl.read_parquet, sys.argv[1:]), join_columns="id").matches())
@@ -88,14 +92,23 @@ def against_reading(folder: Path, rows: int) -> None:
         contenders = [command([sys.executable, "-c", READ, data]), recorded(data, rows)]
         read, ours = side_by_side(*contenders, rounds=3, warm_up=False)
         detail = f"{ours.seconds:.2f} s against {read.seconds:.2f} s"
-        row(f"{label}: time, to pyarrow's read", ours.seconds / read.seconds, "x", detail, at_most=10)
+        row(
+            f"{label}: time, to pyarrow's read in batches",
+            ours.seconds / read.seconds,
+            "x",
+            detail,
+            at_most=4.5,
+        )
         detail = f"the largest process; the read takes {read.megabytes:,.0f} MB"
         row(f"{label}: memory", ours.megabytes, " MB", detail, at_most=350)
         if not identical:
-            one = recorded(data, rows, columnHints=True)()
-            detail = f"{one.seconds:.2f} s, {one.megabytes:.0f} MB; one run"
+            hinted = recorded(data, rows, columnHints=True)()
+            detail = f"{hinted.seconds:.2f} s, {hinted.megabytes:.0f} MB; one run"
             row(
-                f"{label}, with columnHints: time, to pyarrow's read", one.seconds / read.seconds, "x", detail
+                f"{label}, with columnHints: time, to pyarrow's read in batches",
+                hinted.seconds / read.seconds,
+                "x",
+                detail,
             )
 
 
@@ -109,7 +122,7 @@ def beside_datacompy(folder: Path, rows: int) -> None:
     *ours, theirs = side_by_side(
         *steps, command([python, "-c", DATACOMPY, first, second]), rounds=3, warm_up=False
     )
-    seconds, megabytes = sum(one.seconds for one in ours), max(one.megabytes for one in ours)
+    seconds, megabytes = sum(step.seconds for step in ours), max(step.megabytes for step in ours)
     heading(f"Showing that a shuffled copy of {rows:,} rows is the same table")
     detail = f"two records and a compare, {seconds:.2f} s; datacompy on polars, {theirs.seconds:.2f} s"
     row("Time, to datacompy's", seconds / theirs.seconds, "x", detail)

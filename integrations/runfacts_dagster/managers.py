@@ -105,6 +105,7 @@ class Managers:
                 path=internals.url_in(manager, paths[partition]) or _absolute(str(paths[partition])),
                 own_root=root,
                 format="pickle" if is_pickled else None,
+                snapshot=_version_to_load(manager, context),
             )
             for partition in partitions
         }
@@ -194,6 +195,16 @@ class Managers:
     def _resolved(self, key: str) -> Mapping[str, object]:
         resource = self._context.resolved_run_config.resources.get(key)
         return resource.config if resource and isinstance(resource.config, Mapping) else {}
+
+
+def _version_to_load(manager: Any, context: IOContext) -> Snapshot | None:
+    """PolarsDeltaIOManager loads an old version if the input's metadata or its own setting names one."""
+    if not (isinstance(context, dg.InputContext) and hasattr(manager, "get_delta_version_to_load")):
+        return None
+    named = (context.definition_metadata or {}).get("version"), manager.version
+    return next(
+        (Snapshot(version=str(int(number)), pinned=True) for number in named if number is not None), None
+    )
 
 
 def _names_its_files(manager: object) -> bool:

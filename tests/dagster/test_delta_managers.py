@@ -73,3 +73,23 @@ def test_one_day_holds_after_the_next_is_written_and_after_compaction(setup, her
     )
     for ref in (f"sales@{DAYS[0]}", f"sales@{DAYS[1]}", f"copied@{DAYS[0]}"):
         assert cli("verify", ref, "--chain", "--root", f"code={code}").code == 0
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_input_that_asks_for_an_old_version_has_that_one(here):
+    amounts = iter([1, 2])
+
+    @dg.asset
+    def sales() -> pl.DataFrame:
+        return pl.DataFrame({"amount": [next(amounts)]})
+
+    @dg.asset(ins={"sales": dg.AssetIn(metadata={"version": 0})})
+    def copied(sales: pl.DataFrame) -> pl.DataFrame:
+        return sales
+
+    definitions = dg.Definitions(assets=[sales, copied], resources={"io_manager": polars_manager()[0]})
+    job = with_manifests(definitions, root=".").resolve_implicit_global_asset_job_def()
+    job.execute_in_process(asset_selection=[sales.key])
+    job.execute_in_process()
+    first, _, reader = stored_manifests(".runfacts")
+    assert [entry["producers"] for entry in reader["run"]["inputs"]] == [[first["integrity"]["digest"]]]

@@ -182,7 +182,7 @@ def _packaging(entry: Entry) -> str | None:
     if _is_pickle(entry):
         return "a pickle"
     if entry.snapshot is not None:
-        return "a table that can spread its rows over any files"
+        return "a Delta or Iceberg table"
     return "an archive with a time in it" if (entry.path or "").endswith(_DATED_SUFFIXES) else None
 
 

@@ -87,13 +87,12 @@ class Verifier:
             self._results[verdict.result] += 1
             if verdict.claim.role == "input":
                 inputs.setdefault(verdict.claim.manifest.id, []).append(verdict)
-        for verdict in _each_file_once(verdicts):
-            entry, about = verdict.claim.entry, verdict.claim.about
-            if entry.snapshot is not None and not is_gone(verdict.seen):
+            if _is_of_version(verdict):
                 from runfacts.audit.lake_rules import report_version
 
                 report_version(self.findings, verdict)
-                continue
+        for verdict in _each_file_once([verdict for verdict in verdicts if not _is_of_version(verdict)]):
+            entry, about = verdict.claim.entry, verdict.claim.about
             if verdict.result == "unresolved" and verdict.changes and self._is_renormalised(entry):
                 message = f"{entry.path} was renamed: only its Unicode normalisation differs."
                 self.findings.add(
@@ -192,3 +191,8 @@ def _each_file_once(verdicts: list[Verdict]) -> Iterator[Verdict]:
         told.update((root, change.file) for change in news if not change.is_own)
         if news or not verdict.changes:
             yield verdict._replace(changes=news)
+
+
+def _is_of_version(verdict: Verdict) -> bool:
+    """Tell whether it is on a Delta or Iceberg table that is still there, which has its own wording."""
+    return verdict.claim.entry.snapshot is not None and not is_gone(verdict.seen)

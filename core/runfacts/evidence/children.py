@@ -4,15 +4,18 @@ Unlike `multiprocessing`, a plain subprocess works from a daemonic process or a 
 the pipeline and never runs its `__main__` again. It ends when its pipe closes, so none outlives its parent.
 """
 
+import fcntl
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from multiprocessing.connection import Pipe
 from pathlib import Path
 
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.problems import TableError, blaming
 
+_PIPE_BYTES = 1 << 20
 _START = """
 import sys
 sys.path[:] = sys.argv[4:]
@@ -36,6 +39,9 @@ class Child:
     def __init__(self, module: str, prelude: str = "", **environment: str) -> None:
         their_requests, self.requests = Pipe(duplex=False)
         self.replies, their_replies = Pipe(duplex=False)
+        for pipe in (self.requests, self.replies):
+            with suppress(AttributeError, OSError):  # only Linux can, and it saves most of the system calls
+                fcntl.fcntl(pipe.fileno(), fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         with their_requests, their_replies:
             fds = [their_requests.fileno(), their_replies.fileno()]
             arguments = map(str, [module, *fds, *filter(None, sys.path)])

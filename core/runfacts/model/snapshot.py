@@ -15,6 +15,7 @@ class Snapshot(TableRecord, frozen=True, kw_only=True):
     version: str | None = None  # Delta's number, or Iceberg's snapshot id, which JSON cannot hold as a number
     schema_id: Count | None = None  # Iceberg changes its schema without making a snapshot
     pinned: bool = False  # the step asked for this version, so later commits did not reach it
+    past: bool = False  # and the table's rows had moved on from it already
     where: Slice = ()
     # These three come from the log alone.
     schema: Hex | None = None
@@ -28,9 +29,10 @@ class Snapshot(TableRecord, frozen=True, kw_only=True):
         None  # the key of the listing of those that were hashed, by their paths below the root
     )
     unread: Count = 0  # files that were there before the step and were not hashed; `content` has their names
-    made_of: tuple[
-        Hex, ...
-    ] = ()  # an input's: the origins of its producers' outputs, where none is just like it
+    # These are an input's, if no one output is just like it.
+    made_of: tuple[Hex, ...] = ()  # the origins of its producers' outputs
+    changed_after: tuple[Hex, ...] = ()  # the manifests whose output it should hold, and does not
+    rest: Hex | None = None  # of the names of its files that lie in no slice that a recorded run wrote
 
     @property
     def identity(self) -> dict[str, str]:

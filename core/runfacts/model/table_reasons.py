@@ -5,6 +5,7 @@ _CAST = "Cast the column to a plainer type before it is written."
 
 TABLE_REASONS: dict[str, tuple[str, str | None]] = {
     # Of Delta and Iceberg tables.
+    "another-table": ("the table at this place has another UUID than the one that the step read", None),
     "catalog-managed": ("only the table's catalog knows its latest commits", None),
     "damaged-log": ("the table's log is damaged, or lacks a commit", None),
     "delta-extra-missing": ("it is a Delta table, and deltalake is missing", "Install runfacts[delta]."),

@@ -18,7 +18,8 @@ _AIRFLOW = (
     r"|sdk\.bases\.(?:operator|decorator|sensor)|utils\.(?:file|operator_helpers|process_utils|python_v)"
     r"|providers\.(?!openlineage))\w+"
 )
-_FOREIGN = re.compile(rf"(?:{_PYTHON}|{_DAGSTER}|{_AIRFLOW})(?:\.|$)")
+# lakes.py speaks for pyiceberg, whose catalog and manifests are no data of the step.
+_FOREIGN = re.compile(rf"(?:pyiceberg|{_PYTHON}|{_DAGSTER}|{_AIRFLOW})(?:\.|$)")
 _OPERATOR_METHODS = ("execute", "execute_complete", "poke")
 
 

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from runfacts.observing import audit, engines, objects, sql, threads
+from runfacts.observing import audit, engines, lakes, objects, sql, threads
 from runfacts.observing.children import subprocesses
 
 
@@ -12,6 +12,7 @@ def install() -> None:
     audit.install()
     threads.install()
     engines.install()
+    lakes.install()
     objects.install()
     subprocesses.install()
     sql.install()

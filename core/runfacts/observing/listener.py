@@ -16,6 +16,7 @@ from runfacts.evidence.budget import Budget
 from runfacts.evidence.datasets import Dataset
 from runfacts.model.manifest import Gap, Role
 from runfacts.model.policy import Argument
+from runfacts.model.snapshot import Snapshot
 from runfacts.observing.callers import is_steps_call
 from runfacts.settings import Settings
 
@@ -46,6 +47,12 @@ class Listener:
 
     def writes(self, location: str, *, keeps_content: bool = False) -> None:
         """The step is about to write a file, or files in a folder. `keeps_content` is append or update."""
+
+    def reads_table(self, location: str, version: Snapshot | None = None, *, is_old: bool = False) -> None:
+        """The step is about to read a Delta or Iceberg table. `is_old`: it chose the version itself."""
+
+    def writes_table(self, location: str) -> None:
+        """The step is about to commit to a Delta or Iceberg table."""
 
     def renames(self, source: str, target: str) -> None:
         """The step is about to rename a file or a folder."""
@@ -157,6 +164,11 @@ class _Stray(Listener):
 
     def writes(self, location: str, **_: bool) -> None:
         self.reads(location)
+
+    def reads_table(self, location: str, version: Snapshot | None = None, **_: bool) -> None:
+        self.reads(location)
+
+    writes_table = reads_table
 
     def misses(self, name: str) -> None:
         for listener in open_listeners:

@@ -9,9 +9,12 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from runfacts.evidence.database_files import SIDE_FILES
+from runfacts.evidence.datasets import Dataset, Place
 from runfacts.evidence.drivers import Stamp
+from runfacts.evidence.lakes.formats import table_holding, table_of_log
 from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.paths import ancestors, join, tree_folder
+from runfacts.model.snapshot import Snapshot
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.observing.kinds import FileKinds, is_log
 from runfacts.observing.listener import Listener
@@ -39,6 +42,8 @@ class Touches(Listener):
         self._written: dict[str, Stamp | None] = {}  # each with its stamp from before
         self._folders: dict[str, dict[str, Stamp]] = {}  # written by native code, with their files' stamps
         self._perhaps: dict[str, object] = {}  # in `read`, unless it turns out that they were written
+        self._tables_read: dict[str, list[Snapshot | None]] = {}  # Delta and Iceberg, with their versions
+        self._tables_written: set[str] = set()
         self._in_trees: set[str] = set()
         self._noise: set[str] = set()
         self._real_folders: dict[str, str] = {}
@@ -71,7 +76,13 @@ class Touches(Listener):
 
     def has_read(self, location: str) -> bool:
         real = self._real(location)
-        return real in self.read or real in self._in_trees or self._is_own(real) or bool(self.roles(real))
+        return (
+            real in self.read
+            or real in self._in_trees
+            or bool(self._table_holding(real))
+            or self._is_own(real)
+            or bool(self.roles(real))
+        )
 
     def may_open(self, path: str) -> bool:
         real, info = self._real(path), try_stat(path)
@@ -90,6 +101,9 @@ class Touches(Listener):
             self._perhaps.pop(real, None)
             if real in self.read or real in self.trees or real in self._in_trees:
                 return
+            if table := self._table_holding(real):
+                self.reads_table(table)
+                return
             if late:
                 self.late.add(real)
             if is_url(real):
@@ -103,7 +117,9 @@ class Touches(Listener):
         if is_log(location) or (real := self._of_account(location, reading=False)) is None:
             return
         with self.lock:
-            if real in self._written:
+            if table := table_of_log(real):
+                self.writes_table(table)
+            if real in self._written or self.is_inside(real, self._tables_written):
                 return
             info = None if is_url(real) else try_stat(real)
             if info is None or stat.S_ISDIR(info.st_mode):  # native code may fill a folder here
@@ -114,6 +130,31 @@ class Touches(Listener):
                 self.reads(real)
             self._written[real] = info and settled(info)
             self.will_write(real)
+
+    def reads_table(self, location: str, version: Snapshot | None = None, *, is_old: bool = False) -> None:
+        with self.lock:
+            if (real := self._table_of_account(location, reading=True)) is None:
+                return
+            versions = self._tables_read.setdefault(real, [])
+            # What it reads after its own commit is its own work, or the earlier state of that output.
+            is_known = (
+                real in self._tables_written or "input" in self.roles(real) or (versions and not version)
+            )
+            if version in versions or (is_known and not is_old):
+                return
+            name = self.short_name(real)
+            if version and (versions or "input" in self.roles(real)):
+                name += f"#{version.version}"
+            versions.append(version)
+            self.add_input(Dataset(id=name, place=Place(path=real, snapshot=version)))
+
+    def writes_table(self, location: str) -> None:
+        with self.lock:
+            real = self._table_of_account(location, reading=False)
+            if real is not None and real not in self._tables_written:
+                self._tables_written.add(real)
+                if self.roles(real).isdisjoint({"output", "held"}):
+                    self.add_output(Dataset(id=self.short_name(real), place=Place(path=real)))
 
     def renames(self, source: str, target: str) -> None:
         if not os.path.islink(source):
@@ -173,7 +214,11 @@ class Touches(Listener):
             if self.kinds.is_named_secret(location):
                 self.secrets.add(location)
                 del found[location]
-            elif _is_side_file(location) or not self._has_a_name(location):
+            elif (
+                _is_side_file(location)
+                or self.is_inside(location, self._tables_written)
+                or not self._has_a_name(location)
+            ):
                 del found[location]
         return found
 
@@ -213,6 +258,20 @@ class Touches(Listener):
     def _is_data(self, file: str) -> bool:
         # Writers leave checksums and markers under dot names, which no reader takes for data.
         return not (self.is_noise(file) or self.kinds.is_ignored(file) or file.endswith(".crc"))
+
+    def _table_holding(self, real: str) -> str | None:
+        """Return the Delta or Iceberg table that a file stands for."""
+        known = {*self._tables_read, *self._tables_written}
+        if table := next((at for at in (real, *ancestors(real)) if at in known), None) if known else None:
+            return table
+        return None if self._needs_no_look(real) else table_holding(real)
+
+    def _table_of_account(self, location: str, *, reading: bool) -> str | None:
+        real = self._of_account(location, reading=reading)
+        if real is not None and self.kinds.is_named_secret(real):
+            self.secrets.add(real)
+            return None
+        return real
 
     def _of_account(self, location: str, *, reading: bool) -> str | None:
         """Return the real location of a file, unless it is noise or ignored."""

@@ -1,6 +1,6 @@
 """Recording Delta and Iceberg tables, whose log says what a step changed and what it left as it was."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from runfacts.evidence.observe import Observation, Observer, TableRequest
 from runfacts.model.attempt import Watched
 from runfacts.model.manifest import Entry, Gap, Manifest
 from runfacts.model.snapshot import Snapshot
+from runfacts.model.table import Slice
 from runfacts.recording.producers import link_input
 from runfacts.store.producers import ProducerFinder, Provenance
 
@@ -30,6 +31,15 @@ class LakeOutput(NamedTuple):
     seen: Observation
     earlier_state: Dataset | None = None  # an input, if the step kept some of the rows that were there
     gap: Gap | None = None
+
+
+class _Supply(NamedTuple):
+    """The last writers of an input's slices, each with its output."""
+
+    agreeing: list[tuple[Manifest, Entry]]
+    changed: list[tuple[Manifest, Entry]]
+    rest: str | None = None
+    is_cut_short: bool = False
 
 
 class LakeTables:
@@ -58,16 +68,18 @@ class LakeTables:
             return unresolved(entry, error), Provenance()
         return self._link(seen, view, dataset)
 
-    def output(self, watched: Watched, began_ns: int) -> LakeOutput | None:
+    def output(self, watched: Watched, partition: str | None, began_ns: int) -> LakeOutput | None:
         """Observe an output. Unless its rows are read, only the files that the step added are hashed."""
         entry = watched.entry
+        if entry.observed:  # it takes the step's partition, if that proves to be a slice
+            entry = replace(entry, partition=partition)
         try:
             if (view := self._lakes.view(entry)) is None:
                 return None
             commits, base = _commits_since(view, watched, began_ns)
             if not (entry.snapshot and entry.snapshot.where) and any(_crosses(c, view) for c in commits):
                 view = view.at(view.snapshot, ())  # the key only looked like one of the table's partitions
-            before = None
+            entry, before = entry if view.where else watched.entry, None
             with suppress(UnresolvedError):
                 before = view.at(base, view.where) if base else None
             kept = view.sizes.keys() & before.sizes.keys() if before else set()
@@ -95,60 +107,53 @@ class LakeTables:
         )
         if seen.entry.table is not None and not is_known:  # its rows may find a producer, or rule one out
             entry, found = link_input(seen, self._observer, self._finder, dataset)
-        first = found
         with suppress(StoreError):
-            if found.output is None and found.unknown:
-                found, origins = self._match_slices(entry, view, found)
-                snapshot = replace(snapshot, made_of=origins)
-            if edit := self._find_edit(seen, found):
+            supply = self._by_slices(entry, view) if found.output is None and found.unknown else None
+            writers = (
+                supply.agreeing
+                if supply
+                else [(run, found.output) for run in found.producers if found.output]
+            )
+            if edited := [writer for writer in writers if self._was_edited(seen, writer[1])]:
                 # The log still agrees with the producer's, so a later look-up would else link the two.
-                snapshot = replace(
-                    snapshot, origin=digest_of([snapshot.origin, snapshot.listing]), made_of=()
-                )
-                found = _changed_after(edit, entry, found)
-        if found is not first:
-            producers = tuple(sorted(manifest.id for manifest in found.producers))
-            unknown = found.unknown or (dataset.expects_producer and not producers)
-            entry = replace(entry, producers=producers, producer_unknown=unknown, producer_unchecked=False)
-        return replace(seen, entry=replace(entry, snapshot=snapshot, table=seen.entry.table)), found
+                snapshot = replace(snapshot, origin=digest_of([snapshot.origin, snapshot.listing]))
+                supply = supply or _Supply([], [])
+                agreeing = [writer for writer in writers if writer not in edited]
+                supply = supply._replace(agreeing=agreeing, changed=supply.changed + edited)
+            if supply is not None:
+                entry, found = _supplied(replace(entry, snapshot=snapshot), supply, found, dataset)
+        return replace(seen, entry=replace(entry, table=seen.entry.table)), found
 
-    def _match_slices(
-        self, entry: Entry, view: View, missed: Provenance
-    ) -> tuple[Provenance, tuple[str, ...]]:
-        """Find the producers of an input that is cut otherwise than they wrote: each slice's last writer."""
-        producers: dict[str, Manifest] = {}
-        origins, schemas = set(), set()
-        settled: list[Snapshot] = []
+    def _by_slices(self, entry: Entry, view: View) -> _Supply | None:
+        """Ask the last writer of each slice whether an input holds what it wrote. None: there is none."""
+        supply, schemas = _Supply([], []), set()
+        settled: dict[Slice, Snapshot] = {}
         for manifest, output in self._finder.writers_at(entry):
             wrote = output.snapshot
             if wrote is None or wrote.uuid != view.snapshot.uuid:
                 break
             schemas.add(wrote.schema)
-            if any(wrote.where == later.where for later in settled):
+            if wrote.where in settled:
                 continue
-            agrees = _agrees(view, wrote, settled)
-            settled.append(wrote)
-            if agrees is False or (agrees and view.snapshot.schema not in schemas):
-                return _changed_after((manifest, output), entry, missed), ()
-            if agrees:
-                producers[manifest.id] = manifest
-                origins.add(wrote.origin or "")
+            agrees = _agrees(view, wrote, settled.values())
+            settled[wrote.where] = wrote
+            if agrees is not None:
+                (supply.agreeing if agrees and view.snapshot.schema in schemas else supply.changed).append(
+                    (manifest, output)
+                )
             if wrote.where in ((), view.where):
                 break
-        if not settled:
-            return missed, ()
-        found = Provenance(tuple(producers.values()), unknown=self._finder.was_cut_short, time=missed.time)
-        return found, tuple(sorted(origins))
+        rest = sorted(file.key for file in _outside(view.origin, settled.values()))
+        found = supply._replace(
+            rest=digest_of(rest) if rest else None, is_cut_short=self._finder.was_cut_short
+        )
+        return found if settled else None
 
-    def _find_edit(self, seen: Observation, found: Provenance) -> tuple[Manifest, Entry] | None:
-        """Find a producer that recorded other bytes for a file: a table's files never change."""
-        read = {path: digest for listing in seen.listings.values() for path, _, digest in listing}
-        for manifest in found.producers:
-            for output in manifest.run.outputs:
-                written = self._listing(output) if output.location == seen.entry.location else {}
-                if any(read.get(path, digest) != digest for path, (_, digest) in written.items()):
-                    return manifest, output
-        return None
+    def _was_edited(self, seen: Observation, output: Entry) -> bool:
+        """Tell whether a file has other bytes than its writer recorded: a table's files never change."""
+        written = self._listing(output)
+        rows = (row for listing in seen.listings.values() for row in listing)
+        return any(path in written and written[path][1] != digest for path, _, digest in rows)
 
     def _recorded_hashes(self, entry: Entry, view: View) -> Hashes:
         """Collect what the last runs that wrote a table recorded of the files that it still holds."""
@@ -186,10 +191,11 @@ def _commits_since(view: View, watched: Watched, began_ns: int) -> tuple[list[Co
         return [], None  # the step made the table anew
     commits: list[Commit] = []
     is_later = noted is not None or not watched.late
+    by_clock = watched.late and not (noted and watched.entry.observed)
     for commit in view.commits():
         is_later = is_later and (noted is None or commit.version != noted.version)
         # One declared after the step began may have been written by then, so the clock must tell.
-        if not (is_later or (watched.late and commit.time_ns >= began_ns - view.tick_ns)):
+        if not (is_later or (by_clock and commit.time_ns >= began_ns - view.tick_ns)):
             return commits, replace(noted or view.version.name, version=commit.version)
         commits.append(commit)
     return commits, noted if is_later else None
@@ -216,7 +222,7 @@ def _earlier_state(output: Entry, before: View, table: TableRequest) -> Dataset:
     )
 
 
-def _agrees(view: View, wrote: Snapshot, later: list[Snapshot]) -> bool | None:
+def _agrees(view: View, wrote: Snapshot, later: Collection[Snapshot]) -> bool | None:
     """Tell whether the rows that a view shares with an output are as it left them. None: they share none.
 
     The slices that `later` outputs wrote are those outputs' to answer for.
@@ -229,13 +235,39 @@ def _agrees(view: View, wrote: Snapshot, later: list[Snapshot]) -> bool | None:
         sides = [view.at(wrote, shared).origin, now.origin]
     except UnresolvedError:
         return None
-    for output in later:
-        sides = [[file for file in side if not files_in([file], output.where)] for side in sides]
-    before, after = ({file.key for file in side} for side in sides)
+    before, after = ({file.key for file in _outside(side, later)} for side in sides)
     return before == after if before or after else None
 
 
-def _changed_after(writer: tuple[Manifest, Entry], entry: Entry, found: Provenance) -> Provenance:
-    manifest, output = writer
-    is_declared = not (entry.observed or output.observed)  # only what was declared trips the gate
-    return Provenance(unknown=True, changed_outside=manifest if is_declared else None, time=found.time)
+def _outside(files: list[DataFile], outputs: Iterable[Snapshot]) -> list[DataFile]:
+    for output in outputs:
+        inside = {file.key for file in files_in(files, output.where)}
+        files = [file for file in files if file.key not in inside]
+    return files
+
+
+def _supplied(entry: Entry, supply: _Supply, found: Provenance, dataset: Dataset) -> tuple[Entry, Provenance]:
+    """Write into an input's entry what its slices' writers account for."""
+    producers = {manifest.id: manifest for manifest, _ in supply.agreeing}
+    origins = {output.snapshot.origin for _, output in supply.agreeing if output.snapshot}
+    snapshot = entry.snapshot and replace(
+        entry.snapshot,
+        made_of=tuple(sorted(filter(None, origins))),
+        changed_after=tuple(sorted({manifest.id for manifest, _ in supply.changed})),
+        rest=supply.rest,
+    )
+    unknown = bool(supply.changed) or supply.is_cut_short or (dataset.expects_producer and not producers)
+    # Only what was declared trips the gate.
+    gating = (manifest for manifest, output in supply.changed if not (entry.observed or output.observed))
+    return (
+        replace(
+            entry,
+            snapshot=snapshot,
+            producers=tuple(sorted(producers)),
+            producer_unknown=unknown,
+            producer_unchecked=False,
+        ),
+        Provenance(
+            tuple(producers.values()), unknown=unknown, changed_outside=next(gating, None), time=found.time
+        ),
+    )

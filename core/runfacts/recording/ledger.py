@@ -210,7 +210,7 @@ class Ledger:
         gaps = {*run.gaps, *self.gaps}
         outputs, left = list(self._observed["output"]), []
         for key, watched in self.outputs.items():
-            if lake := self._lake_tables.output(watched, self.began_ns):
+            if lake := self._lake_tables.output(watched, run.partition, self.began_ns):
                 outputs += self._take_lake_output(lake, gaps)
                 continue
             seen = self._observe(watched.entry)

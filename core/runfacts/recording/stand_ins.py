@@ -17,7 +17,11 @@ def lacks_place(entry: Entry) -> bool:
 def is_named_like(asset: str, entry: Entry) -> bool:
     """Tell whether a file or a table has an asset's name, as data/orders.csv and main.orders have."""
     last = (entry.id or "").replace("{partition}", "").strip("/_-.").rpartition("/")[2].lower()
-    name = last.rpartition(".")[2] if entry.kind == "table" else re.split(r"[_-]*\.", last)[0]
+    name = (
+        last.rpartition(".")[2]
+        if entry.kind == "table" and not entry.snapshot
+        else re.split(r"[_-]*\.", last)[0]
+    )
     return name.replace("-", "_") == asset.rpartition("/")[2].lower()
 
 

@@ -183,13 +183,22 @@ def test_each_partition_is_a_slice_with_its_own_producer(kind):
     with load(DAYS[1], parameters={"number": 7}, observe=False):
         table.overwrite(rows(7, day=DAYS[1]), DAYS[1])
     total(table, gate=True)
+    assert causes("total") == [("parameter", "load")]
+    with load("2024-01-04", parameters={"number": 7}, observe=False):
+        table.overwrite(rows(4, day="2024-01-04"), "2024-01-04")
+    total(table, gate=True)
+    assert causes("total") == [("partition", "total")]
+    table.append(rows(5, day="2023-12-31"))
+    total(table, gate=True)
+    assert causes("total") == [("source", "total")]
     table.overwrite(rows(8, day=DAYS[0]), DAYS[0])
     total(table, DAYS[2], gate=True)
     for partition in DAYS[0], None:
         with pytest.raises(GateError, match=writers[0][:12]):
             total(table, partition, gate=True)
     total(table)
-    total(table, DAYS[2])
+    (cause,) = cli("why", "total", "--baseline", "total~2", "--json").json["causes"]
+    assert cause["kind"] == "edited-outside" and writers[0][:12] in cause["message"]
 
 
 def test_a_slice_of_a_table_that_was_written_whole_has_its_producer(kind):

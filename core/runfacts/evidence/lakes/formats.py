@@ -49,23 +49,30 @@ FORMATS = (DELTA, ICEBERG)
 _LOG_OR_DATA = (".parquet", ".json", ".avro", ".orc", ".bin", ".puffin", ".crc", ".text", "_last_checkpoint")
 
 
-def table_holding(location: str) -> str | None:
-    """Return the table that a file or folder is or lies in, if that format's extra is installed.
+def table_of_log(location: str) -> str | None:
+    """Return the table that a file is named like a log file of, if that format's extra is installed."""
+    for kind in FORMATS:
+        table, found, name = location.rpartition(f"/{kind.log}/")
+        if found and kind.is_log([name]) and kind.is_installed:
+            return table
+    return None
 
-    No server is asked, so below a URL only a file of a log gives its table away.
-    """
-    if is_url(location):
+
+def table_holding(location: str) -> str | None:
+    """Return the table that a local folder is or lies in, or that a file of a log or of data lies in."""
+    if is_url(location):  # no server is asked
+        return table_of_log(location)
+    if location.endswith(_LOG_OR_DATA):
+        return _table_above(os.path.dirname(location))
+    return _table_above(location) if os.path.isdir(location) or location.endswith("*") else None
+
+
+def _table_above(folder: str) -> str | None:
+    while os.path.dirname(folder) != folder:
         for kind in FORMATS:
-            table, found, name = location.rpartition(f"/{kind.log}/")
-            if found and kind.is_log([name]) and kind.is_installed:
-                return table
-        return None
-    is_folder = os.path.isdir(location)
-    folder = location.rstrip("/") if is_folder else os.path.dirname(location)
-    while (is_folder or location.endswith(_LOG_OR_DATA)) and os.path.dirname(folder) != folder:
-        for kind in FORMATS:
-            with suppress(OSError), os.scandir(os.path.join(folder, kind.log)) as entries:
-                if kind.is_log(entry.name for entry in entries) and kind.is_installed:
-                    return folder
+            if os.access(log := f"{folder}/{kind.log}", os.F_OK):
+                with suppress(OSError), os.scandir(log) as entries:
+                    if kind.is_log(entry.name for entry in entries) and kind.is_installed:
+                        return folder
         folder = os.path.dirname(folder)
     return None

@@ -50,20 +50,31 @@ class IcebergDriver:
         return self._versions[key]
 
     def _newest(self, log: FileSet) -> Any:
-        """The highest number is not enough: a dropped table leaves its files, and the next starts at 0."""
+        """Choose among the files that no other follows. The highest number is not enough.
+
+        A dropped table leaves its files, and the next one starts at 0. A failed attempt to create the table
+        leaves a file with no snapshot, and the loser of two commits a later file of the same number.
+        """
         by_number = defaultdict(list)
         for name in log.names:
             if match := re.fullmatch(ICEBERG.log_file, name):
                 by_number[int(match[1] or match[2])].append(name)
         ends = [
-            name
+            (number, name)
             for number, names in by_number.items()
             if len(names) > len(by_number.get(number + 1, ()))
             for name in names
         ]
-        paths = (self._folder.path_of(f"{ICEBERG.log}/{name}") for name in ends)
-        found = (FromInputFile.table_metadata(_File(self._folder, path, path)) for path in paths)
-        return max(found, key=lambda metadata: (metadata.last_updated_ms, len(metadata.metadata_log)))
+        paths = (self._folder.path_of(f"{ICEBERG.log}/{name}") for _, name in ends)
+        found = [FromInputFile.table_metadata(_File(self._folder, path, path)) for path in paths]
+        table = max(
+            found, key=lambda metadata: (bool(metadata.snapshots), metadata.last_updated_ms)
+        ).table_uuid
+        ranks = [
+            (metadata.table_uuid == table, number, -metadata.last_updated_ms)
+            for (number, _), metadata in zip(ends, found, strict=True)
+        ]
+        return found[ranks.index(max(ranks))]
 
 
 class _File(InputFile):

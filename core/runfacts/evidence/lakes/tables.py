@@ -45,8 +45,13 @@ class Lakes:
         with self._budget.running(), blaming("damaged-log"):
             folder, driver = self._open(entry, kind)
             version = driver.load(asked if asked.pinned else None)
+            if asked.pinned and asked.uuid not in (None, version.name.uuid):
+                raise UnresolvedError("another-table")
             where = asked.where if asked.files else choose_slice(version.files, asked.where, entry.partition)
-            return View(folder, driver, version, where, pinned=asked.pinned)
+            view = View(folder, driver, version, where, pinned=asked.pinned)
+            if asked.pinned and view.at(None, where).snapshot.origin != view.snapshot.origin:
+                view.snapshot = replace(view.snapshot, past=True)
+            return view
 
     def version_of(self, entry: Entry) -> Snapshot | None:
         """Name the newest version of the table that an entry names, if there is one yet."""
@@ -153,7 +158,7 @@ def _check(recorded: Entry, then: Snapshot, newest: View, present: Entry) -> Obs
         reason = (
             EXPIRED if error.reason == "not-found" else error.reason
         )  # Iceberg's manifests are cleaned up
-        moved = newest.snapshot.origin != then.origin
+        moved = newest.snapshot.origin != then.origin and not then.past
         return replace(unresolved(recorded, UnresolvedError(reason)), present=present if moved else None)
     hashes = view.hash_files(view.sizes)
     snapshot, listing = view.with_hashes(hashes)
@@ -164,5 +169,5 @@ def _check(recorded: Entry, then: Snapshot, newest: View, present: Entry) -> Obs
         replace(recorded, snapshot=snapshot, table=None),
         {snapshot.listing or "": listing},
         faults=faults,
-        present=present if has_moved and not then.pinned else None,
+        present=present if has_moved and not then.past else None,
     )

@@ -58,13 +58,16 @@ def _rounded(batch: pa.RecordBatch, name: str, job: Job) -> Cells:
 
 
 def _hash_rows(columns: Sequence[Cells]) -> bytes:
-    hasher, hashes = blake3(), []  # to reset one hasher takes half the time of making one for each row
+    hasher, hashes = (
+        blake3(),
+        bytearray(),
+    )  # to reset one hasher takes half the time of making one for each row
     update, digest, reset = hasher.update, hasher.digest, hasher.reset
     for row in buffers.each_value(row_bytes(columns)):
         update(row)
-        hashes.append(digest())
+        hashes += digest()
         reset()
-    return b"".join(hashes)
+    return bytes(hashes)
 
 
 def _hint_sums(columns: dict[str, Cells], ignored: Sequence[str]) -> Vector:

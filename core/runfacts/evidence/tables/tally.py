@@ -5,17 +5,21 @@ which so holds no cell. The runs are merged a few buckets at a time, a bucket be
 their first bits.
 """
 
+import os
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 import numpy as np
 
 from runfacts.evidence.problems import blaming
 from runfacts.evidence.tables.buffers import Vector
+from runfacts.objectstore.bucket import running_ahead
 
 RUN_ROWS = 1 << 19
 _BUCKET_BITS = 12
+_MERGING_THREADS = 2
 _BUCKET_STARTS = np.arange(1 << _BUCKET_BITS, dtype=np.uint64) << np.uint64(64 - _BUCKET_BITS)
 _RECORD_BYTES = 40  # as five little-endian words: four of the hash, and its count
 
@@ -41,17 +45,28 @@ class Tally:
         self._spill()
         total = sum(int(bounds[-1]) for _, bounds in self._runs)
         step = max(1, len(_BUCKET_STARTS) * (RUN_ROWS // 4) // total)
-        for first in range(0, len(_BUCKET_STARTS), step):
-            last = min(first + step, len(_BUCKET_STARTS))
-            chunk = bytearray()
-            for place, bounds in self._runs:
-                self._file.seek(place + int(bounds[first]) * _RECORD_BYTES)
-                chunk += self._file.read(int(bounds[last] - bounds[first]) * _RECORD_BYTES)
-            yield _sort_and_count(np.frombuffer(chunk, "<u8").reshape(-1, 5)).tobytes()
+        # The workers are done by now, and sorting needs no GIL, so threads put the other cores to use.
+        with ThreadPoolExecutor(_MERGING_THREADS) as threads:
+            firsts = range(0, len(_BUCKET_STARTS), step)
+            merges = (threads.submit(self._merge, self._file.fileno(), first, step) for first in firsts)
+            with running_ahead(merges, _MERGING_THREADS + 1) as in_order:
+                yield from (merge.result() for merge in in_order)
 
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
+
+    def _merge(self, descriptor: int, first: int, buckets: int) -> bytes:
+        last = min(first + buckets, len(_BUCKET_STARTS))
+        chunk = b"".join(
+            os.pread(
+                descriptor,
+                int(bounds[last] - bounds[first]) * _RECORD_BYTES,
+                place + int(bounds[first]) * _RECORD_BYTES,
+            )
+            for place, bounds in self._runs
+        )
+        return _sort_and_count(np.frombuffer(chunk, "<u8").reshape(-1, 5)).tobytes()
 
     def _sort_pending(self) -> Vector:
         records = np.ones((len(self._pending) // 32, 5), "<u8")
@@ -61,7 +76,7 @@ class Tally:
 
     def _spill(self) -> None:
         records = self._sort_pending()
-        bounds = np.append(np.searchsorted(records[:, 0].byteswap(), _BUCKET_STARTS), len(records))
+        bounds = np.append(np.searchsorted(_starts(records), _BUCKET_STARTS), len(records))
         with blaming("no-temporary-space"):
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 - close() does
             self._runs.append((self._file.tell(), bounds.astype(np.uint32)))
@@ -70,7 +85,7 @@ class Tally:
 
 
 def _sort_and_count(records: Vector) -> Vector:
-    records = records.take(_order(records[:, 0].byteswap()), axis=0)
+    records = records.take(_order(_starts(records)), axis=0)
     same_start = records[1:, 0] == records[:-1, 0]
     if not same_start.any():
         return records
@@ -82,6 +97,11 @@ def _sort_and_count(records: Vector) -> Vector:
     counted = records.take(firsts, axis=0)
     counted[:, 4] = np.add.reduceat(records[:, 4], firsts)
     return counted
+
+
+def _starts(records: Vector) -> Vector:
+    """Each hash's first 8 bytes, as a number that sorts as they do."""
+    return records[:, 0].view(">u8").astype(np.uint64)
 
 
 def _order(keys: Vector) -> Vector:

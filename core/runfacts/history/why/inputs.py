@@ -6,6 +6,7 @@ from runfacts.audit.contents import Contents, Files, overlap, same_digests
 from runfacts.audit.pairs import Pair
 from runfacts.history.why.baseline import in_order, is_same_step
 from runfacts.history.why.causes import Causes, Kind, Visit, title
+from runfacts.history.why.slices import explain_slices, is_sliced
 from runfacts.history.why.writers import SOURCE, Authorship, Writers, covers, time_written
 from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.paths import below, tree_folder
@@ -39,6 +40,9 @@ class Inputs:
                 visit, "input", pair.entry.name, f"{visit.step} {reads} {pair.entry.name}.", files=place
             )
             return
+        if is_sliced(before) or is_sliced(after):
+            explain_slices(self, self._catalog, visit, pair, before, after)
+            return
         then, now = self.writers(visit.before, before), self.writers(visit.after, after)
         is_whole = all(side.whole and side.whole.output and not side.whole.output.own for side in (then, now))
         changed = None if is_whole else self.changed_files(before, after)
@@ -68,7 +72,7 @@ class Inputs:
         for entry in arrived:
             now = self.writers(visit.after, entry).of_whole()
             self._report_writer(visit, entry, now, "candidate", entry.name, [entry.path or ""])
-            self._follow_arrival(visit, then, now)
+            self.follow_arrival(visit, then, now)
 
     def is_unproduced_value(self, visit: Visit, pair: Pair) -> bool:
         """A part of a value that a step passed on is no source, though no output has its digest."""
@@ -77,7 +81,7 @@ class Inputs:
             for run, entry in ((visit.before, pair.baseline), (visit.after, pair.candidate))
         )
 
-    def _follow_arrival(self, visit: Visit, then: Authorship, now: Authorship) -> None:
+    def follow_arrival(self, visit: Visit, then: Authorship, now: Authorship) -> None:
         """What sets a new partition apart from the one before, such as an edit to its code, came with it."""
         if not (
             then.kind == now.kind == "run" and then.manifest and now.manifest and then.output and now.output
@@ -204,7 +208,7 @@ class Inputs:
             paths = [second for _, second in files]
             message = f"{entry.name} has gained {listed(paths, 3)}, of the partition {now.output.partition}."
             self.book.cause(visit, "partition", now.output.name, message, files=paths)
-            self._follow_arrival(visit, then, now)
+            self.follow_arrival(visit, then, now)
         elif not is_same_step(then.manifest.run, now.manifest.run):
             message = f"{entry.name} was written by {steps[0]} in the baseline, and by {steps[1]} now."
             self.book.cause(visit, "input", entry.name, message)
@@ -256,7 +260,7 @@ class Inputs:
                 for other in writers
                 if other.manifest and other.manifest.run.transformation.id == run.run.transformation.id
             )
-            self._follow_arrival(visit, max(siblings, key=time_written, default=SOURCE), now)
+            self.follow_arrival(visit, max(siblings, key=time_written, default=SOURCE), now)
         elif changes == {"removed"} and then.manifest:
             self.book.cause(
                 visit,
