@@ -36,3 +36,10 @@ def offline_dbt(monkeypatch):
     """dagster-dbt calls `dbt --version`, which asks a registry for the latest release."""
     version = importlib.metadata.version("dbt-core").encode()
     monkeypatch.setattr("dagster_dbt.core.resource.check_output", lambda command: version)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_state(tmp_path_factory):
+    """Keep the roots that steps remember, and the stores that commands seek, out of the user's home."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+    os.environ["AIRFLOW_HOME"] = str(tmp_path_factory.mktemp("airflow"))

@@ -75,7 +75,14 @@ class Settings(Limits, frozen=True, kw_only=True):
     file: str | None = None
     environments: tuple[str, ...] = ()
     store_is_default: bool = False
+    root_is_implied: bool = False  # the default root is the file's folder, which no setting says
+    remembered: tuple[str, ...] = ()  # the roots that come from earlier runs on this machine
     store_problem: str | None = None  # why no step may record into it
+
+    @property
+    def start(self) -> str | None:
+        """The folder that a declared relative path starts at. None is the working directory."""
+        return None if self.root_is_implied else self.root
 
     def skips(self, step: str) -> bool:
         """Tell whether the setting `skip` names this step."""
@@ -84,7 +91,8 @@ class Settings(Limits, frozen=True, kw_only=True):
         return any(step == pattern or fnmatchcase(step, pattern) for pattern in self.skip)
 
 
-NAMES = frozenset(Settings.__struct_fields__) - {"file", "environments", "store_is_default", "store_problem"}
+_ORIGINS = {"file", "environments", "store_is_default", "store_problem", "root_is_implied", "remembered"}
+NAMES = frozenset(Settings.__struct_fields__) - _ORIGINS
 
 
 def flag_of(setting: str) -> str:
@@ -126,6 +134,8 @@ def _combine(
         layers.append(_normalise(environments[chosen], folder, f"{file}: [environments.{chosen}] "))
     values = _merge([*layers, *given])
     origin = {"file": file, "environments": tuple(environments), "store_is_default": "store" not in values}
+    if file and "root" not in values:
+        values |= {"root": folder, "root_is_implied": True}
     return msgspec.convert({"store": os.path.join(folder, STORE_NAME), **values, **origin}, Settings)
 
 
@@ -137,10 +147,7 @@ def check_keywords(keywords: Mapping[str, object]) -> None:
 
 def with_default_root(settings: Settings) -> Settings:
     """Outside an orchestrator there is always a default root: the file's folder, or the working directory."""
-    if settings.root is not None:
-        return settings
-    folder = os.path.dirname(settings.file) if settings.file else os.getcwd()
-    return msgspec.structs.replace(settings, root=folder)
+    return msgspec.structs.replace(settings, root=settings.root or os.getcwd(), root_is_implied=False)
 
 
 def _find_file(folder: str) -> str | None:

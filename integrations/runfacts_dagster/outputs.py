@@ -118,7 +118,7 @@ class StepOutputs:
         if location is None:
             return None
         location = location if partition is None else fill(location, partition)
-        return replace(base, place=Place(path=as_opened(location, self._settings.root)))
+        return replace(base, place=Place(path=as_opened(location, self._settings.start)))
 
     def _set_version(self, key: Any) -> str | None:
         return self._context.get_data_version(key).value if self._context.has_data_version(key) else None

@@ -18,12 +18,13 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Manifest
 from runfacts.model.report import Findings, Label, Report, Subject
 from runfacts.model.text import listed, without_credentials
-from runfacts.settings import Settings, check_keywords, load_settings, with_default_root
+from runfacts.settings import Settings, check_keywords
 from runfacts.store.catalog import Catalog
 from runfacts.store.files import read_document
 from runfacts.store.refs import Resolved, is_run_ref, resolve
 from runfacts.store.sniffing import may_hold
 from runfacts.store.store import Store
+from runfacts.store.whereabouts import reader_settings
 
 if TYPE_CHECKING:
     from runfacts.model.plan import Plan
@@ -60,7 +61,7 @@ def verify(
         raise SettingsError("trust names no key, so nothing would be checked")
     return verify_ref(
         _text(ref),
-        with_default_root(load_settings(settings)),
+        reader_settings(settings),
         chain=chain,
         outputs=outputs,
         records_only=records_only,
@@ -76,7 +77,7 @@ def compare(baseline: Ref, candidate: Ref, *, exact: bool = False, **settings: A
     settings.
     """
     check_keywords(settings)
-    return compare_refs(_text(baseline), _text(candidate), load_settings(settings), exact=exact)
+    return compare_refs(_text(baseline), _text(candidate), reader_settings(settings), exact=exact)
 
 
 def verify_ref(

@@ -82,6 +82,11 @@ def _other_names(before: dict[_Key, Entry], after: dict[_Key, Entry]) -> list[tu
         if former is not None and (entry.observed or old[former].observed):
             found.append((former, key))
             del old[former], new[key]
+    for key, entry in new.items():  # a file of code that is now below another root
+        moved = [former for former in old if _is_same_code(old[former], entry)]
+        found += (
+            [(moved[0], key)] if len(moved) == 1 and all(moved[0] != former for former, _ in found) else []
+        )
     for is_table in (False, True):
         lone = [
             [key for key, entry in side.items() if entry.observed and (entry.kind == "table") == is_table]
@@ -91,6 +96,11 @@ def _other_names(before: dict[_Key, Entry], after: dict[_Key, Entry]) -> list[tu
         if len(lone[0]) == len(lone[1]) == 1 and lone[0][0][0] != lone[1][0][0] and old[lone[0][0]].id:
             found.append((lone[0][0], lone[1][0]))
     return found
+
+
+def _is_same_code(first: Entry, second: Entry) -> bool:
+    shorter, longer = sorted((f"/{first.path}", f"/{second.path}"), key=len)
+    return first.id is second.id is None and first.root != second.root and longer.endswith(shorter)
 
 
 def _key(entry: Entry) -> _Key:

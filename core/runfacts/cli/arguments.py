@@ -15,9 +15,8 @@ from runfacts.settings import (
     Limits,
     Settings,
     flag_of,
-    load_settings,
-    with_default_root,
 )
+from runfacts.store.whereabouts import reader_settings
 from runfacts.urls import is_url
 
 REF_HELP = "a dataset, step or path (NAME[@PARTITION][~N]), a manifest's file, or 8 or more digits of an id"
@@ -104,7 +103,7 @@ def overrides_of(arguments: argparse.Namespace) -> dict[str, object]:
 
 
 def settings_of(arguments: argparse.Namespace) -> Settings:
-    return with_default_root(load_settings(overrides_of(arguments)))
+    return reader_settings(overrides_of(arguments))
 
 
 def take_refs(arguments: argparse.Namespace, *flags: str) -> list[str]:

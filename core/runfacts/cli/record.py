@@ -2,9 +2,10 @@
 
 import argparse
 
-from runfacts.cli.arguments import Once, add_report_flags, add_settings_flags, settings_of
+from runfacts.cli.arguments import Once, add_report_flags, add_settings_flags, overrides_of
 from runfacts.cli.output import hashing_budget, print_report
 from runfacts.recording.from_description import record_description
+from runfacts.settings import load_settings, with_default_root
 from runfacts.store.store import Store
 
 
@@ -24,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = settings_of(arguments)
+    settings = with_default_root(load_settings(overrides_of(arguments)))
     store = Store(settings) if arguments.store or not arguments.out else None
     with hashing_budget(quiet=arguments.quiet) as budget:
         report = record_description(arguments.run, settings, out=arguments.out, store=store, budget=budget)

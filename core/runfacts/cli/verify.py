@@ -1,6 +1,7 @@
 """`runfacts verify`"""
 
 import argparse
+import sys
 
 from runfacts.audit.api import verify_ref
 from runfacts.cli.arguments import (
@@ -12,6 +13,8 @@ from runfacts.cli.arguments import (
     take_refs,
 )
 from runfacts.cli.output import hashing_budget, print_report
+from runfacts.model.text import without_credentials
+from runfacts.render.terminal import write_lines
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,4 +47,10 @@ def run(arguments: argparse.Namespace) -> int:
             plan=arguments.plan,
             budget=budget,
         )
-    return print_report(report, arguments)
+    code = print_report(report, arguments)
+    if settings.remembered and not arguments.quiet:
+        roots = ", ".join(
+            f"{name}={without_credentials(settings.roots[name])}" for name in settings.remembered
+        )
+        write_lines(sys.stderr, [[(f"Roots, from earlier runs on this machine: {roots}", "dim")]])
+    return code

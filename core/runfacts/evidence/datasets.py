@@ -157,7 +157,9 @@ def _locate(place: Place, roots: Roots) -> tuple[str | None, str]:
 def _locate_table(url: str, roots: Roots) -> tuple[str, str] | None:
     if found := locate_table(url, roots.settings.roots):
         return found
-    if scheme_of(url) in FILE_DATABASES and (split := split_address(url, roots.settings.root or os.getcwd())):
+    if scheme_of(url) in FILE_DATABASES and (
+        split := split_address(url, roots.settings.start or os.getcwd())
+    ):
         return roots.of_database(split[0], None), split[1]
     return None
 

@@ -117,7 +117,7 @@ class Roots:
         """
         location = local_path(location)
         if not is_url(location):
-            start = self.settings.root or os.getcwd()
+            start = self.settings.start or os.getcwd()
             location = f"{start}/{location}" if not os.path.isabs(location) else location
         if "\0" in location or not is_unicode(location):
             raise UnresolvedError("name-not-utf8")

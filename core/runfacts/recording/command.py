@@ -4,24 +4,34 @@ import os
 import re
 import shlex
 
-from runfacts.evidence.roots import Roots, outer_root
+from runfacts.evidence.roots import Roots, is_implicit, outer_root
 from runfacts.model.manifest import Manifest
 from runfacts.model.text import printable, without_credentials
 
 
 def verify_command(manifest: Manifest, roots: Roots) -> str:
     words = ["runfacts", "verify", manifest.id, "--store", _word(roots.settings.store)]
-    used = {
-        outer_root(entry.root)
-        for group in manifest.run.entries.values()
-        for entry in group
-        if entry.path is not None
-    }
-    for name in sorted(used, key=lambda name: name or ""):
-        if (base := roots.base(name)) is not None:
-            shown = roots.shell_word(name) or _word(base)
-            words += ["--root", shown if name is None else f"{shlex.quote(name)}={shown}"]
+    for name, base in _roots_of(manifest, roots).items():
+        shown = roots.shell_word(name) or _word(base)
+        words += ["--root", shown if name is None else f"{shlex.quote(name)}={shown}"]
     return " ".join(words)
+
+
+def implicit_roots(manifest: Manifest, roots: Roots) -> dict[str, str]:
+    """Return the roots of a manifest that no setting names. A base from the environment stays "$NAME"."""
+    found = {
+        name: (roots.shell_word(name) or "").replace('"', "")
+        or (without_credentials(base) if "://" in base else base)
+        for name, base in _roots_of(manifest, roots).items()
+        if name and is_implicit(name)
+    }
+    return {name: base for name, base in found.items() if not re.search(r"(^|:///)BASE$", base)}
+
+
+def _roots_of(manifest: Manifest, roots: Roots) -> dict[str | None, str]:
+    entries = (entry for group in manifest.run.entries.values() for entry in group if entry.path is not None)
+    used = sorted({outer_root(entry.root) for entry in entries}, key=lambda name: name or "")
+    return {name: base for name in used if (base := roots.base(name)) is not None}
 
 
 def managers_roots_in(command: str) -> dict[str, str]:

@@ -126,7 +126,7 @@ def current() -> CurrentStep:
 
 def make_current(target: Declares, settings: Settings) -> Callable[[], None]:
     """Make `current()` declare to a recording, until the returned function is called."""
-    step = CurrentStep(target, settings.root)
+    step = CurrentStep(target, settings.start)
     token = _in_context.set(step)
     _in_process.append(step)
 

@@ -39,7 +39,7 @@ from runfacts.observing.install import install
 from runfacts.observing.listener import listening, watch
 from runfacts.pycode.project import project_listing
 from runfacts.recording.activity import Activity
-from runfacts.recording.command import verify_command
+from runfacts.recording.command import implicit_roots, verify_command
 from runfacts.recording.current import Declares, make_current
 from runfacts.recording.file_changes import FileState, file_state
 from runfacts.recording.guard import Guard, Warn, log_warning
@@ -55,6 +55,7 @@ from runfacts.store.catalog import Catalog
 from runfacts.store.producers import MOST_RUNS, ProducerFinder
 from runfacts.store.rivals import Rivals, next_attempt_time
 from runfacts.store.store import Store
+from runfacts.store.whereabouts import remember
 
 _CLOCK_LAG_NS = 20_000_000  # how far the clock that stamps files can lag
 
@@ -322,6 +323,9 @@ class Recording:
                     self._recorder.warn(message)
                 self.manifest = manifest
                 self._recorder.finished.append(self)
+                if roots := implicit_roots(manifest, self._recorder._observer.roots):
+                    folders = filter(None, (self.step.code_root, *self.step.folders, self._settings.root))
+                    remember(self._settings, list(folders) or [os.getcwd()], roots)
         return self.receipt
 
     def end(self, outcome: Outcome) -> None:
