@@ -106,7 +106,11 @@ def steps(server, folder):
     with gateway(server.port) as relay:
         os.environ.update(client_environment(relay.endpoint))
         step(remote)
-        row("That step's requests", len(relay.requests), "", "after 100 earlier runs")
+        markers = sum(method == "PUT" and "/index/" in path for method, path in relay.requests)
+        writes = sum(method == "PUT" for method, _ in relay.requests) - markers
+        reads = len(relay.requests) - markers - writes
+        detail = f"after 100 earlier runs: {writes} records, {markers} index markers, {reads} look-ups"
+        row("That step's requests", len(relay.requests), "", detail, at_most=12)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 import runfacts
 from runfacts.evidence.datasets import Dataset, Place, dataset_from
+from runfacts.model.listings import installed_packages
 from runfacts.model.manifest import Context, Gap
 from runfacts.recording import recorder as recorder_module
 from runfacts.recording.code import snapshot_code
@@ -64,7 +65,7 @@ def test_a_block_records_its_facts_and_verifies(here):
         "data/orders.csv",
         "out.csv",
     ]
-    assert facts.runtime.packages["pytest"] == pytest.__version__
+    assert installed_packages(facts.runtime, run.manifest.listings.get)["pytest"] == pytest.__version__
     assert str(here) not in Path(f".runfacts/manifests/{run.manifest.id}.json").read_text()
 
     report = runfacts.verify("orders")

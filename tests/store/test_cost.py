@@ -13,7 +13,7 @@ import runfacts
 from runfacts.store import index, local_backend
 from runfacts.store.listings import split
 from runfacts.store.local_backend import LocalBackend
-from tests.store.pipelines import files_of, pipeline
+from tests.store.pipelines import files_of, pipeline, step
 from tests.support import cli, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -36,6 +36,19 @@ def append(name):
 def fill(count):
     for number in range(count):
         write(f"lake/part-{number:07}.parquet", str(number))
+
+
+def test_a_small_step_takes_at_most_10_inodes_and_16_kB():
+    def steps(numbers):
+        for number in numbers:
+            write("in", str(number))
+            step("copy", ["in"], "out", run_id=f"run-{number}")
+        return size_of()
+
+    before, after = steps(range(100)), steps(range(100, 150))
+    inodes, size = ((now - then) / 50 for then, now in zip(before, after, strict=True))
+    assert inodes <= 10
+    assert size <= 16_000
 
 
 def test_one_more_file_in_a_folder_of_20_000_adds_at_most_200_kB():
@@ -103,3 +116,19 @@ def test_a_file_system_with_no_hard_links_gets_the_same_files(monkeypatch):
     monkeypatch.setattr(os, "link", refuse)
     assert cli("reindex").code == 0
     assert files_of(".runfacts") == whole
+
+
+def test_a_changed_package_is_named_from_the_shared_listing_and_never_missed_without_it(monkeypatch):
+    write("in", "1")
+    for version in ("1.0", "2.0"):
+        monkeypatch.setattr(
+            "runfacts.recording.runtime.installed_packages", lambda at=version: {"numbers": at}
+        )
+        with runfacts.record("step", inputs={"in": "in"}, outputs={"out": "out"}) as run:
+            write("out", version)
+    assert run.manifest.run.runtime.packages == {}
+    assert "numbers 1.0 to 2.0" in cli("compare", "out~1", "out").out
+    next(Path(".runfacts").rglob(f"{run.manifest.run.runtime.installed}.json")).unlink()
+    result = cli("compare", "out~1", "out")
+    assert "a listing of them is missing" in result.out
+    assert "output-nondeterministic" not in result.rules

@@ -13,6 +13,7 @@ import pytest
 import runfacts
 from runfacts.settings import Settings
 from runfacts.store.catalog import Catalog
+from runfacts.store.listings import Listings
 from runfacts.store.nodes import Scope
 from runfacts.store.store import Store
 from tests.services.s3 import ALL_KEYS
@@ -77,7 +78,9 @@ def test_steps_that_meet_a_new_directory_together_share_only_listings(lake, rela
         write(f"raw/{name}", name)
     runs_that_wrote = Counter()
     with monkeypatch.context() as patch:
-        patch.setattr(Store, "holds", lambda store, key: False)  # both look before either has written
+        patch.setattr(
+            Listings, "_is_wanted", lambda listings, key: True
+        )  # both look before either has written
         for name in ("first", "second"):
             relay.requests.clear()
             step(lake.url, name, "raw")

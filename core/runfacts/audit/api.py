@@ -104,12 +104,16 @@ def verify_ref(
         if isinstance(ref, str) and is_run_ref(ref):
             from runfacts.audit.chain import Chain
 
-            name = Chain(verifier, catalog, for_all, for_named).verify_run(ref, ancestors=chain)
+            name = Chain(verifier, catalog, for_all, for_named, needs_signatures=bool(trust)).verify_run(
+                ref, ancestors=chain
+            )
         elif isinstance(ref, str) and ref.endswith(_EVERY_PARTITION):
             from runfacts.audit.chain import Chain
 
             dataset = without_credentials(ref.removeprefix("dataset:").removesuffix(_EVERY_PARTITION))
-            name = Chain(verifier, catalog, for_all, for_named).verify_partitions(dataset, ancestors=chain)
+            name = Chain(
+                verifier, catalog, for_all, for_named, needs_signatures=bool(trust)
+            ).verify_partitions(dataset, ancestors=chain)
         else:
             subject = _resolve(ref, catalog, findings, Label.MANIFEST)
             name = title_of(subject.manifest)
@@ -117,7 +121,9 @@ def verify_ref(
             if chain:
                 from runfacts.audit.chain import Chain
 
-                name += Chain(verifier, subject.catalog, for_all, for_named).verify_ancestry(subject)
+                name += Chain(
+                    verifier, subject.catalog, for_all, for_named, needs_signatures=bool(trust)
+                ).verify_ancestry(subject)
             else:
                 claims = verifier.check_record(subject, Subject(subject.manifest.id), [*for_all, *for_named])
                 verifier.check_data(claims, subject.catalog)

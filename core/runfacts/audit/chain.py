@@ -6,25 +6,34 @@ from runfacts.audit.claims import Claim
 from runfacts.audit.contents import Contents
 from runfacts.audit.verifier import Check, Verifier
 from runfacts.model.documents import DocumentError
-from runfacts.model.manifest import Entry
+from runfacts.model.manifest import Entry, Run
 from runfacts.model.report import Label, Subject
 from runfacts.model.text import counted
 from runfacts.store.catalog import Catalog
 from runfacts.store.nodes import InputOrigin, Node
 from runfacts.store.refs import Resolved
+from runfacts.store.retention import is_updated_in_place
 from runfacts.store.runs import RunStep, resolve_run
 
 _FETCH = "Use the store that the pipeline wrote to, or copy it here with runfacts sync."
+_ARCHIVE = "Use a copy of the store from before it was pruned."
 
 
 class Chain:
     """Verifies several manifests as one.
 
     `for_all` are checks of every manifest; `for_named`, of those that the REF itself names.
+    `needs_signatures` is set by `--trust`, under which a history that was cut does not pass.
     """
 
     def __init__(
-        self, verifier: Verifier, catalog: Catalog, for_all: Sequence[Check], for_named: Sequence[Check]
+        self,
+        verifier: Verifier,
+        catalog: Catalog,
+        for_all: Sequence[Check],
+        for_named: Sequence[Check],
+        *,
+        needs_signatures: bool,
     ) -> None:
         self._verifier = verifier
         self._findings = verifier.findings
@@ -32,6 +41,7 @@ class Chain:
         self._contents = Contents(self._catalog.listing)
         self._for_all = for_all
         self._for_named = for_named
+        self._needs_signatures = needs_signatures
 
     def verify_ancestry(self, subject: Resolved) -> str:
         """Return the words to add to the subject's name."""
@@ -43,6 +53,11 @@ class Chain:
         """Return the run's name."""
         run = resolve_run(ref, self._catalog)
         self._verifier.counts["steps"] = len(run.steps)
+        if run.pruned:
+            message = (
+                f"This run is not whole: {counted(len(run.pruned), 'attempt was', 'attempts were')} pruned."
+            )
+            self._findings.add("record-pruned", message, Label.MANIFEST, None, _ARCHIVE)
         nodes = (self._node_of(step) for step in run.steps)
         self._verify(list({node.id: node for node in nodes if node}.values()), ancestors=ancestors)
         return f"run {run.name}"
@@ -73,6 +88,8 @@ class Chain:
             self._findings.add("step-skipped", f"{step.name} was skipped.", step.name)
         elif node is not None and node.state != "missing":
             return node
+        elif node is not None and node.is_pruned:
+            self._findings.add("record-pruned", f"{step.name} was pruned.", step.name, None, _ARCHIVE)
         elif step.outcome == "failed":
             message = f"{step.name} failed, and left no manifest."
             self._findings.add("run-failed", message, step.name, None, "Run the step again.")
@@ -107,7 +124,12 @@ class Chain:
     def _check_links(self, node: Node, about: Subject) -> int:
         """Return the number of links that digests prove."""
         for parent in node.declared:
-            if self._catalog.get(parent).state == "missing":
+            if self._catalog.get(parent).is_pruned:
+                message = f"The declared parent {parent[:12]} was pruned."
+                self._findings.add(
+                    "record-pruned", message, Label.MANIFEST, "/run/parents", _ARCHIVE, about=about
+                )
+            elif self._catalog.get(parent).state == "missing":
                 message = f"The declared parent {parent[:12]} is not in the store."
                 self._findings.add(
                     "ancestor-missing", message, Label.MANIFEST, "/run/parents", _FETCH, about=about
@@ -116,9 +138,21 @@ class Chain:
         for number, origin in enumerate(node.origins):
             if origin.unknown:
                 self._report_unknown(origin, about.entry("input", number))
-            for producer in map(self._catalog.get, origin.producers):
+            producers = list(map(self._catalog.get, origin.producers))
+            if node.manifest and any(producer.is_pruned for producer in producers):
+                self._report_pruned(origin.entry, node.manifest.run, about.entry("input", number))
+            for producer in (producer for producer in producers if not producer.is_pruned):
                 proven += self._check_link(origin.entry, producer, about.entry("input", number))
         return proven
+
+    def _report_pruned(self, entry: Entry, reader: Run, about: Subject) -> None:
+        file = entry.path or Label.MANIFEST
+        if is_updated_in_place(entry, reader) and not self._needs_signatures:
+            message = f"The earlier history of {entry.name} was pruned, so the chain starts here."
+            self._findings.add("history-pruned", message, file, about=about)
+        else:
+            message = f"A manifest that wrote {entry.name} was pruned."
+            self._findings.add("record-pruned", message, file, None, _ARCHIVE, about=about)
 
     def _check_link(self, entry: Entry, producer: Node, about: Subject) -> bool:
         file = entry.path or Label.MANIFEST

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from runfacts.audit.bearing import may_be_lost
 from runfacts.audit.pairs import Pair, pair_entries
 from runfacts.audit.reached import compare_reached, git_diff
-from runfacts.model.listings import ListingSource, summarise
+from runfacts.model.listings import ListingSource, installed_packages, summarise
 from runfacts.model.manifest import ExactNumber, Parameter, Role, Run, Scalar
 from runfacts.model.policy import SCHEDULING_PREFIX, same_value
 from runfacts.model.reasons import explain, remedy_for
@@ -240,8 +240,14 @@ def _runtime_changes(baseline: Run, candidate: Run, listings: ListingSource) -> 
     changes, moves, other_moves = list[str](), list[str](), list[str]()
     if before.python != after.python:
         changes.append(f"Python changed from {before.python} to {after.python}")
-    for name in sorted({name for name, _ in before.packages.items() ^ after.packages.items()}):
-        move = f"{name} {before.packages.get(name, 'absent')} to {after.packages.get(name, 'absent')}"
+    old, new = installed_packages(before, listings), installed_packages(after, listings)
+    if old is None or new is None:
+        shared = before.packages.keys() & after.packages.keys()
+        old, new = ({name: runtime.packages[name] for name in shared} for runtime in (before, after))
+        if before.installed != after.installed:
+            changes.append("the installed packages may differ, and a listing of them is missing")
+    for name in sorted({name for name, _ in old.items() ^ new.items()}):
+        move = f"{name} {old.get(name, 'absent')} to {new.get(name, 'absent')}"
         (other_moves if knows_reach and name not in (*before.imports, *after.imports) else moves).append(move)
     if moves:
         changes.append(f"packages changed ({listed(moves)})")

@@ -28,8 +28,16 @@ def compare_runs(
         message = f"Both REFs name the run {candidate.name}, and a run cannot reproduce itself."
         findings.add("evidence-unresolved", message, Label.CANDIDATE)
         return {"checked": 0, "differing": 0, "unresolved": 0}
+    for label, run in ((Label.BASELINE, baseline), (Label.CANDIDATE, candidate)):
+        if run.pruned:
+            findings.add("record-pruned", f"Some steps of the {label.word} were pruned.", label)
     comparer = _StepComparer(findings, catalog, exact)
-    verdicts = [comparer.compare(*pair) for pair in _paired(baseline.steps, candidate.steps)]
+    pairs = _paired(baseline.steps, candidate.steps)
+    # A step that one run seems to lack may be among those that were pruned.
+    known = (
+        (old, new) for old, new in pairs if (old or not baseline.pruned) and (new or not candidate.pruned)
+    )
+    verdicts = [comparer.compare(*pair) for pair in known]
     rules = {rule for own in verdicts for rule in own}
     if not findings.problems:
         steps = counted(sum(_NOT_COMPARED.isdisjoint(own) for own in verdicts), "step")

@@ -70,6 +70,14 @@ class Verifier:
         verify_rules.judge_integrity(self.findings, damage, Label.MANIFEST, about)
         manifest, attempt = subject.manifest, subject.attempt
         verify_rules.judge_record(self.findings, manifest, attempt, about)
+        if (
+            attempt is None
+            and subject.is_file
+            and manifest.run.context
+            and subject.store.is_pruned(manifest.id)
+        ):
+            message = "This manifest was pruned from the store, with the record of how its attempt ended."
+            self.findings.add("record-pruned", message, Label.MANIFEST, "/run", about=about)
         self._names_data = self._names_data or names_data(manifest.run)
         if attempt is not None or not subject.is_file:
             self._stored.add(manifest.id)

@@ -1,8 +1,8 @@
 """Looking at what an entry names, for a recorder and for a verifier alike."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -11,14 +11,22 @@ from msgspec.structs import replace
 from runfacts.errors import SettingsError
 from runfacts.evidence import tables
 from runfacts.evidence.budget import Budget, UnresolvedError
-from runfacts.evidence.drivers import FileSet, Stamp, digest_database_table, is_database, stamp_of_table
+from runfacts.evidence.drivers import (
+    FileSet,
+    Hashed,
+    Stamp,
+    digest_database_table,
+    is_database,
+    stamp_of_table,
+)
 from runfacts.evidence.observation import Observation
 from runfacts.evidence.roots import Roots
 from runfacts.evidence.table_cache import TableCache
 from runfacts.model.canonical import TREE_SUFFIX, listing_digest
-from runfacts.model.manifest import Entry
+from runfacts.model.manifest import Entry, Kind
 from runfacts.model.paths import below, escape, is_pattern, split_glob
 from runfacts.model.table import ALGORITHM, VIEW_ALGORITHM, Table, TableOptions
+from runfacts.model.text import without_credentials
 from runfacts.settings import STORE_NAME, Settings
 
 if TYPE_CHECKING:
@@ -26,6 +34,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Observation", "Observer", "TableRequest"]
 
+_TREES: tuple[Kind, ...] = ("directory", "glob")
 ALWAYS_EXCLUDED = ("**/.git", f"**/{STORE_NAME}")
 EXCLUDED_FROM_CODE = ("**/__pycache__",)
 
@@ -66,11 +75,15 @@ def check_setting(setting: bool | dict[str, Any]) -> None:
 class Observer:
     """Hashes and digests entries under the roots of one set of settings."""
 
-    def __init__(self, settings: Settings, budget: Budget | None = None) -> None:
+    def __init__(
+        self, settings: Settings, budget: Budget | None = None, *, began_ns: int | None = None
+    ) -> None:
+        """`began_ns` is when the step that is being recorded began. Only then are digests ever reused."""
         check_setting(settings.tables)
         self.settings = settings
         self.roots = Roots(settings)
         self.budget = budget or Budget()
+        self._reuse_before = began_ns if settings.reuse_digests else None
         self.table_cache: TableCache | None = None  # a recorder's. A verifier always reads
 
     @cached_property
@@ -79,15 +92,16 @@ class Observer:
 
         return Lakes(self.roots, self.budget)
 
-    def observe(self, declared: Entry) -> Observation:
+    def observe(self, declared: Entry, *, is_output: bool = False) -> Observation:
         """Hash what a declared entry names. A failure is not raised: it becomes the entry's reason.
 
         A database table has no bytes, so it is left for `with_table`.
         """
         if declared.id is not None and declared.unresolved is None and self._database(declared):
             return Observation(replace(declared, kind="table", exclude=()))
+        spare: Container[Kind] = () if declared.id is None else _TREES if is_output else ("file", *_TREES)
         return self.lakes.observe_whole(declared) or self._hash(
-            self._with_exclusions(declared), self.settings.algorithm
+            self._with_exclusions(declared), self.settings.algorithm, spare
         )
 
     def observe_again(self, recorded: Entry) -> Observation:
@@ -209,12 +223,14 @@ class Observer:
             raise UnresolvedError("not-a-file")
         return self.roots.source(entry.root).select(entry.path, entry.kind, entry.exclude, budget)
 
-    def _hash(self, entry: Entry, algorithms: Sequence[str]) -> Observation:
+    def _hash(self, entry: Entry, algorithms: Sequence[str], spare: Container[Kind] = ()) -> Observation:
+        """`spare` are the kinds of entry whose files need not be read again, if `reuse_digests` is set."""
         try:
             with self.budget.running():
                 files = self._select(entry, self.budget)
                 entry = replace(entry, kind=files.kind)
-                hashed = files.hash(sorted(set(algorithms)), self.budget)
+                hashed, reused = self._read(entry, files, sorted(set(algorithms)), files.kind in spare)
+                entry = replace(entry, reused=reused)
         except UnresolvedError as error:
             entry = replace(entry, unresolved=error.reason, exclude=entry.exclude if entry.is_tree else ())
             return Observation(entry, culprit=error.culprit)
@@ -230,6 +246,17 @@ class Observer:
                 digests[algorithm] = listing[0][2]
         entry = replace(entry, bytes=size, digests=digests, exclude=entry.exclude if entry.is_tree else ())
         return Observation(entry, listings, files, hashed.stamps)
+
+    def _read(
+        self, entry: Entry, files: FileSet, algorithms: list[str], may_spare: bool
+    ) -> tuple[Hashed, bool]:
+        if self._reuse_before is None or not may_spare:
+            return files.hash(algorithms, self.budget), False
+        from runfacts.evidence.reuse import DigestCache
+
+        place = (without_credentials(self.roots.base(entry.root) or ""), entry.path)
+        again = partial(self._select, entry, self.budget)
+        return DigestCache(self._reuse_before).hash(place, files, algorithms, self.budget, again)
 
     def _with_exclusions(self, entry: Entry) -> Entry:
         for_code = EXCLUDED_FROM_CODE if entry.id is None else ()

@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.clocks import file_clock
 from runfacts.evidence.datasets import Dataset
 from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.attempt import START_SCHEMA, Declarations, Start, Watched
@@ -53,7 +54,7 @@ def record_description(
 
     if store is not None and description.recorded_at is None:
         _announce(description, store)
-    hasher = _Hasher(description, Observer(settings, budget), store, findings)
+    hasher = _Hasher(description, Observer(settings, budget, began_ns=file_clock()), store, findings)
     code, inputs, outputs = (hasher.entries(pointer) for pointer in description.declared)
     run = _facts(description, settings, findings)
     run = replace(run, transformation=replace(run.transformation, code=code), inputs=inputs, outputs=outputs)
@@ -136,7 +137,8 @@ class _Hasher:
         return seen.entry
 
     def _dataset(self, entry: Entry, declared: DeclaredDataset, pointer: str) -> Observation:
-        seen, request = self.observer.observe(entry), msgspec.to_builtins(declared.table)
+        seen = self.observer.observe(entry, is_output=pointer.startswith("/outputs"))
+        request = msgspec.to_builtins(declared.table)
         if self._finder is None or not pointer.startswith("/inputs"):
             return self.observer.with_table(seen, request)
         dataset = Dataset(id=declared.id, table=request)

@@ -213,7 +213,7 @@ class Ledger:
             if lake := self._lake_tables.output(watched, run.partition, self.began_ns):
                 outputs += self._take_lake_output(lake, gaps)
                 continue
-            seen = self._observe(watched.entry)
+            seen = self._observe(watched.entry, is_output=True)
             seen = self._observer.with_table(
                 seen, watched.table, frame=self._frames.get(key), known=self.tables.taken.get(key)
             )
@@ -352,8 +352,12 @@ class Ledger:
             explained and self._observer.observe_again(watched.entry).entry.same_content(watched.entry)
         )
 
-    def _observe(self, entry: Entry) -> Observation:
-        return Observation(entry) if entry.kind == "value" else self._observer.observe(entry)
+    def _observe(self, entry: Entry, *, is_output: bool = False) -> Observation:
+        return (
+            Observation(entry)
+            if entry.kind == "value"
+            else self._observer.observe(entry, is_output=is_output)
+        )
 
     def _observe_once(self, entry: Entry) -> Observation:
         key = (entry.root, entry.path, entry.exclude, entry.unresolved, entry.id is None)

@@ -10,6 +10,7 @@ from runfacts.model.canonical import Listing
 from runfacts.model.manifest import Manifest, Run, encode, payload, seal, tree_digests
 from runfacts.model.reading import read_manifest
 from runfacts.model.times import format_time
+from runfacts.recording.runtime import share_packages
 from runfacts.settings import Limits
 from runfacts.store.catalog import Catalog
 from runfacts.store.store import Store, each
@@ -35,6 +36,9 @@ def assign_time(run: Run, catalog: Catalog, ancestors: Iterable[int]) -> Run:
 
 def seal_checked(run: Run, listings: dict[str, Listing], limits: Limits) -> Manifest:
     """Seal a run, and raise DocumentError rather than write what a reader would refuse."""
+    if run.runtime is not None and run.runtime.installed is None:
+        runtime, shared = share_packages(run.runtime)
+        run, listings = replace(run, runtime=runtime), listings | shared
     manifest = seal(run)
     read_manifest(encode(manifest), limits)
     return replace(

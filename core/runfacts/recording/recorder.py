@@ -87,7 +87,8 @@ class Recorder:
         """`began_ns` is when the step began, if that was before now."""
         self.settings = settings
         self.warn = warn
-        self._observer = Observer(settings, Budget(settings.max_hash_seconds))
+        self.began_ns = began_ns or file_clock()
+        self._observer = Observer(settings, Budget(settings.max_hash_seconds), began_ns=self.began_ns)
         self._observer.table_cache = TableCache()
         self._observer.roots.for_step(None)
         self.inputs: InputCache = {}
@@ -95,7 +96,6 @@ class Recorder:
         self.recordings: list[Recording] = []
         self.finished: list[Recording] = []
         self.activity: Activity | None = None
-        self.began_ns = began_ns or file_clock()
         self._opened: Catalog | None = None
 
     @property

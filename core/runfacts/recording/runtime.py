@@ -8,7 +8,10 @@ import sys
 from functools import lru_cache
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from runfacts.model.canonical import Listing, listing_digest
+from runfacts.model.listings import package_listing
 from runfacts.model.manifest import Runtime
 from runfacts.model.text import printable, without_credentials
 from runfacts.pycode.project import project_listing
@@ -30,6 +33,14 @@ def observe_runtime(step: StepSpec) -> tuple[Runtime, dict[str, Listing]]:
         unseen=tuple(sorted({*step.arguments.unseen, *map(without_credentials, step.unseen)})),
     )
     return runtime, {project: modules} if project else {}
+
+
+def share_packages(runtime: Runtime) -> tuple[Runtime, dict[str, Listing]]:
+    """Move the packages, which would be most of every manifest, into a listing. The imported ones stay."""
+    listing = package_listing(runtime.packages)
+    digest = listing_digest(listing, "blake3")
+    imported = {name: version for name, version in runtime.packages.items() if name in runtime.imports}
+    return replace(runtime, packages=imported, installed=digest), {digest: listing}
 
 
 def installed_packages() -> dict[str, str]:

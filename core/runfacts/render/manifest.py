@@ -51,7 +51,8 @@ def _facts(manifest: Manifest) -> Iterator[tuple[str, str | None]]:
 
 def _runtime(run: Run) -> Iterator[tuple[str, str | None]]:
     if run.runtime is not None:
-        yield "runtime", f"Python {run.runtime.python}, {counted(len(run.runtime.packages), 'package')}"
+        packages = [f"{name} {version}" for name, version in run.runtime.packages.items()]
+        yield "runtime", listed([f"Python {run.runtime.python}", *packages], 8)
         yield from (("revision", run.runtime.revision), ("unseen", listed(run.runtime.unseen, 20)))
 
 

@@ -38,7 +38,7 @@ def bundle(ancestry: Ancestry, destination: Store) -> Bundled:
     manifests = [node.manifest for node in nodes if node.manifest]
     lacking = [lack for node in nodes for lack in _lacks(node)]
     attempts = [keys for manifest in manifests for keys in _attempts_of(manifest, source)]
-    tombstones = [RecordKey("pruned", node.id) for node in nodes if node.is_pruned]
+    tombstones = [node.tombstone for node in nodes if node.tombstone]
     if isinstance(subject, WholeRun):
         attempts += _attempts_in(subject, ancestry.catalog)
         tombstones += subject.pruned

@@ -331,7 +331,7 @@ class _Repeatable:
 
 
 def _is_in(scope: Scope, node: Node) -> bool:
-    return node.manifest is None or scope.environment in (..., node.manifest.run.environment)
+    return scope.environment is ... or node.may_be_of(scope.environment)
 
 
 def _within(scope: Scope, hits: Iterable[index.Hit]) -> Iterator[index.Hit]:

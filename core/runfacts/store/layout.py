@@ -46,7 +46,7 @@ _NAMES: dict[RecordKind, tuple[str, str]] = {
     "end": (ATTEMPTS + "{0:.3}/{0}.end-{1}", rf"{_ATTEMPT}end-([a-z]+\.(?:[0-9]+|json))"),
     "more": (ATTEMPTS + "{0:.3}/{0}.more-{1}.json", rf"{_ATTEMPT}more-(\d+)\.json"),
     "overlapped": (ATTEMPTS + "{0:.3}/{0}.overlapped", rf"{_ATTEMPT}overlapped"),
-    "pruned": (PRUNED + "{0:.2}/{0}", rf"{PRUNED}[0-9a-f]{{2}}/({_HEX})"),
+    "pruned": (PRUNED + "{0:.2}/{0}.{1}", rf"{PRUNED}[0-9a-f]{{2}}/({_HEX})\.([0-9a-f]{{8}})"),
     "pruned-step": (
         PRUNED + "{0:.2}/{0}.{1}",
         rf"{PRUNED}[0-9a-f]{{2}}/([0-9a-f]{{36}})\.([0-9a-f]{{59}}|{_HEX})",
@@ -60,8 +60,8 @@ class RecordKey(NamedTuple):
     kind: RecordKind
     # The id of the manifest, listing or attempt that it belongs to. For a pruned step, a `run_name`.
     subject: str
-    # A signature's key id, a link's manifest id, an amendment's number, a pruned step's attempt, an end's
-    # outcome and time, or when a listing was set aside.
+    # A signature's key id, a link's manifest id, an amendment's number, an end's outcome and time, when a
+    # listing was set aside, a pruned manifest's `environment_name`, or a pruned step's attempt.
     detail: str = ""
 
     @property
@@ -79,7 +79,7 @@ class RecordKey(NamedTuple):
     @property
     def pruned_id(self) -> str:
         """The id of the manifest or attempt that a tombstone stands for."""
-        return self.detail or self.subject
+        return self.subject if self.kind == "pruned" else self.detail
 
     @property
     def outcome(self) -> str | None:
@@ -149,7 +149,11 @@ def copies_prefix(key: RecordKey) -> str:
 
 
 def pruned_prefix(subject_prefix: str) -> str:
-    return RecordKey("pruned", subject_prefix).path
+    return f"{PRUNED}{subject_prefix[:2]}/{subject_prefix}"
+
+
+def environment_name(environment: str | None) -> str:
+    return short_hash(environment, digits=8)
 
 
 def run_name(run_id: str, job: str | None, environment: str | None) -> str:

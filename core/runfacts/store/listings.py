@@ -71,6 +71,10 @@ class Listings:
                 self._backend.write(key.path, msgspec.json.encode(stored))
             self._saved.add(digest)
 
+    def take_as_saved(self, digests: set[str]) -> None:
+        """Spare a remote store the question whether it holds the listings that one of its manifests names."""
+        self._saved |= digests
+
     def get(self, digest: str) -> Listing | None:
         """Fetch a listing, or None if it or a piece is missing. Raises DocumentError if it is damaged."""
         data = self.read(RecordKey("listing", digest))

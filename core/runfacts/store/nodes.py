@@ -11,6 +11,7 @@ from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.paths import tree_folder
 from runfacts.model.reading import ParsedManifest
+from runfacts.store.layout import RecordKey, environment_name
 
 if TYPE_CHECKING:
     from runfacts.store.catalog import Catalog
@@ -75,9 +76,19 @@ class Node:
         return self.loaded.damage
 
     @cached_property
+    def tombstone(self) -> RecordKey | None:
+        """What `prune` left of it, if that is why it is missing."""
+        return self._catalog.store.tombstone_of(self.id) if self.state == "missing" else None
+
+    @property
     def is_pruned(self) -> bool:
-        """Whether it is missing because `prune` removed it."""
-        return self.state == "missing" and self._catalog.store.is_pruned(self.id)
+        return self.tombstone is not None
+
+    def may_be_of(self, environment: str | None) -> bool:
+        """Tell whether it is of an environment. One that is lost or damaged may be of any."""
+        if self.manifest is not None:
+            return self.manifest.run.environment == environment
+        return self.tombstone is None or self.tombstone.detail == environment_name(environment)
 
     @cached_property
     def origins(self) -> tuple[InputOrigin, ...]:

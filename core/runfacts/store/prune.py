@@ -2,16 +2,15 @@
 
 It can be killed at any moment and run again, because of the order in which it works:
 1. A tombstone for each record that is to go. It counts only once its record is gone.
-2. The manifests, newest first, so that each one that is left has its ancestors. Then their signatures and
-   attempts, so that no manifest is left without its outcome.
-3. Their markers in the index.
+2. The manifests, newest first, so that each one that is left has its ancestors. Then their signatures.
+3. Their markers in the index, and then their attempts, so that no manifest is left without its outcome.
 4. The listings. A running step may rely on any that it has seen, so they are first set aside, where readers
    still find them. They go for good once every step that began before that has ended without naming them.
 """
 
 import time
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 
 from msgspec import Struct
 
@@ -19,7 +18,7 @@ from runfacts.model.times import format_time
 from runfacts.store import index, records
 from runfacts.store.attempts import attempt_from
 from runfacts.store.backend import batches
-from runfacts.store.layout import LISTINGS, RecordKey, aside_key, manifest_key
+from runfacts.store.layout import LISTINGS, RecordKey, aside_key, environment_name, manifest_key
 from runfacts.store.listings import pieces_in
 from runfacts.store.records import Damage
 from runfacts.store.retention import Policy, StepRun, choose_kept
@@ -83,13 +82,16 @@ def prune(store: Store, *, days: int, runs: int, signed: bool, remove: bool) -> 
         store.backend.mark(batch)
     _remove(store, (manifest_key(run.manifest_id) for run in doomed if run.manifest_id))
     _remove(store, (key.path for key in signatures))
+    attempts = (attempt_from(keys) for run in doomed for keys in run.attempts)
+    failed = {attempt.manifest_id or "" for attempt in attempts if attempt.outcome in ("failed", "skipped")}
+    histories = _Histories(store, survey, spared, failed)
+    _sweep_index(store, gone | {key.subject for key in unneeded}, spared, histories)
     for is_end in (False, True):  # or an attempt would seem to be running
         keys = (key for run in doomed for keys in run.attempts for key in keys)
         _remove(store, (key.path for key in keys if (key.kind == "end") == is_end))
-    _sweep_index(store, gone | {key.subject for key in unneeded}, spared)
 
     surveyor.forget(gone)
-    del survey, whole, kept, unsigned, doomed  # the second look needs the memory
+    del survey, histories, whole, kept, unsigned, doomed  # the second look needs the memory
     _set_aside(store, unneeded)
     _settle_listings(store, surveyor)
     return result
@@ -110,7 +112,7 @@ def _ids_of(run: StepRun) -> Iterator[str]:
 
 def _tombstones_of(run: StepRun, survey: Survey) -> Iterator[RecordKey]:
     if run.manifest_id is not None:
-        yield RecordKey("pruned", run.manifest_id)
+        yield RecordKey("pruned", run.manifest_id, environment_name(run.environment))
     # A manifest that came without its attempt is a part of its run all the same.
     names = [keys[0].subject for keys in run.attempts] or [run.manifest_id or ""]
     yield from (
@@ -118,8 +120,42 @@ def _tombstones_of(run: StepRun, survey: Survey) -> Iterator[RecordKey]:
     )
 
 
-def _sweep_index(store: Store, gone: set[str], spared: set[str]) -> None:
-    """Remove the markers of what is gone. In a dataset's history, one stays to show each stretch that was."""
+class _Histories:
+    """Chooses the markers that stay in a dataset's history, one for each stretch of runs that was pruned.
+
+    Without it, the run before the stretch would pass for the previous one.
+    """
+
+    def __init__(self, store: Store, survey: Survey, spared: set[str], failed: set[str]) -> None:
+        self._store = store
+        self._spared = spared
+        self._failed = failed
+        name = cache(environment_name)
+        self._environments = {run.manifest_id: name(run.environment) for run in survey.runs}
+        self._question = ""
+        self._after_kept: set[str] = set()  # the environments whose last marker was of a kept run
+
+    def is_stale(self, marker: index.Marker) -> bool:
+        """Call it for each marker in the index's order, which is newest first."""
+        if marker.question != self._question:
+            self._question, self._after_kept = marker.question, set()
+        target = marker.hit.id
+        if target in self._failed:
+            return True
+        if (environment := self._environments.get(target)) is None:
+            if (tombstone := self._store.tombstone_of(target)) is None:
+                return False
+            environment = tombstone.detail
+        if target in self._spared:
+            self._after_kept.add(environment)
+            return False
+        is_first = environment in self._after_kept
+        self._after_kept.discard(environment)
+        return not is_first
+
+
+def _sweep_index(store: Store, gone: set[str], spared: set[str], histories: _Histories) -> None:
+    """Remove the markers of what is gone."""
     by_time: list[str] = []
     oldest = _now() - LONGEST_RUN_DAYS * DAY
 
@@ -129,18 +165,13 @@ def _sweep_index(store: Store, gone: set[str], spared: set[str]) -> None:
         return is_unseen and store.attempts.get(marker.hit.id) is None  # `sync` may have just brought it
 
     def stale() -> Iterator[str]:
-        previous = None
         for marker in filter(None, map(index.parse_marker, store.backend.keys(index.PREFIX))):
-            target = marker.hit.id
-            if marker.kind in _HISTORIES and target not in spared:
-                begins_hole = previous and previous.question == marker.question and previous.hit.id in spared
-                if not begins_hole and (target in gone or store.is_pruned(target)):
-                    yield marker.key
-            elif marker.kind.endswith("time") and (target in gone or is_abandoned(marker)):
+            if marker.kind in _HISTORIES:
+                yield from [marker.key] if histories.is_stale(marker) else ()
+            elif marker.kind == "time" and marker.hit.id in gone:
                 by_time.append(marker.key)
-            elif target in gone:
+            elif marker.hit.id in gone or is_abandoned(marker):
                 yield marker.key
-            previous = marker
 
     _remove(store, stale())
     _remove(store, by_time)  # last, since the next prune finds by these what is left to sweep

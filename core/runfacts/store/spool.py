@@ -51,6 +51,7 @@ class SpoolingBackend:
         self._resume_at = 0.0
         self._owed: list[str | Sequence[str]] = []  # a file's key, or the keys of markers
         self._announced = False
+        self.reads_only_the_store = True  # until a file is read from the spool
 
     @property
     def holds_records(self) -> bool:
@@ -60,6 +61,7 @@ class SpoolingBackend:
     def read(self, key: str, limit: int) -> bytes | None:
         with suppress(StoreError):  # a spool that cannot be used must not hide a store that can
             if self._spool is not None and (data := self._spool.read(key, limit)) is not None:
+                self.reads_only_the_store = False
                 return data
         with self._reaching():
             return self._remote.read(key, limit)

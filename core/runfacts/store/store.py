@@ -8,7 +8,7 @@ import msgspec
 from runfacts.model.attempt import Attempt, Outcome
 from runfacts.model.canonical import Listing
 from runfacts.model.documents import DocumentError
-from runfacts.model.manifest import Manifest, encode
+from runfacts.model.manifest import Manifest, encode, tree_digests
 from runfacts.model.reading import ParsedManifest, read_manifest
 from runfacts.model.text import without_credentials
 from runfacts.settings import Settings
@@ -63,6 +63,8 @@ class Store:
         if data is None:
             return None
         loaded = read_manifest(data, self.settings)
+        if loaded.damage is None and getattr(self.backend, "reads_only_the_store", False):
+            self.listings.take_as_saved(tree_digests(loaded.manifest.run) - loaded.manifest.listings.keys())
         if loaded.damage is None and loaded.manifest.id != manifest_id:
             return ParsedManifest(
                 loaded.manifest, loaded.payload, f"it is not the manifest {manifest_id[:12]} of its name"
@@ -84,9 +86,12 @@ class Store:
         """Yield the records whose names start like this, sorted."""
         return parse_keys(self.backend.keys(prefix))
 
+    def tombstone_of(self, manifest_id: str) -> RecordKey | None:
+        return next(self.records(pruned_prefix(manifest_id)), None)
+
     def is_pruned(self, manifest_id: str) -> bool:
         """Tell whether `prune` removed a manifest that is not in the store."""
-        return self.holds(RecordKey("pruned", manifest_id).path)
+        return self.tombstone_of(manifest_id) is not None
 
     def tombstones_in(self, run_id: str) -> list[RecordKey]:
         """Return the tombstones of the steps that `prune` removed from the runs with this id."""

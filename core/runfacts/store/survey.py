@@ -20,7 +20,7 @@ from runfacts.store.attempts import attempt_from, is_described, listings_named, 
 from runfacts.store.catalog import Catalog
 from runfacts.store.layout import MANIFESTS, PRUNED, SIGNATURES, RecordKey, manifest_key, run_name
 from runfacts.store.nodes import InputOrigin
-from runfacts.store.records import Damage
+from runfacts.store.records import Damage, examine
 from runfacts.store.retention import StepRun, is_updated_in_place, series_of
 from runfacts.store.store import Store, each
 
@@ -111,14 +111,14 @@ class Surveyor:
         return (parse_time(start.started_at) if start else None) or time_of(attempt_id)
 
     def _tombstones(self, present: set[str]) -> dict[str, RecordKey]:
-        """A marker by time is the last trace that `prune` removes. Older tombstones need no memory."""
-        backend = self._store.backend
-        present |= {hit.id for key in (index.BY_TIME, index.ATTEMPTS_BY_TIME) for hit in key.hits(backend)}
+        """A marker by time is the last trace of a pruned manifest. Older tombstones need no memory."""
+        present |= {hit.id for hit in index.BY_TIME.hits(self._store.backend)}
         return {key.pruned_id: key for key in self._store.records(PRUNED) if key.pruned_id in present}
 
     def _read_manifest(self, manifest_id: str) -> StepRun | None:
         node = Catalog(self._store).get(manifest_id)  # one catalog would remember them all
-        if node.error is not None and node.error.fault in ("too-new", "unreadable"):
+        damage = node.error and examine(self._store, RecordKey("manifest", manifest_id)).damage
+        if damage and damage.unknown:
             raise StoreError(f"the manifest {manifest_id[:12]} may need anything, since {node.problem}")
         if node.manifest is not None:
             return self._summary(node.manifest, node.origins)

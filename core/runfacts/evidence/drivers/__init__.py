@@ -77,6 +77,9 @@ class FileSet(Protocol):
     def hash(self, algorithms: Sequence[str], budget: Budget) -> Hashed:
         """Hash every file, and make sure that none changed, came or went meanwhile."""
 
+    def only(self, names: list[str]) -> "FileSet":
+        """Return some of these files, to hash with no regard to what else comes or goes."""
+
     def open(self, name: str) -> BinaryIO: ...
 
 

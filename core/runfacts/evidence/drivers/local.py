@@ -3,6 +3,7 @@
 Paths go to the operating system as UTF-8 bytes, so that the locale changes nothing.
 """
 
+import copy
 import errno
 import math
 import os
@@ -125,6 +126,11 @@ class LocalFiles:
     def stamps(self) -> list[Stamp]:
         with _as_reason(), self._opened_folder() as folder:
             return [_stamp(os.lstat(path, dir_fd=folder)) for path in self._paths()]
+
+    def only(self, names: list[str]) -> "LocalFiles":
+        some = copy.copy(self)
+        some.names, some._targets, some._filter = names, {name: self._real(name) for name in names}, None
+        return some
 
     def open(self, name: str) -> BinaryIO:
         with _as_reason(self._culprit(name)):

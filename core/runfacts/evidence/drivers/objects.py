@@ -164,6 +164,14 @@ class ObjectFiles:
             raise UnresolvedError("not-found")
         return [_stamp(now[name]) for name in self.names]
 
+    def only(self, names: list[str]) -> "ObjectFiles":
+        files = {name: self._files[name] for name in names}
+
+        def look() -> _Files:
+            return {name: info for name, info in ((files and self._look()) or {}).items() if name in files}
+
+        return ObjectFiles(self._bucket, self._limits, self._budget, self.kind, files, look)
+
     def open(self, name: str) -> BinaryIO:
         self._just_listed = False
         info = self._files[name]

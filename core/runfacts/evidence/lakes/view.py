@@ -131,6 +131,9 @@ class View:
     def hash(self, algorithms: Sequence[str], budget: Budget) -> NoReturn:
         raise UnresolvedError("not-a-file")
 
+    def only(self, names: list[str]) -> NoReturn:
+        raise UnresolvedError("not-a-file")
+
     def open(self, name: str) -> NoReturn:
         raise UnresolvedError("not-a-file")
 

@@ -73,7 +73,9 @@ def _previous_of(manifest: Manifest, output: Entry, catalog: Catalog) -> Manifes
     earlier = _earlier(manifest, output.id or "", output.partition, catalog)
     if (same := next(earlier, None)) is not None or output.partition is None:
         return same
-    recent = list(islice(_earlier(manifest, output.id or "", None, catalog), _RECENT_PARTITIONS))
+    recent = list(
+        islice(_earlier(manifest, output.id or "", None, catalog, kept_only=True), _RECENT_PARTITIONS)
+    )
     own = in_order(output.partition)
     before = [
         (key, other)
@@ -135,13 +137,19 @@ def _of_step(manifest: Manifest, catalog: Catalog, partition: str | None) -> Ite
 
 
 def _earlier(
-    manifest: Manifest, dataset: str, partition: str | None, catalog: Catalog, before: int | None = None
+    manifest: Manifest,
+    dataset: str,
+    partition: str | None,
+    catalog: Catalog,
+    before: int | None = None,
+    *,
+    kept_only: bool = False,
 ) -> Iterator[Manifest]:
     run = manifest.run
     if run.recorded_at is not None:
         before = min(run.time + 1, before or run.time + 1)
     for node in catalog.writers_of(dataset, partition, Scope(run.environment, before, without=manifest.id)):
-        if node.is_pruned:
+        if node.is_pruned and not kept_only:
             raise DocumentError(
                 "unreadable", f"the earlier run of {dataset} was pruned, so nothing can be compared"
             )
