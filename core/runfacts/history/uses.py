@@ -40,7 +40,7 @@ class Data(Struct, frozen=True):
 
     @property
     def digests(self) -> list[str]:
-        return [digest for content in self.contents for digest in content.digests.values()]
+        return [digest for content in self.contents for digest in content.identity.values()]
 
 
 class Use(Struct, frozen=True):
@@ -69,12 +69,12 @@ def hashed(file: str, settings: Settings, budget: Budget | None, *, quickly: boo
         entry, listings = seen.entry, seen.listings
     except UnresolvedError as error:
         entry, listings = Entry(unresolved=error.reason), {}
-    if not entry.digests:
+    if not entry.identity:
         reason = explain(entry.unresolved or "not-a-file")
         raise DocumentError("unreadable", f"{without_credentials(file)} cannot be hashed: {reason}")
     contents = tuple(replace(entry, digests={name: digest}) for name, digest in entry.digests.items())
     members = frozenset((name, digest) for rows in listings.values() for name, _, digest in rows)
-    return Data(contents, members, file if is_url(file) else os.path.abspath(file))
+    return Data(contents or (entry,), members, file if is_url(file) else os.path.abspath(file))
 
 
 def require_records(catalog: Catalog) -> None:
@@ -102,7 +102,9 @@ class Search:
     def indexed(self, data: Data, role: Role) -> Iterator[Use]:
         """Yield, newest first, the uses of the data's content that the index knows. That is quick."""
         matcher = _Matcher(data, self._roots, self.catalog)
-        for content, digest in zip(data.contents, data.digests, strict=True):
+        for content, digest in (
+            (entry, digest) for entry in data.contents for digest in entry.identity.values()
+        ):
             for node in self.catalog.with_digest(digest, role, self.catalog.scope, at=content):
                 yield from (use for use in self._uses(node, matcher, [role]) if use.match == "content")
 
@@ -114,7 +116,7 @@ class Search:
         if data.location and matcher.holds_a_root():
             names.append("")  # then no path below that root need hold its name
         imported = ["project"] if (data.location or "").endswith(".py") else []
-        for node in self.through([*data.digests, *names, *imported, _HAS_TREE]):
+        for node in self.through([*data.digests, *names, *imported, _HAS_TREE, "snapshot"]):
             found += self._uses(node, matcher, roles)
         distinct = {(use.manifest.id, use.role, use.entry.name): use for use in found}
         return sorted(
@@ -171,6 +173,8 @@ class _Matcher:
 
     def _matches(self, entry: Entry) -> dict[str | None, bool] | None:
         """Return the entry's paths that match, each with whether its bytes do. None: a listing is missing."""
+        if entry.snapshot is not None and any(content.snapshot for content in self._data.contents):
+            return self._matches_version(entry, entry.snapshot.listing or "")
         if not self._digests.isdisjoint(entry.identity.values()) and entry.own is None:
             return {entry.path: True}
         if self._data.name is not None and is_called(entry, self._data.name):
@@ -183,9 +187,23 @@ class _Matcher:
             listing = entry.own or next(iter(entry.digests.values()))
             return {entry.path: True} if whole else self._look_in(listing, folder, self._place_of(entry))
         place = self._place_of(entry)
+        if entry.snapshot is not None and self._data.contents:
+            return self._look_in(entry.snapshot.listing or "", ".", place)
         inside = place is not None and entry.is_tree and below(entry.path, place) is not None
         is_same = self._at(place, entry.path, *entry.digests.values())
         return {entry.path: bool(is_same)} if inside or is_same is not None else {}
+
+    def _matches_version(self, entry: Entry, listing: str) -> dict[str | None, bool] | None:
+        """Hold a Delta or Iceberg table against a recorded one. An edited file leaves its log as it was."""
+        (table,), now = self._data.contents, dict(self._data.members)
+        if not entry.same_content(table):
+            return {entry.path: False} if self._place_of(entry) == entry.path else {}
+        rows = self._catalog.listing(listing)
+        return (
+            None
+            if rows is None
+            else {entry.path: all(now.get(path, digest) == digest for path, _, digest in rows)}
+        )
 
     def _read_listing(self, digest: str, folder: str, place: str | None) -> dict[str | None, bool] | None:
         listing = self._catalog.store.intact_listing(digest)

@@ -130,6 +130,8 @@ class LakeTables:
         settled: dict[Slice, Snapshot] = {}
         for manifest, output in self._finder.writers_at(entry):
             wrote = output.snapshot
+            if wrote is not None and wrote.uuid != view.snapshot.uuid and not settled:
+                return _Supply([], [(manifest, output)])  # someone has made the table anew
             if wrote is None or wrote.uuid != view.snapshot.uuid:
                 break
             schemas.add(wrote.schema)

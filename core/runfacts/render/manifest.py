@@ -70,7 +70,7 @@ def _entry(entry: Entry) -> list[Span]:
     facts = [] if entry.bytes is None else [counted(entry.bytes, "byte")]
     if (table := entry.table) is not None and table.rows is not None:
         facts.append(f"{counted(table.rows, 'row')} of {counted(len(table.columns), 'column')}")
-    elif table is not None and table.unresolved is not None and entry.digests:
+    elif table is not None and table.unresolved is not None and entry.identity:
         facts.append(f"no table digest: {describe_unresolved(table)}")
     marks = {
         "observed": entry.observed,
@@ -79,6 +79,8 @@ def _entry(entry: Entry) -> list[Span]:
     }
     facts += [mark for mark, holds in {**marks, "with files of earlier runs": entry.own}.items() if holds]
     facts += [] if entry.version is None else [f"version {entry.version}"]
+    if (snapshot := entry.snapshot) is not None and snapshot.format is not None:
+        facts.append(f"{'a slice of ' if snapshot.where else ''}{snapshot.format} version {snapshot.version}")
     digests = ", ".join(f"{name} {digest[:12]}" for name, digest in entry.identity.items())
     reason = entry.unresolved or (table and table.unresolved) or "unreadable"
     return [

@@ -241,3 +241,26 @@ def test_without_the_extra_it_is_a_folder_whose_rows_name_the_extra(kind, monkey
     (entry,) = shown("out")["inputs"]
     assert entry["kind"] == "directory" and entry["digests"]
     assert entry["table"]["unresolved"] == f"{kind.__name__.lower()}-extra-missing"
+
+
+def test_status_which_and_show_go_by_the_present_version(kind):
+    def states():
+        return {dataset["id"]: dataset["state"] for dataset in cli("status", "--json").json["datasets"]}
+
+    table = kind(by_day=True)
+    for day in DAYS[0], DAYS[0], DAYS[1]:
+        with load(day):
+            table.append(rows(1, day=day))
+    total(table)
+    assert states() == {"sales": "ok", "total": "ok"}
+    assert f"a slice of {kind.__name__.lower()} version" in cli("show", "sales").out
+    with load(DAYS[1]):
+        table.overwrite(rows(2, day=DAYS[1]), DAYS[1])
+    assert states() == {"sales": "ok", "total": "stale"}
+    table.delete(1)
+    assert states()["sales"] == "edited"
+    with load():
+        table.append(rows(1))
+    assert cli("which", "sales").code == cli("which", table.live_files()[0]).code == 0
+    edit(table.live_files()[0])
+    assert cli("which", "sales").code == 1

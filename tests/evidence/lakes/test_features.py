@@ -10,6 +10,8 @@ import deltalake
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
+from pyiceberg.typedef import Record
 from pyiceberg.types import StringType
 
 import runfacts
@@ -147,6 +149,28 @@ def test_an_iceberg_schema_changes_with_no_snapshot():
     assert digest_of(look().table) == digest_of(of_frame(expected))
     assert look(False).snapshot.version == before.snapshot.version and not look(False).same_content(before)
     assert cli("verify", "sales").verdict == (0, "table-moved-on", "verification-complete")
+
+
+def test_icebergs_position_deletes_are_applied_and_equality_deletes_are_a_reason():
+    def commit_deletes(name, content, columns, **more):
+        pq.write_table(pa.table(columns), path := Path("sales/data", name).resolve())
+        facts = {"file_format": FileFormat.PARQUET, "partition": Record(), "record_count": 1, **more}
+        file = DataFile.from_args(
+            content=content, file_path=f"file://{path}", file_size_in_bytes=path.stat().st_size, **facts
+        )
+        with table.table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+            append.append_data_file(file)
+
+    table = Iceberg()
+    table.append(rows(1, 2, 3))
+    before, (data,) = look(False), table.live_files()
+    commit_deletes(
+        "a.parquet", DataFileContent.POSITION_DELETES, {"file_path": [f"file://{data}"], "pos": [1]}
+    )
+    assert digest_of(look().table) == digest_of(of_frame(rows(1, 3)))
+    assert look(False).same_content(before) is False
+    commit_deletes("b.parquet", DataFileContent.EQUALITY_DELETES, {"id": [1]}, equality_ids=[1])
+    assert look().identity and look().table.unresolved == "equality-deletes"
 
 
 def test_an_iceberg_table_that_was_never_written_has_its_columns():

@@ -131,3 +131,9 @@ def test_every_function_that_is_watched_exists():
     """One that a new release had renamed would be passed over in silence."""
     names = [*lakes._DELTA_WRITERS, *(f"DeltaTable.{name}" for name in lakes._DELTA_READS.split())]
     assert all(callable(pkgutil.resolve_name(f"deltalake:{name}")) for name in names)
+
+
+def test_a_table_too_large_to_hash_in_time_still_has_its_version():
+    step(lambda: Delta().append(rows(1)))
+    (read,) = step(lambda: Delta().read(), max_observe_seconds=1e-9)["inputs"]
+    assert read["producers"] and read["snapshot"]["unread"] == 1

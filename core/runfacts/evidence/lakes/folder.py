@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
+from functools import partial
 from typing import BinaryIO
 
 from runfacts.evidence.budget import Budget, UnresolvedError
@@ -51,21 +52,24 @@ class TableFolder:
         file = self._file(path)
         return file.open(file.names[0])
 
-    def hash(self, sizes: dict[str, int | None]) -> dict[str, tuple[int, str] | None]:
+    def hash(self, sizes: dict[str, int | None], budget: Budget) -> dict[str, tuple[int, str] | None]:
         """Return each file's size and BLAKE3 digest, or None if it is gone. `sizes` are those expected."""
         paths: Sequence[str] = sorted(sizes)
         are_large = sum(filter(None, sizes.values())) >= _WORTH_A_THREAD_BYTES * len(paths)
         is_remote = is_url(self._roots.base(self._root) or "")
         threads = _REQUESTS_AT_ONCE if is_remote else core_count() if are_large else 1
-        return dict(zip(paths, in_threads(self._hash, paths, self.budget, threads), strict=True))
+        with budget.running():
+            return dict(
+                zip(paths, in_threads(partial(self._hash, budget), paths, budget, threads), strict=True)
+            )
 
-    def _hash(self, path: str) -> tuple[int, str] | None:
+    def _hash(self, budget: Budget, path: str) -> tuple[int, str] | None:
         """Versions share most of their files, so one that has not been touched is hashed once."""
         try:
             file = self._file(path)
             key = (path, file.stamps()[0])
             if key not in self._digests:
-                self._digests[key] = file.hash(["blake3"], self.budget).listings["blake3"][0][1:]
+                self._digests[key] = file.hash(["blake3"], budget).listings["blake3"][0][1:]
         except UnresolvedError as error:
             if error.reason == "not-found":
                 return None

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from runfacts.evidence.lakes.versions import DataFile
 from runfacts.model.table import Condition, Slice
 
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T-](\d\d)(:\d\d)?(:\d\d)?(?:\.0+)?(?:Z|\+00:00)?)?")
 
 
@@ -19,10 +20,10 @@ def choose_slice(files: Sequence[DataFile], asked: Slice, partition: str | None)
         return asked if not files or columns.issuperset(condition.column for condition in asked) else ()
     if partition is None:
         return ()
-    values = {name: {_plain(file.partition[name]) for file in files} for name in columns}
+    values = {name: {file.partition[name] for file in files} for name in columns}
     conditions = {}
     for part in partition.split("|"):
-        holders = [name for name in columns if _plain(part) in values[name]]
+        holders = [name for name in columns if _names_one_of(part, values[name])]
         if len(holders) != 1 or holders[0] in conditions:
             return ()
         conditions[holders[0]] = Condition(holders[0], values=(part,))
@@ -32,6 +33,15 @@ def choose_slice(files: Sequence[DataFile], asked: Slice, partition: str | None)
 def files_in(files: Sequence[DataFile], where: Slice) -> list[DataFile]:
     """Return the files that may hold rows of a slice."""
     return [file for file in files if all(_meets(file.partition, condition) for condition in where)]
+
+
+def _names_one_of(key: str, values: set[str | None]) -> bool:
+    """A day's key does not name a column of hours, though it reads as their first."""
+    plain = set(map(_plain, values))
+    is_finer = _DAY.fullmatch(key) and not all(
+        value.endswith(" 00:00:00") for value in plain if value and _TIME.fullmatch(value)
+    )
+    return _plain(key) in plain and not is_finer
 
 
 def _meets(partition: Mapping[str, str | None], condition: Condition) -> bool:

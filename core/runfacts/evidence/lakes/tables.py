@@ -35,6 +35,7 @@ class Lakes:
     def __init__(self, roots: Roots, budget: Budget) -> None:
         self._roots = roots
         self._budget = budget
+        self._observed_budget = Budget(roots.settings.max_observe_seconds)
         self._tables: dict[tuple[str | None, str, str], tuple[TableFolder, LakeDriver]] = {}
 
     def view(self, entry: Entry) -> View | None:
@@ -62,8 +63,12 @@ class Lakes:
     def observe(self, entry: Entry, view: View, paths: Iterable[str], known: Hashes) -> Observation:
         """Hash some of a view's files, and take what is `known` of the rest. Raises UnresolvedError."""
         paths = set(paths)
-        with self._budget.running():
-            hashes = view.hash_files(paths)
+        try:
+            hashes = view.hash_files(paths, self._observed_budget if entry.observed else None)
+        except UnresolvedError as error:
+            if not (entry.observed and error.reason == "time-limit"):
+                raise
+            hashes, paths = {}, set()  # the log still says which version it is
         if len(hashes) < len(paths):
             raise UnresolvedError("table-file-missing")
         snapshot, listing = view.with_hashes({**known, **hashes})

@@ -89,9 +89,9 @@ class View:
             raise UnresolvedError("another-table")
         return View(self.folder, self._driver, version, where)
 
-    def hash_files(self, paths: Iterable[str]) -> dict[str, tuple[int, str]]:
+    def hash_files(self, paths: Iterable[str], budget: Budget | None = None) -> dict[str, tuple[int, str]]:
         """Hash those of these files that are there."""
-        found = self.folder.hash({path: self.sizes[path] for path in paths})
+        found = self.folder.hash({path: self.sizes[path] for path in paths}, budget or self.folder.budget)
         return {path: hashed for path, hashed in found.items() if hashed is not None}
 
     def with_hashes(self, hashes: Hashes) -> tuple[Snapshot, Listing]:

@@ -89,6 +89,7 @@ def _entry(entry: Entry, origin: Content) -> Markup:
         entry.version and f"version {entry.version}",
     ]
     digests: list[tuple[str, str]] = list(entry.digests.items())
+    digests += entry.snapshot.identity.items() if entry.snapshot else ()
     digests += [("rows", table.digest)] if table and table.digest else []
     reasons = {"No digest": entry.unresolved, "No table digest": table.unresolved if table else None}
     return tag(
