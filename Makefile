@@ -27,7 +27,7 @@ test: .venv/ready
 test-core: .venv/ready
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile $(CORE_TESTS)
 
-test-services: .venv/ready .venv-airflow2/ready .venv-meltano/ready
+test-services: .venv/ready .venv-airflow2/ready .venv-dbt/ready .venv-meltano/ready
 	$(BIN)/pytest --quiet -m services
 
 test-versions: .venv/ready
@@ -56,12 +56,17 @@ clean:
 .venv/ready: pyproject.toml constraints.txt
 	$(call environment,.venv,-c constraints.txt -e '.[$(ALL_EXTRAS)]' --group test --group lint)
 
-.venv-demo/ready: DEMO_EXTRAS := dagster,airflow,duckdb
+.venv-demo/ready: DEMO_EXTRAS := dagster,airflow,dbt
 .venv-demo/ready: pyproject.toml constraints.txt
 	$(call environment,.venv-demo,-c constraints.txt -e '.[$(DEMO_EXTRAS)]' --group demo)
 
 .venv-airflow2/ready: pyproject.toml tests/airflow/requirements-2.11.txt
 	$(call environment,.venv-airflow2,-e . -r tests/airflow/requirements-2.11.txt)
+
+# Cosmos loads a plugin into Airflow, so it is kept from the other tests.
+.venv-dbt/ready: DBT_EXTRAS := airflow,dbt,postgresql
+.venv-dbt/ready: pyproject.toml constraints.txt
+	$(call environment,.venv-dbt,-c constraints.txt -e '.[$(DBT_EXTRAS)]' astronomer-cosmos==1.15.1 dbt-postgres==1.11.0)
 
 .venv-meltano/ready:
 	$(call environment,.venv-meltano,meltano==4.4.1)

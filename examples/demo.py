@@ -1,4 +1,4 @@
-"""Run the flight pipeline in real Dagster and Airflow, then question it with the CLI alone.
+"""Run the example pipelines in real Dagster, Airflow and dbt, then question them with the CLI alone.
 
 Usage: python demo.py FOLDER. Each answer is checked, so this fails if runfacts gives a wrong one.
 """
@@ -11,25 +11,33 @@ import shutil
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 from pathlib import Path
 
+import duckdb
 from flights.get_data import get_data
 
-EXAMPLE = Path(__file__).resolve().parent / "flights"
+EXAMPLES = Path(__file__).resolve().parent
 BIN = Path(sys.executable).parent
 PLANTED_SECRET = f"planted-{secrets.token_hex(8)}"
-WEATHER = "data/raw/weather.csv"
+WEATHER, FLIGHTS = "data/raw/weather.csv", "data/raw/flights.csv"
 
 COMMANDS = {
     "dagster": "dagster asset materialize -f dagster_defs.py --select '*'",
     "airflow": "airflow dags test flights 2013-12-31",
+    "warehouse": "dagster asset materialize -f definitions.py --select '*'",
 }
+# dagster-dbt calls `dbt --version`, which would ask a registry for the latest release.
+OFFLINE_DBT = """#!/bin/sh
+[ "$1" = --version ] && exec echo {version}
+exec {dbt} "$@"
+"""
 
 
 class Project:
     """A fresh copy of the example, with its own data, store and orchestrator home."""
 
-    def __init__(self, orchestrator: str, folder: Path) -> None:
+    def __init__(self, orchestrator: str, folder: Path, example: str = "flights") -> None:
         self.orchestrator = orchestrator
         self.folder = folder / orchestrator
         self.home = folder / f"{orchestrator}-home"
@@ -37,9 +45,8 @@ class Project:
         self.printed = ""
         for stale in (self.folder, self.home):
             shutil.rmtree(stale, ignore_errors=True)
-        shutil.copytree(
-            EXAMPLE, self.folder, ignore=shutil.ignore_patterns("data", ".runfacts", "__pycache__")
-        )
+        left_by_a_run = shutil.ignore_patterns("data", ".runfacts", "__pycache__", "target", "*.duckdb")
+        shutil.copytree(EXAMPLES / example, self.folder, ignore=left_by_a_run)
         get_data(self.folder / "data")
         self.home.mkdir()
         self.log.write_text("")
@@ -48,7 +55,8 @@ class Project:
             name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "FLIGHTS"))
         }
         self.environment = inherited | {
-            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "PATH": os.pathsep.join([str(self.home), str(BIN), os.environ["PATH"]]),
+            "DO_NOT_TRACK": "1",
             "DAGSTER_HOME": str(self.home),
             "AIRFLOW_HOME": str(self.home),
             "AIRFLOW__CORE__DAGS_FOLDER": str(self.folder),
@@ -78,13 +86,12 @@ class Project:
         for text in expected:
             check(text in shown, f"expected the answer to say {text}")
 
-    def make_it_rain(self) -> None:
-        """Edit one row: a dry hour at Newark becomes a wet one."""
-        path = self.folder / WEATHER
+    def edit_cell(self, file: str, row: int, column: str, value: str) -> None:
+        path = self.folder / file
         header, *rows = path.read_text().splitlines()
-        cells = rows[8].split(",")
-        cells[header.split(",").index("precip")] = "0.5"
-        rows[8] = ",".join(cells)
+        cells = rows[row].split(",")
+        cells[header.split(",").index(column)] = value
+        rows[row] = ",".join(cells)
         path.write_text("\n".join([header, *rows, ""]))
 
     def check_secret(self) -> None:
@@ -128,7 +135,7 @@ def record_and_question(project: Project) -> None:
     project.ask("compare spot_check~1 spot_check", 1, "output-nondeterministic")
 
     say("Someone edits one row of the weather data.")
-    project.make_it_rain()
+    project.edit_cell(WEATHER, 8, "precip", "0.5")  # a dry hour at Newark becomes a wet one
     project.ask("verify airline_delays --chain", 1, "input-digest-mismatch", WEATHER)
     project.check_secret()
 
@@ -144,11 +151,40 @@ def explain_a_change(project: Project) -> None:
     print(f"Open {project.folder / 'report.html'}")
 
 
+def question_a_warehouse(project: Project) -> None:
+    print(f"\n==== Python, DuckDB and dbt with nothing declared, in {project.folder}\n")
+    dbt = project.home / "dbt"
+    dbt.write_text(OFFLINE_DBT.format(version=version("dbt-core"), dbt=shlex.quote(str(BIN / "dbt"))))
+    dbt.chmod(0o755)
+    project.orchestrate("dbt parse")
+    project.orchestrate()
+    project.ask("verify ranking --chain", 0, "verification-complete")
+
+    say("One flight's delay is corrected in the source file.")
+    project.edit_cell(FLIGHTS, 0, "arr_delay", "111")
+    project.orchestrate()
+    project.ask("why ranking", 0, FLIGHTS)
+
+    say("Someone renames an airline by hand: UPDATE airlines SET name = ...")
+    with duckdb.connect(project.folder / "warehouse.duckdb") as connection:
+        connection.execute("update airlines set name = 'Envoy' where carrier = 'MQ'")
+    models = "dagster asset materialize -f definitions.py --select punctuality,ranking"
+    project.orchestrate(models)
+    project.ask("why ranking", 0, "airlines", "outside")
+
+    say("A model now counts a flight as on time up to 30 minutes late.")
+    model = project.folder / "models" / "punctuality.sql"
+    model.write_text(model.read_text().replace("<= 15", "<= 30"))
+    project.orchestrate(models)
+    project.ask("why ranking", 0, "models/punctuality.sql")
+
+
 def main(folder: Path) -> None:
     dagster, airflow = Project("dagster", folder), Project("airflow", folder)
     record_and_question(dagster)
     record_and_question(airflow)
     explain_a_change(dagster)
+    question_a_warehouse(Project("warehouse", folder, "warehouse"))
 
 
 if __name__ == "__main__":

@@ -1,35 +1,51 @@
-"""What a dbt node adds to its asset: its SQL and macros, and its table if that lies in a DuckDB file."""
+"""What the definitions say of a dbt node. That serves plans and `doctor`; a step goes by its own run."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
+import dagster as dg
 from msgspec.structs import replace
 
+from runfacts.adapter.recording import Invocation, Project, options_of
 from runfacts.adapter.settings import Settings
-from runfacts.adapter.steps import Argument, Dataset, Root, engine_of, file_of, join_name
-from runfacts_dagster.declared import plain
+from runfacts.adapter.steps import Argument, Dataset, Place
+from runfacts_dagster.declared import PATH, URI, location_in, plain
 
 _MANIFEST = "dagster_dbt/manifest"
 _UNIQUE_ID = "dagster_dbt/unique_id"
 _PROJECT = "dagster_dbt/project"
+_TRANSLATOR = "dagster_dbt/dagster_dbt_translator"
 _UNKNOWN = "{unknown}"
 
 
-def is_dbt_node(metadata: Mapping[str, object]) -> bool:
-    return _UNIQUE_ID in metadata
+def unique_id_of(metadata: Mapping[str, object]) -> str | None:
+    """Return dbt's name for the node behind an asset, if there is one."""
+    name = plain(metadata, _UNIQUE_ID)
+    return None if name is None else str(name)
 
 
-class DbtProject(NamedTuple):
-    manifest: Mapping[str, Any]
-    folder: str | None
-    settings: Mapping[str, object]  # the literal ones of the step's DbtCliResource
+class DbtProject:
+    """The dbt project behind some assets, as it was parsed when they were defined."""
+
+    def __init__(
+        self, metadata: Mapping[str, Any], resources: Sequence[Argument], settings: Settings
+    ) -> None:
+        self.manifest: Mapping[str, Any] = getattr(
+            _object(metadata, _MANIFEST), "manifest", metadata[_MANIFEST]
+        )
+        self._translator, self._project = _object(metadata, _TRANSLATOR), _object(metadata, _PROJECT)
+        self._settings = settings
+        self._given = _resource_settings(resources)
+        folder = self._given.get("project_dir")
+        if folder in (None, _UNKNOWN):
+            folder = getattr(self._project, "project_dir", None)
+        self.folder = os.path.abspath(str(folder)) if folder else None
 
     def code_of(self, metadata: Mapping[str, object]) -> tuple[str, ...] | None:
         """Return the files that dbt reads for a node, or None if the project's folder is not known."""
-        node = self._node(metadata)
+        node = self.manifest["nodes"].get(unique_id_of(metadata))
         if node is None or self.folder is None:
             return None
         known = {**self.manifest.get("macros", {}), **self.manifest["nodes"]}
@@ -50,90 +66,93 @@ class DbtProject(NamedTuple):
                 paths.add(f"dbt_packages/{one['package_name']}/{one['original_file_path']}")
         return tuple(os.path.join(self.folder, path) for path in sorted(paths))
 
-    def with_table(self, dataset: Dataset, metadata: Mapping[str, object], settings: Settings) -> Dataset:
-        """Locate a model, seed, snapshot or source, unless the user has."""
-        node = self._node(metadata)
+    def key_of(self, unique_id: str) -> dg.AssetKey | None:
+        """Return the key that the translator gives a node."""
+        if self._translator is None or not any(
+            unique_id in self.manifest[kind] for kind in ("nodes", "sources")
+        ):
+            return None
+        key: dg.AssetKey = self._translator.get_asset_spec(self.manifest, unique_id, self._project).key
+        return key
+
+    @cached_property
+    def sources(self) -> Mapping[dg.AssetKey | None, str]:
+        """The unique id of each source that is used, by its key."""
+        return {
+            self.key_of(name): name
+            for name in self.manifest["sources"]
+            if self.manifest["child_map"].get(name)
+        }
+
+    def with_table(
+        self, dataset: Dataset, key: dg.AssetKey, metadata: Mapping[str, object], *, is_running: bool
+    ) -> Dataset:
+        """Locate a model, seed, snapshot or source, unless the user has.
+
+        A running step is given no place: its dbt may be sent to another target.
+        """
+        name = unique_id_of(metadata) or self.sources.get(key)
+        node = self.manifest["nodes"].get(name) or self.manifest["sources"].get(name)
         if node is None:
             return dataset
-        dataset = replace(
-            dataset, incremental=dataset.incremental or _kind(node) in ("incremental", "snapshot")
-        )
-        if dataset.place.path is not None:
-            return dataset
-        table = join_name([node["schema"], node.get("alias") or node.get("identifier") or node["name"]])
-        if _kind(node) != "external":
-            adapter = self.manifest["metadata"].get("adapter_type")
-            engine = "postgresql" if adapter == "postgres" else adapter
-            for name, base in sorted(settings.roots.items()):
-                if engine_of(base) == engine and node["database"] == _database_name(base):
-                    return dataset.placed(root=name, path=table)
-            url = self._duckdb_url()
-            if url is not None and node["database"] == _database_name(url):
-                return dataset.placed(database=url, path=table, own_root=Root("io.dbt", url))
-        # Without a table to read there is no earlier state to record either.
-        return replace(dataset.placed(unresolved="no-database-root"), incremental=False)
+        if location_in(metadata, PATH, URI) is not None:
+            return replace(
+                dataset, incremental=dataset.incremental or _kind(node) in ("incremental", "snapshot")
+            )
+        if is_running:
+            return replace(dataset, place=Place(), incremental=False)
+        if (found := self.table_of(node["unique_id"])) is None:
+            return replace(dataset, place=Place(unresolved="no-database-root"), incremental=False)
+        return replace(dataset, place=found.place, incremental=found.incremental)
 
-    def _node(self, metadata: Mapping[str, object]) -> Mapping[str, Any] | None:
-        name = plain(metadata, _UNIQUE_ID)
-        node: Mapping[str, Any] | None = self.manifest["nodes"].get(name) or self.manifest["sources"].get(
-            name
-        )
-        return node
+    def table_of(self, unique_id: str) -> Dataset | None:
+        """Return a node's table or file on the target that the definitions name, if it can be located."""
+        found = self._nodes and self._nodes.dataset(self._nodes.nodes[unique_id])
+        return found if found and found.place.path is not None else None
 
-    def _duckdb_url(self) -> str | None:
-        if self.folder is None or self.manifest["metadata"].get("adapter_type") != "duckdb":
-            return None
-        profiles = os.path.join(self.folder, str(self.settings.get("profiles_dir") or ""), "profiles.yml")
-        name = self.settings.get("profile") or _yaml(os.path.join(self.folder, "dbt_project.yml")).get(
-            "profile"
-        )
-        profile = _yaml(profiles).get(name, {})
-        target = profile.get("outputs", {}).get(self.settings.get("target") or profile.get("target"), {})
-        path = target.get("path")
-        # A template may read the environment, and "md:" names a service.
-        if not isinstance(path, str) or "{" in path or ":" in path:
-            return None
-        return "duckdb:///" + os.path.normpath(os.path.join(self.folder, path))
+    @cached_property
+    def _nodes(self) -> Project | None:
+        words: list[str | None] = ["dbt"]
+        for name in ("profiles_dir", "profile", "target"):
+            if value := self._given.get(name) or getattr(self._project, name, None):
+                words += [f"--{name.replace('_', '-')}", str(value)]
+        options = options_of(Invocation(words, self.folder, {}))
+        return options and Project(self.manifest, options, self._settings)
 
 
-def dbt_project_of(specs: Iterable[Mapping[str, object]], resources: Sequence[Argument]) -> DbtProject | None:
+def one_node_of_each(assets: Iterable[dg.AssetsDefinition]) -> list[Mapping[str, object]]:
+    """Return the metadata of one asset from each definition that dagster-dbt made."""
+    firsts = (next(iter(definition.specs), None) for definition in assets)
+    return [spec.metadata for spec in firsts if spec is not None and _MANIFEST in spec.metadata]
+
+
+def dbt_project_of(
+    specs: Iterable[Mapping[str, object]], resources: Sequence[Argument], settings: Settings
+) -> DbtProject | None:
     """Return the dbt project behind some assets, from their metadata and the settings of resources."""
-    metadata = next((one for one in specs if _MANIFEST in one), None)
-    if metadata is None:
-        return None
-    wrapper: Any = metadata[_MANIFEST]
-    manifest = getattr(getattr(wrapper, "instance", wrapper), "manifest", wrapper)
+    return next(
+        (DbtProject(metadata, resources, settings) for metadata in specs if _MANIFEST in metadata), None
+    )
+
+
+def _resource_settings(resources: Sequence[Argument]) -> Mapping[str, object]:
+    """Return the settings of the step's DbtCliResource, if it has just one."""
     prefixes = [
-        one.name.removesuffix("project_dir") for one in resources if one.name.endswith(".project_dir")
+        given.name.removesuffix("project_dir") for given in resources if given.name.endswith(".project_dir")
     ]
-    own: dict[str, object] = {}
-    if len(prefixes) == 1:
-        # What the environment picks is not known here, and the profile's default would be a guess.
-        found = (one for one in resources if one.name.startswith(prefixes[0]))
-        own = {one.name.removeprefix(prefixes[0]): _UNKNOWN if one.reference else one.value for one in found}
-    folder = own.get("project_dir")
-    if folder in (None, _UNKNOWN):
-        folder = getattr(metadata.get(_PROJECT), "project_dir", None)
-    return DbtProject(manifest, os.path.abspath(str(folder)) if folder else None, own)
+    if len(prefixes) != 1:
+        return {}
+    # What the environment picks is not known here, and the profile's default would be a guess.
+    return {
+        given.name.removeprefix(prefixes[0]): _UNKNOWN if given.reference else given.value
+        for given in resources
+        if given.name.startswith(prefixes[0])
+    }
+
+
+def _object(metadata: Mapping[str, Any], name: str) -> Any:
+    return getattr(metadata.get(name), "instance", metadata.get(name))
 
 
 def _kind(node: Mapping[str, Any]) -> object:
     return node.get("config", {}).get("materialized")
-
-
-def _database_name(url: str) -> str:
-    return os.path.splitext(os.path.basename(file_of(url)))[0] if ":///" in url else url.rpartition("/")[2]
-
-
-def _yaml(file: str) -> Mapping[Any, Any]:
-    return _parsed(file, os.stat(file).st_ctime_ns) if os.path.isfile(file) else {}
-
-
-@lru_cache(maxsize=8)
-def _parsed(file: str, changed_ns: int) -> Mapping[Any, Any]:
-    import yaml
-
-    with open(file, "rb") as stream, suppress(yaml.YAMLError):  # dbt will say what is wrong with it
-        if isinstance(parsed := yaml.safe_load(stream), dict):
-            return parsed
-    return {}

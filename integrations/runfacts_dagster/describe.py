@@ -6,7 +6,7 @@ manager puts its data.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import dagster as dg
@@ -18,13 +18,14 @@ from runfacts.adapter.steps import (
     Dataset,
     Disclosure,
     Gap,
+    Place,
     StepSpec,
     Upstream,
     disclose,
     joined,
 )
 from runfacts_dagster.config import JobConfig, default_argument
-from runfacts_dagster.dbt import DbtProject, dbt_project_of, is_dbt_node
+from runfacts_dagster.dbt import DbtProject, dbt_project_of, unique_id_of
 from runfacts_dagster.declared import dataset_id, declared_code, declared_dataset
 from runfacts_dagster.internals import NodeHandle, OutputDefinition, version_of
 from runfacts_dagster.project import CodeLocation, ambient_in
@@ -41,6 +42,8 @@ class OpDescription(NamedTuple):
     loaded: Mapping[str, str]  # the inputs that a manager loads: its resource key, by dataset id
     stored: Mapping[str, str]  # likewise for the outputs that a manager may store
     outputs: Mapping[str, str]  # dataset ids, by the op's output name
+    dbt: DbtProject | None = None  # the project whose node it builds
+    source: Place | None = None  # the table of the dbt source that has its key
 
 
 class _Inputs(NamedTuple):
@@ -68,12 +71,14 @@ def describe_op(
     handle: NodeHandle,
     project: CodeLocation,
     run_config: Mapping[str, Any] | None = None,
+    *,
+    is_running: bool = False,
 ) -> list[OpDescription]:
     """Describe one op. Checks, observations and what the setting `skip` names leave no manifest."""
     owner = job.asset_layer.get_assets_def_for_node(handle)
     if owner is not None and not (owner.keys and owner.is_materializable):
         return []
-    found = _OpDescriber(job, handle, project, run_config).describe()
+    found = _OpDescriber(job, handle, project, run_config, is_running).describe()
     return [one for one in found if not project.settings.skips(one.step.name)]
 
 
@@ -89,7 +94,9 @@ class _OpDescriber:
         handle: NodeHandle,
         project: CodeLocation,
         run_config: Mapping[str, Any] | None,
+        is_running: bool,
     ) -> None:
+        self._is_running = is_running
         self._job, self._handle, self._project = job, handle, project
         self._layer = job.asset_layer
         self._op: dg.OpDefinition = job.get_op(handle).definition
@@ -101,7 +108,7 @@ class _OpDescriber:
         self._arguments += (argument for key in resources for argument in self._config.of_resource(key))
         owner = self._layer.get_assets_def_for_node(handle)
         specs = (spec.metadata for spec in owner.specs) if owner else ()
-        self._dbt: DbtProject | None = dbt_project_of(specs, self._arguments)
+        self._dbt: DbtProject | None = dbt_project_of(specs, self._arguments, project.settings)
         self._wired = self._wired_inputs()
         self._disclosure = self._disclose()
 
@@ -134,7 +141,11 @@ class _OpDescriber:
             outputs=(dataset,),
             gaps=tuple(gaps),
         )
-        return self._described(step, key, inputs, {output.name: dataset.id})
+        described = self._described(step, key, inputs, {output.name: dataset.id})
+        if self._dbt is not None or dataset.place.path is not None:
+            return described._replace(dbt=self._dbt)
+        sources = (dbt.table_of(dbt.sources[key]) for dbt in self._dbt_projects if key in dbt.sources)
+        return described._replace(source=next((table.place for table in sources if table), None))
 
     def _plain_op(self, outputs: list[OutputDefinition]) -> OpDescription:
         name = op_name(self._job, self._handle)
@@ -182,11 +193,22 @@ class _OpDescriber:
     def _dataset(self, key: dg.AssetKey) -> Dataset:
         metadata = self._layer.get(key).metadata
         dataset = declared_dataset(key, metadata)
-        dbt = self._dbt
-        if dbt is None and is_dbt_node(metadata):  # a model that a step in Python depends on
-            resources = [one for key in self._job.resource_defs for one in self._config.of_resource(key)]
-            dbt = dbt_project_of([metadata], resources)
-        return dbt.with_table(dataset, metadata, self._project.settings) if dbt else dataset
+        if self._dbt is None and unique_id_of(metadata) is None:
+            return dataset
+        # It may be a model that a step in Python depends on.
+        dbt = self._dbt or dbt_project_of([metadata], self._all_resources, self._project.settings)
+        return dbt.with_table(dataset, key, metadata, is_running=self._is_running) if dbt else dataset
+
+    @cached_property
+    def _all_resources(self) -> list[Argument]:
+        return [argument for key in self._job.resource_defs for argument in self._config.of_resource(key)]
+
+    @cached_property
+    def _dbt_projects(self) -> list[DbtProject]:
+        return [
+            DbtProject(metadata, self._all_resources, self._project.settings)
+            for metadata in self._project.dbt_nodes
+        ]
 
     def _own_inputs(self, key: dg.AssetKey) -> _Inputs:
         """A multi-asset is handed every input, but each of its assets descends from its own deps only."""

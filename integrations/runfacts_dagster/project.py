@@ -43,6 +43,7 @@ class CodeLocation:
         self.settings: Settings = load_settings(keywords, start=start, home=os.environ.get("DAGSTER_HOME"))
         # A job that runs some assets sees the others as external, so only this list knows better.
         self.materializable: set[dg.AssetKey] = set()
+        self.dbt_nodes: list[Mapping[str, object]] = []  # one asset's metadata for each dbt definition
         self.resource = dg.ResourceDefinition.none_resource("Has runfacts record a manifest for each step.")
         internals.mark(self.resource, self)
         self._snapshots: dict[str, tuple[object, tuple[Entry, ...]]] = {}
@@ -54,7 +55,7 @@ class CodeLocation:
         project = CodeLocation(
             self.file, {**self.keywords, **given, "roots": {**self.keywords.get("roots", {}), **roots}}
         )
-        project.materializable = self.materializable
+        project.materializable, project.dbt_nodes = self.materializable, self.dbt_nodes
         return project
 
     def code_of(self, op: dg.OpDefinition) -> tuple[Entry, ...]:

@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 from msgspec.structs import replace
@@ -19,7 +19,6 @@ from runfacts.adapter.recording import FileState, Guard, Recorder
 from runfacts.adapter.settings import GateError, RecordingError, outside_container, printable
 from runfacts.adapter.steps import PARTITION, Argument, Dataset, Gap, StepSpec, disclose, joined
 from runfacts_dagster import internals, metadata
-from runfacts_dagster.dbt import is_dbt_node
 from runfacts_dagster.declared import unread_keys
 from runfacts_dagster.describe import OpDescription, describe_op
 from runfacts_dagster.inputs import PendingLoad, StepInputs
@@ -29,6 +28,9 @@ from runfacts_dagster.manifest_draft import ManifestDraft
 from runfacts_dagster.outputs import StepOutputs
 from runfacts_dagster.partitions import run_partition, written_partitions
 from runfacts_dagster.project import CodeLocation, project_of
+
+if TYPE_CHECKING:
+    from runfacts_dagster.dbt_step import DbtStep
 
 _LOCAL_EXECUTORS = (
     "in_process",
@@ -64,6 +66,7 @@ class StepWatcher:
         self._by_output: dict[str, list[ManifestDraft]] = defaultdict(list)
         self._postponed: list[ManifestDraft] = []
         self._stamps: dict[ManifestDraft, FileState] = {}
+        self._dbt: DbtStep | None = None
         self._began_ns = time.time_ns()
         body = inspect.unwrap(internals.body_of(context.op_def))
         self._yields = inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
@@ -96,9 +99,8 @@ class StepWatcher:
             yield item
 
     def around_body(self, results: Iterator[Any]) -> Iterator[Any]:
-        """dbt locks its DuckDB file until it exits, so its results wait if a table there is to be read."""
         results = self._watched(results)
-        return _after_the_last(results) if self._reads_dbt_tables() else results
+        return self._dbt.around_body(results) if self._dbt else results
 
     def around_store(self, output_name: str, store: Iterator[Any]) -> Iterator[Any]:
         drafts = self._by_output.get(output_name, [])
@@ -114,6 +116,8 @@ class StepWatcher:
                 self._outputs.note_op(drafts[0], context, output)
             elif drafts:
                 self._outputs.note_asset(drafts, context, output)
+                if self._dbt is not None:
+                    self._dbt.complete(drafts)
                 self._finish_asset(drafts)
                 self._set_data_version(drafts, output)
         if (
@@ -170,7 +174,11 @@ class StepWatcher:
     def _begin(self) -> None:
         context = self._context
         found = describe_op(
-            context.job_def, context.node_handle, self._project, context.dagster_run.run_config
+            context.job_def,
+            context.node_handle,
+            self._project,
+            context.dagster_run.run_config,
+            is_running=True,
         )
         for described in found:
             if described.asset is None:
@@ -184,6 +192,10 @@ class StepWatcher:
             ):
                 self._open(described, partition, (output,), is_range=len(partitions) > 1)
         self._inputs.read_dependencies(self._drafts)
+        if found and found[0].dbt is not None:
+            from runfacts_dagster.dbt_step import DbtStep
+
+            self._dbt = DbtStep(context, found[0].dbt, self._drafts, self._recorder, self._working)
         executor = context.job_def.executor_def.name
         is_kept = self._settings.store_problem is None
         if found and is_kept and self._settings.store_is_default and executor not in _LOCAL_EXECUTORS:
@@ -246,11 +258,18 @@ class StepWatcher:
         if self._guard.problem is not None:  # an input or an output may have gone unnoticed
             draft.recording.add_gap(Gap("step-not-followed", draft.slot[0]))
         if not draft.is_stored:
+            self._place_at_source(draft)
             for name, written in self._file_state(draft).database_writes.items():
-                if written < self._began_ns:  # dbt may have been sent to another target
+                if written < self._began_ns:
                     draft.recording.add_gap(Gap("output-not-written", name))
         draft.finish()
         self._inputs.pass_on(draft)
+
+    def _place_at_source(self, draft: ManifestDraft) -> None:
+        """An asset that has a dbt source's key lies in that table, unless it was seen to write something."""
+        output, source = draft.written.get(draft.slot), draft.described.source
+        if source and output and output.place.path is None and not draft.recording.was_seen_to_write():
+            draft.written[draft.slot] = replace(output, place=source)
 
     def _record_again(self, draft: ManifestDraft) -> None:
         """The body wrote on after it yielded. Left as it is, the manifest would blame someone outside."""
@@ -278,7 +297,7 @@ class StepWatcher:
         has_others = any(not draft.is_finished for draft in self._drafts)
         for draft in self._drafts:
             stands = draft.is_finished and draft.described.asset is not None
-            stands = stands and (has_others or self._is_dbt(draft))
+            stands = stands and (has_others or draft.described.dbt is not None)
             with Guard(draft.slot[0], strict=False, warn=self._warn)(), suppress(RecordingError):
                 stands = stands and not self._was_changed_since(draft)
                 draft.recording.end("succeeded" if stands else "failed")
@@ -292,19 +311,6 @@ class StepWatcher:
 
     def _file_state(self, draft: ManifestDraft) -> FileState:
         return self._recorder.file_state(draft.written.values())
-
-    def _reads_dbt_tables(self) -> bool:
-        for draft in filter(self._is_dbt, self._drafts):
-            (output,) = draft.described.step.outputs
-            place = output.place
-            url = self._recorder.base_of(place.root) if place.root else place.database or place.path
-            if (self._settings.tables or output.table or place.root) and str(url).startswith("duckdb:"):
-                return True
-        return False
-
-    def _is_dbt(self, draft: ManifestDraft) -> bool:
-        key = draft.described.asset
-        return key is not None and is_dbt_node(self._context.job_def.asset_layer.get(key).metadata)
 
     def _open_drafts(self) -> list[ManifestDraft]:
         return [draft for draft in self._drafts if not draft.is_finished]
@@ -328,15 +334,3 @@ class StepWatcher:
         except (GateError, RecordingError) as error:
             # A retry would find the same, or run a body again whose data is written already.
             raise dg.Failure(str(error), allow_retries=False) from error
-
-
-def _after_the_last(results: Iterator[Any]) -> Iterator[Any]:
-    """Hand on the same results in the same order, once the body has ended or failed."""
-    held = []
-    try:
-        for result in results:
-            held.append(result)
-    except BaseException:
-        yield from held
-        raise
-    yield from held

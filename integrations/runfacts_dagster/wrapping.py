@@ -11,6 +11,7 @@ from runfacts.adapter.recording import Guard
 from runfacts.adapter.settings import check_keywords
 from runfacts_dagster import internals
 from runfacts_dagster.checks import checks_for
+from runfacts_dagster.dbt import one_node_of_each
 from runfacts_dagster.project import RESOURCE_KEY, CodeLocation
 from runfacts_dagster.watcher import watcher_for
 
@@ -64,6 +65,7 @@ def _marked(defs: dg.Definitions, project: CodeLocation) -> dg.Definitions:
         one for one in defs.assets or () if isinstance(one, dg.AssetsDefinition) and one.is_materializable
     ]
     project.materializable.update(key for one in assets for key in one.keys)
+    project.dbt_nodes += one_node_of_each(assets)
     nodes = [*(one.node_def for one in assets), *(job.graph for job in jobs)]
     # Hash the code now, so that a later edit is not credited to what was loaded.
     code = [entry for node in nodes for op in node.iterate_op_defs() for entry in project.code_of(op)]

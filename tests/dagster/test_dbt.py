@@ -1,4 +1,4 @@
-"""A project that we did not write: dbt's starter project on DuckDB, in dagster-dbt's own scaffold."""
+"""dagster-dbt on DuckDB: dbt's starter project in its own scaffold, and one with every kind of node."""
 
 import importlib
 import os
@@ -12,7 +12,8 @@ import dagster as dg
 import duckdb
 import pytest
 
-from tests.dagster.helpers import gaps, inputs, metadata, outputs, verify_as_shown
+from tests.dagster.helpers import gaps, inputs, metadata, outputs, parameters, unseen, verify_as_shown
+from tests.observing.dbt.shop import RAW, digested, edit, make_shop, with_dbt
 from tests.support import cli, write
 
 BIN = Path(sys.executable).parent
@@ -56,7 +57,7 @@ def test_the_starter_project_is_recorded_with_the_one_line(pipeline, scaffold):
 
     run = pipeline.latest(SECOND)
     code = {one["path"].rpartition("/")[2] for one in run["transformation"]["code"]}
-    assert code == {"assets.py", "dbt_project.yml", f"{SECOND}.sql"}
+    assert code == {"assets.py", "dbt_project.yml", "schema.yml", f"{SECOND}.sql"}
     assert (outputs(run)[SECOND]["path"], outputs(run)[SECOND]["table"]["rows"], gaps(run)) == (
         f"main.{SECOND}",
         1,
@@ -74,3 +75,66 @@ def test_the_starter_project_is_recorded_with_the_one_line(pipeline, scaffold):
     with duckdb.connect("jaffle/dev.duckdb") as connection:
         connection.execute(f"insert into {FIRST} values (7)")
     assert verify_as_shown(result, SECOND).code == 1
+
+
+SHOP = """
+import dagster as dg
+from dagster_dbt import DbtCliResource, dbt_assets
+
+@dg.asset
+def orders():
+    import os, sys
+    os.system(f"{sys.executable} load.py")
+
+@dbt_assets(
+    manifest="shop/target/manifest.json",
+    partitions_def=dg.StaticPartitionsDefinition(["a", "b", "c"]),
+    backfill_policy=dg.BackfillPolicy.single_run(),
+)
+def models(context: dg.AssetExecutionContext, dbt: DbtCliResource):
+    yield from dbt.cli(["build", "--vars", "{floor: 1}"], context=context).stream().fetch_row_counts()
+
+resources = {"dbt": DbtCliResource("shop", target="prod")}
+"""
+ALL_PARTITIONS = {"dagster/asset_partition_range_start": "a", "dagster/asset_partition_range_end": "c"}
+
+
+def test_each_asset_is_what_the_run_built(pipeline, monkeypatch, offline_dbt):
+    from runfacts.evidence import table_cache
+
+    monkeypatch.setenv("PATH", with_dbt()["PATH"])
+    make_shop()
+    edit("shop/profiles.yml", "../wh.duckdb", str(pipeline.folder / "wh.duckdb"))
+    write("load.py", f"import duckdb; duckdb.connect('wh.duckdb').execute({RAW!r}).close()")
+    subprocess.run(["dbt", "parse", "--quiet"], cwd="shop", check=True)  # for the other target
+    shop = pipeline.load(SHOP)
+    defs = pipeline.define([shop.orders, shop.models], resources=shop.resources, root=".")
+    pipeline.run(defs, "orders")
+    assert digested(pipeline.latest("orders"), "outputs") == {"raw.orders"}
+
+    read = []
+    digest = table_cache.digest_database_table
+    monkeypatch.setattr(
+        table_cache, "digest_database_table", lambda *given: read.append(given[1]) or digest(*given)
+    )
+    names = ["rates", "staged", "total", "ledger", "history", "exported"]
+    pipeline.run(defs, *names, tags=ALL_PARTITIONS)
+    assert read.count("prod.book") == read.count("prod.total") == 1
+    assert {
+        name: (digested(run, "outputs"), digested(run, "inputs"), gaps(run))
+        for name in names
+        for run in [pipeline.latest(name, "b")]
+    } == {
+        "rates": ({"prod.rates"}, set(), []),
+        "staged": ({"prod.staged"}, {"raw.orders"}, []),
+        "total": ({"prod.total"}, {"prod.staged", "prod.rates", "raw.orders"}, []),
+        "ledger": ({"prod.book"}, {"prod.total", "raw.extra"}, []),
+        "history": ({"prod.history"}, {"raw.orders"}, []),
+        "exported": ({"exported.parquet"}, {"prod.total", "regions.csv"}, []),
+    }
+    assert (
+        parameters(pipeline.latest("total"))["vars.floor"],
+        "vars.floor" in parameters(pipeline.latest("ledger")),
+    ) == (1, False)
+    assert "SHOP_REGION" in unseen(pipeline.latest("total"))
+    assert pipeline.cli("verify", "exported@b", "--chain", "--root", ".").code == 0

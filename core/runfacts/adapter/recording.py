@@ -2,8 +2,12 @@
 
 from runfacts.audit.api import verify_with
 from runfacts.audit.differences import shown
+from runfacts.observing.children.words import Invocation
+from runfacts.observing.dbt.nodes import Model, Project, is_file
+from runfacts.observing.dbt.options import BUILDING, command_of, options_of
+from runfacts.observing.dbt.runs import DbtRun
 from runfacts.observing.hooks import before
-from runfacts.observing.listener import Listener
+from runfacts.observing.listener import Listener, paused
 from runfacts.recording.command import managers_roots_in, verify_command
 from runfacts.recording.current import as_opened
 from runfacts.recording.file_changes import FileState
@@ -14,7 +18,8 @@ from runfacts.store.nodes import Scope
 from runfacts.store.store import Store
 
 __all__ = [
-    "Catalog", "FileState", "Guard", "LastOutput", "Listener", "Receipt", "Recorder", "Recording", "Scope",
-    "Store", "as_opened", "before", "log_warning", "managers_roots_in", "shown", "verify_command",
+    "BUILDING", "Catalog", "DbtRun", "FileState", "Guard", "Invocation", "LastOutput", "Listener", "Model",
+    "Project", "Receipt", "Recorder", "Recording", "Scope", "Store", "as_opened", "before", "command_of",
+    "is_file", "log_warning", "managers_roots_in", "options_of", "paused", "shown", "verify_command",
     "verify_with",
 ]  # fmt: skip

@@ -1,8 +1,7 @@
 """Describing a step: its datasets, its arguments and what comes before it."""
 
 from runfacts.evidence.datasets import DATASET_KEYS, Dataset, Place, dataset_from
-from runfacts.evidence.drivers import engine_of
-from runfacts.evidence.drivers.addresses import file_of, join_name
+from runfacts.evidence.drivers.addresses import join_name
 from runfacts.evidence.roots import Root, Roots
 from runfacts.evidence.tables import is_frame
 from runfacts.model import policy
@@ -62,11 +61,9 @@ __all__ = [
     "dataset_from",
     "disclose",
     "encode",
-    "engine_of",
     "escape",
     "explain",
     "explained",
-    "file_of",
     "find_locator",
     "flatten",
     "is_frame",

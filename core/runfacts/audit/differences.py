@@ -38,7 +38,7 @@ class Fact(Struct, frozen=True):
     @property
     def noun(self) -> str:
         """What a sentence calls it after "the": "parameter rate", "code in pricing.py", "argument sql"."""
-        is_file = self.kind == "code" and not self.name.startswith("argument ")
+        is_file = self.kind == "code" and not self.name.startswith(("argument ", "config of "))
         return ("code in " if is_file else _NOUNS.get(self.kind, "")) + self.name
 
 

@@ -53,12 +53,12 @@ def compare_reached(baseline: Run, candidate: Run, code: Sequence[Pair]) -> Reac
         # To start or stop calling an unedited helper is the caller's change.
         if how == "changed" or not file or path in edited or not has_changed_part:
             parts.setdefault(path, {}).setdefault(how, []).append(name)
-    # A constant has no digest of its own, so an edit to one shows in the parts that use it.
-    elsewhere = tuple(path for path in edited if path not in parts)
+    # A Python constant has no digest of its own, so an edit to one shows in the parts that use it.
+    elsewhere = tuple(path for path in edited if path not in parts and path.endswith(".py"))
     changes = [
-        _in_argument(path, next(iter(names)), tuple(edited))
+        _in_argument(path, next(iter(names)), tuple(edited) if path.startswith("argument ") else ())
         if path in differing
-        else _in_file(path, names, path in edited, elsewhere)
+        else _in_file(path, names, path in edited, elsewhere if path.endswith(".py") else ())
         for path, names in parts.items()
     ]
     blamed = {file for change in changes for file in change.files}

@@ -4,6 +4,7 @@ from functools import cache
 
 from runfacts.observing import audit, engines, lakes, objects, sql, threads
 from runfacts.observing.children import subprocesses
+from runfacts.observing.dbt import launchers
 
 
 @cache
@@ -16,3 +17,4 @@ def install() -> None:
     objects.install()
     subprocesses.install()
     sql.install()
+    launchers.install()

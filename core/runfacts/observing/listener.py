@@ -7,7 +7,7 @@ absolute path or a URL. Watchers report everything; the listener decides what is
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -109,6 +109,9 @@ class Listener:
 
     def add_code(self, path: str) -> None:
         """The step is about to run this file. One that is noise is left out."""
+
+    def add_reached(self, parts: Mapping[str, str]) -> None:
+        """The step runs these parts of its code files, named as in `Transformation.reached`."""
 
     def add_arguments(self, arguments: Iterable[Argument]) -> None:
         """The step uses these values, which face the parameter policy."""

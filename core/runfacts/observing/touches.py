@@ -199,6 +199,9 @@ class Touches(Listener):
         if not is_log(path) and (real := self._of_account(path, reading=False)) is not None:
             with self.lock:
                 self._written[real] = None
+                if real in self._perhaps:
+                    del self._perhaps[real]
+                    self.read.pop(real, None)
 
     def written(self) -> dict[str, Stamp | None]:
         """Return the files that the step has written and that are there now, each with its stamp."""

@@ -121,6 +121,10 @@ class Activity(Touches):
         self.reads(path)
         self._account.programs.add(os.path.realpath(path))
 
+    def add_reached(self, parts: Mapping[str, str]) -> None:
+        for recording in self._open():
+            recording.add_code((), parts)
+
     def add_arguments(self, arguments: Iterable[Argument]) -> None:
         self._arguments = joined(self._arguments, disclose(arguments, self.settings))
 

@@ -59,6 +59,7 @@ class Ledger:
         self.code: dict[_Key, Watched] = {}
         self.inputs: dict[_Key, Watched] = {}
         self.outputs: dict[_Key, Watched] = {}
+        self.reached: dict[str, str] = {}  # the parts of code that became known while the step ran
         self.gaps: set[Gap] = set()
         self._observed: dict[Role, list[Entry]] = {
             "code": [],
@@ -95,9 +96,13 @@ class Ledger:
         self.outputs.update((_key(one.entry), one) for one in declared.outputs)
         self.gaps.update(declared.gaps)
 
-    def add_code(self, location: str, code_root: str | None) -> None:
+    def add_code(self, location: str, code_root: str | None, *, observed: bool = False) -> None:
         entry = declare_code(location, self._observer.roots, code_root)
-        self.code[entry.root, entry.path] = self._watch(self._observe_once(entry))
+        if not observed or (entry.root, entry.path) not in self.code:
+            seen = self._observe_once(entry)
+            self.code[entry.root, entry.path] = self._watch(
+                replace(seen, entry=replace(seen.entry, observed=observed))
+            )
 
     def add_input(self, dataset: Dataset, *, late: bool = False, override: bool = False) -> None:
         entry = declare(dataset, self._observer.roots)
@@ -255,7 +260,11 @@ class Ledger:
         }
         return replace(
             run,
-            transformation=replace(run.transformation, code=tuple(code.values())),
+            transformation=replace(
+                run.transformation,
+                code=tuple(code.values()),
+                reached={**run.transformation.reached, **self.reached},
+            ),
             inputs=(
                 *inputs,
                 *(entry for entry in left if not self._was_read(entry)),

@@ -25,6 +25,7 @@ from msgspec.structs import replace
 from runfacts.errors import GateError, RecordingError, StoreError, is_success
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.clocks import file_clock
+from runfacts.evidence.databases import table_key
 from runfacts.evidence.datasets import Dataset, Place, declare, place_of
 from runfacts.evidence.observe import Observer
 from runfacts.evidence.roots import Root
@@ -165,6 +166,17 @@ class Recorder:
                         )
         return None
 
+    def is_same_place(self, first: Dataset, second: Dataset) -> bool:
+        """Tell whether two datasets lie in one file or table, however each is spelt or sliced."""
+        roots = self._observer.roots
+        entries = [declare(dataset, roots) for dataset in (first, second)]
+        return len({table_key(entry, roots) or (entry.root, entry.path) for entry in entries}) == 1
+
+    def path_of(self, dataset: Dataset) -> str:
+        """Return where a dataset lies below its root, which is an observed file's id."""
+        entry = declare(dataset, self._observer.roots)
+        return entry.path or entry.name
+
     def base_of(self, root: str | None) -> str | None:
         """Return the folder or URL that a root stands for, if it is known."""
         return self._observer.roots.base(root)
@@ -234,6 +246,13 @@ class Recording:
             self._recorder._store.attempts.index_outputs(self._attempt_id or "", self._start, [output])
             self._rivals.excuse_ended(output)
 
+    def was_seen_to_write(self) -> bool:
+        """Tell whether the step has written a file or a table that it did not declare."""
+        if (activity := self._recorder.activity) is None:
+            return False
+        activity.finish_parts()
+        return activity.has_written_since({}, None) or any(role == "output" for role, _ in activity.added)
+
     def has_written_on(self) -> bool:
         """Tell whether the step was seen to write, after this manifest was made, what belongs in it."""
         activity, finished = self._recorder.activity, self._recorder.finished
@@ -285,6 +304,16 @@ class Recording:
 
         self._declare(enter)
         self._check_gate(may_stop=not written)
+
+    def add_code(self, files: Iterable[str], reached: Mapping[str, str]) -> None:
+        """Add code that the step was seen to run: its files, and the digests of its parts."""
+
+        def enter() -> None:
+            self._ledger.reached.update(reached)
+            for file in files:
+                self._ledger.add_code(file, self.step.code_root, observed=True)
+
+        self._declare(enter)
 
     def input_entry(self, dataset_id: str, partition: str | None) -> Entry | None:
         """Return an input as it has been recorded so far."""

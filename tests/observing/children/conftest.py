@@ -5,7 +5,7 @@ import pytest
 
 from runfacts.observing.children import kernel, subprocesses
 from runfacts.observing.children.commands import Commands
-from runfacts.observing.listener import watch
+from runfacts.observing.listener import listening, watch
 from tests.observing.children.notes import Notes
 
 
@@ -22,7 +22,7 @@ def commands(notes):
     """Follows the test's subprocesses, and checks that this leaves no thread or descriptor."""
     before = threading.enumerate(), os.listdir("/proc/self/fd")
     subprocesses.install()
-    with watch(notes):
+    with listening(notes), watch(notes):
         yield notes.part(Commands)
     notes.part(Commands).finish()
     assert (threading.enumerate(), os.listdir("/proc/self/fd")) == before

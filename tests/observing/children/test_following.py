@@ -270,7 +270,8 @@ def test_a_process_that_the_listener_starts_is_not_followed(notes, commands):
 
 
 def test_a_daemon_outlives_the_step_and_then_the_keeper_ends(here, notes, commands):
-    sh("setsid sh -c 'until [ -e go ]; do sleep 0.01; done; sort in.txt >tmp; mv tmp out' >/dev/null 2>&1 &")
+    waits = "for _ in $(seq 1200); do [ -e go ] && break; sleep 0.05; done"  # ends even if the test fails
+    sh(f"setsid sh -c '{waits}; sort in.txt >tmp; mv tmp out' >/dev/null 2>&1 &")
     commands.finish()
     assert (notes.missed, len(keepers())) == ({LEFT_RUNNING}, 1)
     (here / "go").touch()

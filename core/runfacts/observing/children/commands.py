@@ -165,8 +165,9 @@ class Commands:
                 self._privileged.add(os.path.basename(program))
         # A program that only runs another, such as `env`, is heard of again when it does.
         own = [invocation for invocation in named.invocations[:1] if len(invocation.words) == len(words)]
-        if self._follower and (afterwards := self._watch_dbt(own)):
-            self._by_process.setdefault(process, Command()).afterwards += afterwards
+        if self._follower and any(invocation.is_dbt for invocation in own):
+            self._by_process[process] = command = Command()
+            command.afterwards = self._watch_dbt(own)
             self._follower.unheard.add(process)
 
     def _end_exited_processes(self) -> None:
@@ -178,7 +179,12 @@ class Commands:
                 self.ended(command)
 
     def _watch_dbt(self, invocations: Sequence[Invocation]) -> list[Callable[[], None]]:
-        return []
+        found = [invocation for invocation in invocations if invocation.is_dbt]
+        if not found:
+            return []
+        from runfacts.observing.dbt.runs import DbtRuns
+
+        return self._listener.part(DbtRuns).starts(found)
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[None]:

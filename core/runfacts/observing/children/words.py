@@ -79,6 +79,11 @@ class Invocation(NamedTuple):
         """The base name of its first word."""
         return os.path.basename(self.words[0] or "")
 
+    @property
+    def is_dbt(self) -> bool:
+        """Whether it runs dbt, whose artifacts say what it touches."""
+        return self.program in ("dbt", "dbt-ol") or list(self.words[1:3]) == ["-m", "dbt.cli.main"]
+
 
 class Named(NamedTuple):
     """What a command names."""
