@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from runfacts.adapter.recording import Guard, Recorder, Recording
 from runfacts.adapter.settings import check_keywords, listed, printable
 from runfacts.adapter.steps import Dataset, Gap, Outcome
-from runfacts_airflow import internals, lineage, xcom_calls
+from runfacts_airflow import internals, lineage, sql, xcom_calls
 from runfacts_airflow.describe import TaskDescription, describe, is_recorded, step_name
 from runfacts_airflow.instrumenting import keywords_of, loaded_of
 from runfacts_airflow.internals import Context, Task
@@ -87,6 +87,8 @@ def _open(this: _Try, context: Context, task: Task, loaded: TaskSnapshot, *, lat
         _log.warning("runfacts: %s", warning)
     step = replace(description.step, folders=(home(),), secret_files=secrets_backend_files())
     lineage.install()
+    if settings.observe:
+        sql.install()
     if internals.is_resuming(context) and not late:
         recording = recorder.resume(step)
     else:

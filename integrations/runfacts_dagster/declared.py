@@ -7,11 +7,13 @@ from collections.abc import Iterable, Mapping
 import dagster as dg
 from msgspec.structs import replace
 
-from runfacts.adapter.steps import DATASET_KEYS, Dataset, dataset_from
+from runfacts.adapter.settings import Settings
+from runfacts.adapter.steps import DATASET_KEYS, Dataset, dataset_from, place_of_table
 
 PATH = "runfacts/path"
 URI = "dagster/uri"
 CODE = "runfacts/code"
+TABLE_NAME = "dagster/table_name"
 
 _STORAGE_URL = re.compile(r"(?:s3a?|gc?s|abfss?|az|file)://\S+")
 _LONGEST_PATH = 4096
@@ -32,11 +34,18 @@ def location_in(metadata: Mapping[str, object], *names: str) -> str | None:
     return next((str(value) for value in values if isinstance(value, str | os.PathLike) and value), None)
 
 
-def declared_dataset(key: dg.AssetKey, metadata: Mapping[str, object]) -> Dataset:
+def declared_dataset(key: dg.AssetKey, metadata: Mapping[str, object], settings: Settings) -> Dataset:
     """Return an asset as its spec describes it. A `{partition}` in its location is not filled in."""
     options = {name: plain(metadata, name) for name in metadata if name.startswith("runfacts/")}
     options[PATH] = location_in(metadata, PATH, URI)
-    return dataset_from(dataset_id(key), options, role="output", prefix="runfacts/")
+    dataset = dataset_from(dataset_id(key), options, role="output", prefix="runfacts/")
+    table, root = plain(metadata, TABLE_NAME), options.get("runfacts/root")
+    # dagster-dbt names the table of the target that was parsed, which may not be the one that runs.
+    if dataset.place.path is None and isinstance(table, str) and "dagster_dbt/unique_id" not in metadata:
+        return replace(
+            dataset, place=place_of_table(table, settings, str(root) if root else None) or dataset.place
+        )
+    return dataset
 
 
 def unread_keys(metadata: Mapping[str, object]) -> list[str]:

@@ -192,7 +192,7 @@ class _OpDescriber:
 
     def _dataset(self, key: dg.AssetKey) -> Dataset:
         metadata = self._layer.get(key).metadata
-        dataset = declared_dataset(key, metadata)
+        dataset = declared_dataset(key, metadata, self._project.settings)
         if self._dbt is None and unique_id_of(metadata) is None:
             return dataset
         # It may be a model that a step in Python depends on.

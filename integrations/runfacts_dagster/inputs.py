@@ -83,7 +83,9 @@ class StepInputs:
 
     def read_by_hand(self, drafts: Sequence[ManifestDraft], key: dg.AssetKey, partition: str | None) -> None:
         """Hash an asset that the body loads with `load_asset_value`."""
-        dataset = declared_dataset(key, self._context.job_def.asset_layer.get(key).metadata)
+        dataset = declared_dataset(
+            key, self._context.job_def.asset_layer.get(key).metadata, self._managers.settings
+        )
         for draft in drafts:
             if (dataset.id, partition) not in draft.read:
                 self._read_parent(draft, replace(dataset, incremental=False), partition)

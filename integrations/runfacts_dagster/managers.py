@@ -26,7 +26,7 @@ class Managers:
 
     def __init__(self, context: StepExecutionContext, settings: Settings) -> None:
         self._context = context
-        self._settings = settings
+        self.settings = settings
         self._unresolved: dict[str, dict[str, Argument]] = {}
 
     def key_of(self, manager: object, likely: str | None) -> str:
@@ -62,7 +62,7 @@ class Managers:
     def _locator(self, key: str) -> Any:
         factory = getattr(self._context.job_def.resource_defs[key], "configurable_resource_cls", object)
         kind = type(getattr(self._context.resources, key))
-        return find_locator(kind, self._settings) or find_locator(factory, self._settings)
+        return find_locator(kind, self.settings) or find_locator(factory, self.settings)
 
     def root_named(self, name: str) -> Root | None:
         """Return the root `io.<key>` of a manager that this step may not have started."""

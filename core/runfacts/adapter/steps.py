@@ -1,5 +1,6 @@
 """Describing a step: its datasets, its arguments and what comes before it."""
 
+from runfacts.evidence.databases import place_of_table
 from runfacts.evidence.datasets import DATASET_KEYS, Dataset, Place, dataset_from
 from runfacts.evidence.drivers.addresses import join_name
 from runfacts.evidence.roots import Root, Roots
@@ -73,5 +74,6 @@ __all__ = [
     "meaning",
     "new_hasher",
     "parse_json",
+    "place_of_table",
     "policy",
 ]  # fmt: skip

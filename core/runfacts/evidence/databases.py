@@ -4,13 +4,15 @@ import os
 from collections.abc import Sequence
 
 from runfacts.evidence.datasets import Dataset, Place
-from runfacts.evidence.drivers import engine_of, root_of_database
-from runfacts.evidence.drivers.addresses import file_of, join_name, server_of
+from runfacts.evidence.drivers import engine_of, is_database, root_of_database
+from runfacts.evidence.drivers.addresses import file_of, join_name, server_of, split_name
+from runfacts.evidence.problems import TableError
 from runfacts.evidence.roots import Roots
 from runfacts.model.manifest import Entry
 from runfacts.settings import Settings
 from runfacts.urls import FILE_DATABASES
 
+TableKey = tuple[str, str]  # a file's real path or a server's URL, and the name without the default schema
 DEFAULT_SCHEMAS = {"duckdb": "main", "sqlite": "main", "postgresql": "public"}
 
 
@@ -52,7 +54,26 @@ def root_named_for(database: str, settings: Settings, connection: str | None = N
     return root_of_database(database, settings.roots)
 
 
-def table_key(entry: Entry, roots: Roots) -> tuple[str, str] | None:
+def place_of_table(name: str, settings: Settings, root: str | None = None) -> Place | None:
+    """Place a table that is known by name alone: under `root`, or the one root that can hold it."""
+    try:
+        *outer, table = split_name(name)
+    except TableError:
+        return None
+    bases = {key: base for key, base in settings.roots.items() if is_database(base) and root in (None, key)}
+    if len(outer) == 2 and root is None:
+        bases = {key: base for key, base in bases.items() if _database_name(base) == outer[0].lower()}
+    if root is None and len(bases) != 1:
+        return None
+    return Place(root=root or next(iter(bases)), path=join_name([*outer[-1:], table]))
+
+
+def _database_name(url: str) -> str:
+    is_file = engine_of(url) in FILE_DATABASES
+    return (os.path.basename(file_of(url)).partition(".")[0] if is_file else server_of(url)[2]).lower()
+
+
+def table_key(entry: Entry, roots: Roots) -> TableKey | None:
     """Return what all entries of one table share, whatever their root's name, spelling or slice."""
     url = roots.base(entry.root) or ""
     if entry.path is None or (engine := engine_of(url)) is None:
@@ -61,3 +82,11 @@ def table_key(entry: Entry, roots: Roots) -> tuple[str, str] | None:
     if engine in FILE_DATABASES:
         url, name = os.path.realpath(file_of(url)), name.lower()
     return url, name.removeprefix(f"{DEFAULT_SCHEMAS.get(engine)}.")
+
+
+def other_spelling(entry: Entry, roots: Roots) -> str | None:
+    """Return a table's path with the default schema if it lacks one, or without if it has that one."""
+    path, schema = entry.path or "", DEFAULT_SCHEMAS.get(engine_of(roots.base(entry.root) or "") or "")
+    if schema is not None and path.startswith(f"{schema}."):
+        return path.removeprefix(f"{schema}.")
+    return f"{schema}.{path}" if schema is not None and "." not in path else None

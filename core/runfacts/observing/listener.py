@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.datasets import Dataset
-from runfacts.model.manifest import Gap, Role
+from runfacts.model.manifest import Entry, Gap, Role
 from runfacts.model.policy import Argument
 from runfacts.model.snapshot import Snapshot
 from runfacts.observing.callers import is_steps_call
@@ -106,6 +106,10 @@ class Listener:
 
     def consumes(self, dataset: Dataset) -> None:
         """The step has dropped or renamed a table that is its input."""
+
+    def last_inputs(self, database: str) -> list[Entry]:
+        """Return the tables of a database's file that the step was seen to read in its last run."""
+        return []
 
     def add_code(self, path: str) -> None:
         """The step is about to run this file. One that is noise is left out."""

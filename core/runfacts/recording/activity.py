@@ -28,6 +28,7 @@ from runfacts.observing.kinds import FileKinds
 from runfacts.observing.touches import Touches
 from runfacts.recording.code import declare_code
 from runfacts.recording.ledger import Ledger
+from runfacts.recording.observed_tables import ObservedTables
 from runfacts.recording.step import StepSpec, Upstream
 from runfacts.store.catalog import Catalog
 from runfacts.store.nodes import Scope
@@ -63,6 +64,7 @@ class Activity(Touches):
         self.added: dict[tuple[str, str | None], Dataset] = {}  # by watchers, under their roles and ids
         self._arguments = Disclosure()
         self._announced = 0
+        self._tables = ObservedTables(observer.roots, catalog, self._declarations)
 
     @cached_property
     def kinds(self) -> FileKinds:
@@ -82,6 +84,8 @@ class Activity(Touches):
         return self._declared.roles(location)
 
     def declared(self, dataset: Dataset) -> set[Role]:
+        if (table := self._tables.key_of(dataset)) is not None:
+            return set(self._tables.declared(table))
         entry = declare(dataset, self.looker.observer.roots)
         place = (entry.root, entry.path)
         return {
@@ -108,14 +112,23 @@ class Activity(Touches):
                 recording.announce(replace(entry, id=self.short_name(location)))
 
     def add_input(self, dataset: Dataset, *, already_read: bool = False) -> None:
-        self.added["input", dataset.id] = replace(dataset, observed=True)
-        for recording in self._open():
-            recording.add_input(replace(dataset, observed=True), already_read=already_read)
+        if (fitted := self._tables.fit("input", replace(dataset, observed=True))) is not None:
+            self.added["input", fitted.id] = fitted
+            for recording in self._open():
+                recording.add_input(fitted, already_read=already_read)
 
     def add_output(self, dataset: Dataset, *, already_written: bool = False) -> None:
-        self.added["output", dataset.id] = replace(dataset, observed=True)
-        for recording in self._open():
-            recording.add_output(replace(dataset, observed=True), already_written=already_written)
+        if (fitted := self._tables.fit("output", replace(dataset, observed=True))) is not None:
+            self.added["output", fitted.id] = fitted
+            for recording in self._open():
+                recording.add_output(fitted, already_written=already_written)
+
+    def consumes(self, dataset: Dataset) -> None:
+        self._tables.consumed.update(filter(None, [self._tables.key_of(dataset)]))
+
+    def last_inputs(self, database: str) -> list[Entry]:
+        names = {recording.step.name for recording in self._recordings}
+        return [entry for name in sorted(names) for entry in self._tables.last_inputs(name, database)]
 
     def add_code(self, path: str) -> None:
         self.reads(path)
@@ -155,6 +168,7 @@ class Activity(Touches):
             written = self.written()
             inputs, outputs = list(self._account.inputs(written)), self._account.outputs(written)
         labels, parents = _labels_of(step), []
+        ledger.tables.note_sql(self._tables.written, self._tables.consumed, is_whole=not self.unseen)
         for location in self.removed if ledger.inputs else ():
             ledger.note_removal(location)
         for touched, entry in zip(inputs, labelled(inputs, labels), strict=True):

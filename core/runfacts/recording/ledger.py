@@ -247,7 +247,7 @@ class Ledger:
                     entry = explained
                 else:
                     gaps.add(Gap("input-changed-during-step", entry.name))
-            inputs += [entry] if entry.id is not None else []
+            inputs += [self.tables.with_consumed(entry)] if entry.id is not None else []
 
         # A file that was both loaded and named keeps the digest of what was loaded.
         code = {

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from runfacts.evidence.databases import table_key
+from msgspec.structs import replace
+
+from runfacts.evidence.databases import TableKey, table_key
 from runfacts.evidence.datasets import Dataset
 from runfacts.evidence.observe import Observer
 from runfacts.model.manifest import Entry, Gap
@@ -19,6 +21,18 @@ class TableChanges:
         self.taken: dict[_Key, Table | None] = {}  # outputs' digests, from the step's own connection
         self._settled: set[_Key] = set()  # inputs that were digested under the step's own lock
         self._stamps: dict[_Key, str | None] = {}  # of outputs, from before the step
+        self._written: set[TableKey] = set()
+        self._consumed: set[TableKey] = set()
+        self._explained: set[str] = set()  # the databases in which every write of the step's was seen
+
+    def note_sql(self, written: set[TableKey], consumed: set[TableKey], *, is_whole: bool) -> None:
+        """Note what the step's SQL wrote and dropped. `is_whole`: the step did nothing that is unseen."""
+        self._written, self._consumed = written, consumed
+        self._explained = {database for database, _ in written if is_whole}
+
+    def with_consumed(self, entry: Entry) -> Entry:
+        is_consumed = self._consumed and table_key(entry, self._observer.roots) in self._consumed
+        return replace(entry, consumed=True) if is_consumed else entry
 
     def note_input(self, entry: Entry, dataset: Dataset) -> None:
         if dataset.digest is not None:
@@ -27,26 +41,23 @@ class TableChanges:
     def note_output(self, entry: Entry, dataset: Dataset, when: str) -> None:
         key = (entry.id, entry.partition)
         self.taken[key] = dataset.digest
-        if dataset.incremental:
+        if dataset.incremental or when == "during-step":  # as an IO manager's is, whose SQL is not seen
             self._stamps.pop(key, None)
         elif when == "before-step":
             self._stamps[key] = self._observer.table_stamp(entry)
 
     def gaps(self, inputs: Sequence[Entry], outputs: Sequence[Entry]) -> Iterator[Gap]:
         roots = self._observer.roots
-        read, written = ({table_key(entry, roots) for entry in entries} for entries in (inputs, outputs))
         for entry in outputs:
-            stamp = self._stamps.get((entry.id, entry.partition))
-            # An upsert that found nothing new has its earlier state as an input.
-            is_suspect = stamp is not None and entry.identity and table_key(entry, roots) not in read
-            if is_suspect and stamp == self._observer.table_stamp(entry):
-                yield Gap("output-not-written", entry.name)
-        for entry in inputs:
-            if (
-                (entry.id, entry.partition) in self._settled
-                or entry.consumed
-                or table_key(entry, roots) in written
-            ):
+            key, stamp = table_key(entry, roots), self._stamps.get((entry.id, entry.partition))
+            if key is None or stamp is None or not entry.identity or key in self._written:
                 continue
-            if self._observer.table_has_changed(entry):
+            if key[0] in self._explained or stamp == self._observer.table_stamp(entry):
+                yield Gap("output-not-written", entry.name)
+        own = {*self._consumed, *(table_key(entry, roots) for entry in outputs)}
+        for entry in inputs:
+            is_watched = (entry.id, entry.partition) not in self._settled and table_key(
+                entry, roots
+            ) not in own
+            if is_watched and self._observer.table_has_changed(entry):
                 yield Gap("input-changed-during-step", entry.name)

@@ -269,7 +269,8 @@ class ProducerFinder:
         return Provenance(unknown=self._was_written_elsewhere(entry))
 
     def _was_written_elsewhere(self, entry: Entry) -> bool:
-        if entry.id is None:
+        # An observed table's id is only its name, which other databases may have too.
+        if entry.id is None or (entry.observed and entry.kind == "table"):
             return False
         scope = self._scope._replace(without=self._reader.id if self._reader else None)
         writers = self._capped(self._catalog.writers_of(entry.id, entry.partition, scope))

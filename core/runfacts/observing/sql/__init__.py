@@ -5,11 +5,9 @@ reads that into effects, `session` resolves their names, and `tables` makes the 
 """
 
 import importlib
-import os
 from types import ModuleType
 
 from runfacts.observing.imports import when_imported
-from runfacts.observing.listener import Listener
 
 # By the module that is watched: ours, and its function that takes that module.
 _WATCHERS = {
@@ -30,8 +28,3 @@ def install() -> None:
 
     for module in _WATCHERS:
         when_imported(module, attach)
-
-
-def opened_unseen(listener: Listener, file: str) -> None:
-    """Note a database file that a command or a library opens, whose statements cannot be seen."""
-    listener.misses(f"database {os.path.basename(file)}")

@@ -14,6 +14,7 @@ from types import FrameType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from runfacts.evidence.budget import UnresolvedError
 from runfacts.evidence.drivers import driver_for
 from runfacts.observing.listener import current_listener
 from runfacts.observing.sql.duckdb_tables import DuckDBFile, DuckDBSession
@@ -235,15 +236,16 @@ def _connecting(original: Callable[..., Any]) -> Callable[..., Any]:
     return connect
 
 
-def _before_locking(step: StepTables, file: str) -> None:
-    """Load the parser and the digest's libraries now, and not while other writers wait."""
-    if file and ":" not in file and not step.listener.is_noise(file := os.path.realpath(file)):
+def _before_locking(step: StepTables, path: str) -> None:
+    """Do now, and not while other writers wait, whatever needs no lock."""
+    if path and ":" not in path and not step.listener.is_noise(path := os.path.realpath(path)):
         from runfacts.observing.sql.statements import effects
 
+        effects("FROM t", "duckdb")  # loads the parser
+        with suppress(UnresolvedError):
+            driver_for("duckdb://")
         with step.lock:
-            step.database(DuckDBFile, f"duckdb:///{file}", "duckdb").opening()
-        effects("FROM t", "duckdb")
-        driver_for("duckdb://")
+            step.database(DuckDBFile, f"duckdb:///{path}", "duckdb").opening()
 
 
 def _making_cursor(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -264,7 +266,7 @@ def _closing(original: Callable[..., Any]) -> Callable[..., Any]:
         if listener is None or (session := _sessions.get(connection)) is None:
             return original(connection, *args)
         quietly(lambda: Execution(session, listener).begin([[Effect("rollback")]]))
-        files = [] if session.parent else session.open_files()
+        files = [] if session.parent else session.open_files(listener.part(StepTables))
         try:
             for file in files:
                 quietly(file.closing)

@@ -19,7 +19,7 @@ from runfacts.evidence.budget import Budget
 from runfacts.evidence.database_files import stamp_of_database
 from runfacts.evidence.datasets import Dataset
 from runfacts.evidence.drivers import driver_for
-from runfacts.evidence.drivers.addresses import file_of, join_name
+from runfacts.evidence.drivers.addresses import file_of, join_name, split_name
 from runfacts.evidence.drivers.contents import DUCKDB, Contents, Key, digest_of_view
 from runfacts.evidence.tables import digest_or_reason
 from runfacts.model.manifest import Gap
@@ -50,9 +50,13 @@ class DuckDBFile(Database):
         self._postponed: dict[Key, Dataset] = {}  # inputs that there was no time for
         self._left: dict[Key, Table] = {}  # outputs, as they were when the step let go of the lock
         self._rewritten: set[Key] = set()
-        self._read_twice: set[Key] = set()  # inputs, with another process's write to the file in between
+        self._doubted: set[Key] = set()  # inputs that another process may have written since their digest
+        self._compared: set[Key] = set()
+        self._read_twice: set[Key] = set()  # those that were read again, and are compared when the step ends
         self._stamp: str | None = None  # of the file when the step let go of it
-        self._others_wrote = False  # between two of the step's connections
+        self._early: dict[Key, Table | None] = {}  # digests from before the step took the lock
+        self._early_stamp: str | None = None
+        self._others_wrote = False  # or may have, while the step did not hold the lock
 
     @contextmanager
     def _cursor(self) -> Iterator[tuple[Any, str] | None]:
@@ -96,33 +100,69 @@ class DuckDBFile(Database):
         return self._held_digest(key) or super().digest_now(key)
 
     def uses(self, key: Key, *, view: bool = False, digest: Table | None = None) -> None:
-        if self._others_wrote and key in self.inputs:
-            self._read_twice.add(key)
+        if key in self._doubted and key not in self._read_twice:
+            self._doubted.remove(key)
+            # Once under the lock, so that a step that connects in a loop leaves time for its other tables.
+            now = _OUT_OF_TIME if key in self._compared else self._held_digest(key)
+            self._compared.add(key)
+            if now is None or now.digest is None:
+                self._read_twice.add(key)
+            else:
+                self._compare(key, now)
         super().uses(key, view=view, digest=digest)
+
+    def _compare(self, key: Key, now: Table | None) -> None:
+        first = self.inputs[key].digest
+        if first is not None and now is not None and first.digest != now.digest:
+            self.listener.add_gap(Gap("input-changed-during-step", self.inputs[key].id))
 
     def enter_input(self, key: Key, dataset: Dataset) -> None:
         if dataset.digest is None and "input" not in self.listener.declared(dataset):
             if dataset.place.view and self.contents is not None:
                 dataset = replace(dataset, digest=digest_of_view(self.contents.views[key]))
+            elif (early := self._early.get(key)) is not None and early.digest is not None:
+                dataset = self.inputs[key] = replace(dataset, digest=early)
+                self._read_twice.update([key] if self._others_wrote else [])
             elif (digest := self._held_digest(key)) is not None and digest.unresolved == "time-limit":
                 self._postponed[key] = dataset
                 return
             else:
-                dataset = replace(dataset, digest=digest)
+                dataset = self.inputs[key] = replace(dataset, digest=digest)
         super().enter_input(key, dataset)
 
     def before_write(self, key: Key) -> None:
         if key in self._postponed:
             self.listener.add_input(replace(self._postponed.pop(key), digest=_OUT_OF_TIME))
+        if key in self._read_twice:  # and now it cannot be checked
+            self.listener.misses(f"other writes to the database {self.label}")
         if self._left.pop(key, None) is not None:
             self._rewritten.add(key)
 
     def opening(self) -> None:
-        """The step is about to take the lock, perhaps not for the first time."""
-        if self._stamp is not None and stamp_of_database(self.file) != self._stamp:
+        """The step is about to take the lock."""
+        if self._hold is not None and self._early_stamp is None and not self.inputs and not self.states:
+            self._read_early()
+
+    def _read_early(self) -> None:
+        """Digest without the lock the inputs that were too large for it last time."""
+        self._early_stamp = stamp_of_database(self.file) or ""
+        for entry in self.listener.last_inputs(self.file):
+            cells = (entry.table.rows or 0) * len(entry.table.columns) if entry.table else 0
+            key = ("main", *split_name(entry.path or ""))[-2:]
+            if key not in self._early and (cells > MOST_CELLS_HELD // 3 or entry.unresolved == "time-limit"):
+                self._early[key] = Database.digest_now(self, key)
+
+    def opened(self) -> None:
+        """A connection of the step's has taken the lock, perhaps not the first."""
+        if not (self._early or self.inputs or self.states):
+            return
+        is_first = not self.inputs and not self.states
+        if stamp_of_database(self.file) != (self._early_stamp if is_first else self._stamp):
             self._others_wrote = True
+            self._doubted.update(
+                key for key, read in self.inputs.items() if read.digest and not read.place.view
+            )
             self.__dict__.pop("contents", None)
-        self._stamp = None
 
     def closing(self) -> None:
         """Digest what the step wrote, smallest first, before another process can write it too."""
@@ -165,9 +205,7 @@ class DuckDBFile(Database):
                 self.listener.add_gap(Gap("input-hashed-late", dataset.id))
         self._postponed.clear()
         for key in self._read_twice.difference(self.states):
-            first, now = self.inputs[key].digest, Database.digest_now(self, key)
-            if first is not None and now is not None and first.digest != now.digest:
-                self.listener.add_gap(Gap("input-changed-during-step", self.inputs[key].id))
+            self._compare(key, Database.digest_now(self, key))
         super().finish()
 
 
@@ -195,9 +233,12 @@ class DuckDBSession(AttachingSession):
         super().__init__("duckdb")
         self._connection: Callable[[], Any] = ref(connection)
         self.parent = parent
+        if parent is not None:
+            self.files = parent.files
         self.path: list[Name] = []  # each a schema, or a database and a schema
         self.variables: Callable[[str], tuple[Effect, ...] | None] = lambda name: None
         self._default = ""
+        self._locked: set[str] = set()
         self._listed: set[str] = set()  # the aliases that the databases were listed for
 
     @contextmanager
@@ -228,7 +269,10 @@ class DuckDBSession(AttachingSession):
     def join(self, step: StepTables) -> None:
         if self._step is None or self._step() is not step:
             self._listed.clear()
+            self._locked.clear()
             self.__dict__.pop("_macros", None)
+            if self.parent is not None:
+                self.parent.join(step)
         super().join(step)
 
     def _has_database(self, alias: str) -> bool:
@@ -241,10 +285,16 @@ class DuckDBSession(AttachingSession):
                 self._default = name.lower() if is_default else self._default
         return alias in self.files
 
+    def _open(self, step: StepTables, alias: str, file: str) -> Database:
+        database = super()._open(step, alias, file)
+        first = self.parent or self
+        if isinstance(database, DuckDBFile) and file not in first._locked:
+            first._locked.add(file)
+            database.opened()
+        return database
+
     def in_memory(self, step: StepTables, alias: str) -> Database:
         if self.parent is not None:
-            self.parent.join(step)
-            self.parent.files.setdefault(alias, MEMORY)
             return self.parent.database(step, alias)
         database = DuckDBMemory(step, "", self.dialect, alias)
         database.session = ref(self)
@@ -294,5 +344,6 @@ class DuckDBSession(AttachingSession):
                 for entry in entries
             ]
 
-    def open_files(self) -> list[DuckDBFile]:
-        return [database for database in self._databases.values() if isinstance(database, DuckDBFile)]
+    def open_files(self, step: StepTables) -> list[DuckDBFile]:
+        databases = (found for found in step.databases.values() if isinstance(found, DuckDBFile))
+        return [database for database in databases if database.file in self.files.values()]

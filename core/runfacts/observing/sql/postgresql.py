@@ -10,10 +10,11 @@ from weakref import WeakKeyDictionary
 
 from runfacts.evidence.drivers import addresses
 from runfacts.observing.listener import current_listener
+from runfacts.observing.sql.connections import connection_ids
 from runfacts.observing.sql.effects import Effect, Name
 from runfacts.observing.sql.session import Found, Session
 from runfacts.observing.sql.tables import StepTables
-from runfacts.observing.sql.wrapping import Call, Describe, begin, is_orchestrators, put, watch_method
+from runfacts.observing.sql.wrapping import Call, Describe, begin, put, watch_method
 
 _IDLE, _FAILED = 0, 3  # libpq's states of a transaction
 
@@ -75,12 +76,11 @@ def session_of(connection: Any) -> PostgresqlSession:
         info = connection.info
         url = url_of(info.host, info.port, info.dbname)
         _sessions[connection] = PostgresqlSession(url, info.user, info.options or "")
+        _sessions[connection].connection = connection_ids.get(connection)
     return _sessions[connection]
 
 
 def _runs(cursor: Any, query: Any = None, *_: object, **named: Any) -> Call | None:
-    if is_orchestrators():
-        return None
     connection = cursor.connection
     query = named.get("statement", named.get("sql")) if query is None else query
     if not isinstance(query, str | bytes) and hasattr(query, "as_string"):

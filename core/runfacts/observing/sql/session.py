@@ -33,7 +33,7 @@ class Session:
     """One connection. This base serves a server that is known only by the names in its statements."""
 
     def __init__(self, dialect: str, url: str = "", connection: str | None = None) -> None:
-        self.dialect, self.url = dialect, url or f"{dialect}://"
+        self.dialect, self.url = dialect, url or f"{dialect or 'sql'}://"
         self.connection = connection  # the id that the orchestrator knows it by
         self.temporary: dict[str, tuple[Effect, ...]] = {}  # its own tables and views, and what each reads
         self.uncommitted: Undo = {}
@@ -115,14 +115,15 @@ class Execution:
 
     def end(self, *, succeeded: bool, in_transaction: bool | None = None) -> None:
         """`in_transaction` is the driver's word, where it has one."""
-        session = self._session
+        # The actions refer to this object, and a cycle would keep the session alive.
+        session, actions, self._on_success = self._session, self._on_success, []
         with self._step.lock:
             if not succeeded and self._statements > 1:  # which of them took effect is not known
                 self._listener.misses("an SQL script that failed")
             if not succeeded:
                 take_back(self._undo)
                 return
-            for action in self._on_success:
+            for action in actions:
                 action()
             if session.in_transaction if in_transaction is None else in_transaction:
                 self._keep_undo()

@@ -2,23 +2,14 @@
 
 from types import ModuleType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from runfacts.observing.listener import current_listener
+from runfacts.observing.sql.connections import connection_ids, dialect_named
 from runfacts.observing.sql.postgresql import PostgresqlSession, url_of
 from runfacts.observing.sql.session import Session
-from runfacts.observing.sql.wrapping import Call, begin, is_orchestrators
+from runfacts.observing.sql.wrapping import Call, begin
 
 _WATCHED_DRIVERS = ("pysqlite", "aiosqlite", "psycopg", "psycopg2", "duckdb_engine")
-_DIALECTS = {"postgresql": "postgres", "mssql": "tsql", "mariadb": "mysql", "awsathena": "athena"}
-
-# The id of the orchestrator's connection that an engine was made from.
-connection_ids: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
-
-
-def dialect_named(name: str) -> str:
-    """Return sqlglot's name for one of SQLAlchemy's dialects."""
-    return _DIALECTS.get(name, name)
 
 
 def install(sqlalchemy: ModuleType) -> None:
@@ -26,7 +17,7 @@ def install(sqlalchemy: ModuleType) -> None:
         listener = current_listener()
         if listener is None or connection.dialect.driver in _WATCHED_DRIVERS:
             return None
-        return begin(listener, lambda: None if is_orchestrators() else Call(_session_of(connection), sql))
+        return begin(listener, lambda: Call(_session_of(connection), sql))
 
     def before(connection: Any, cursor: Any, sql: str, parameters: Any, context: Any, many: bool) -> None:
         if end := note(connection, sql):

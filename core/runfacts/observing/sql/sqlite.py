@@ -12,15 +12,11 @@ from runfacts.observing.sql.attached import MEMORY, AttachingSession
 from runfacts.observing.sql.effects import Name
 from runfacts.observing.sql.session import Found
 from runfacts.observing.sql.tables import StepTables
-from runfacts.observing.sql.wrapping import Call, is_orchestrators, put, quietly, watch_method
+from runfacts.observing.sql.wrapping import Call, put, quietly, watch_method
 
 
 class SqliteSession(AttachingSession):
     """One `sqlite3` connection."""
-
-    def __call__(self, left: str, right: str) -> int:
-        """A connection takes no attribute and no weak reference, so it holds its session as a collation."""
-        return 0
 
     def candidates(self, step: StepTables, name: Name) -> Sequence[Found]:
         aliases = name[:1] if len(name) > 1 else self.files
@@ -30,7 +26,17 @@ class SqliteSession(AttachingSession):
         return False  # a function is Python's, and any SQL that it runs is seen
 
 
-_sessions: WeakValueDictionary[int, SqliteSession] = WeakValueDictionary()
+class _Pin:
+    """Lives as long as a connection, which takes no attribute or weak reference, but holds a collation."""
+
+    def __init__(self, session: SqliteSession) -> None:
+        self.session = session
+
+    def __call__(self, left: str, right: str) -> int:
+        return 0
+
+
+_pins: WeakValueDictionary[int, _Pin] = WeakValueDictionary()
 _execute = sqlite3.Cursor.execute  # as it is before `install`
 _in_transaction: Any = vars(sqlite3.Connection)["in_transaction"]
 
@@ -51,27 +57,25 @@ def install(_: ModuleType) -> None:
 
 
 def _session_of(connection: sqlite3.Connection) -> SqliteSession:
-    if (session := _sessions.get(id(connection))) is None:
+    if (pin := _pins.get(id(connection))) is None:
         session = SqliteSession("sqlite")
         for _, *texts in _execute(sqlite3.Cursor(connection), "PRAGMA database_list").fetchall():
             alias, file = map(os.fsdecode, texts)
             session.files[alias.lower()] = os.path.realpath(file) if file else MEMORY
         session.files.pop("temp", None)
-        sqlite3.Connection.create_collation(connection, "runfacts", session)
-        _sessions[id(connection)] = session
-    return session
+        sqlite3.Connection.create_collation(connection, "runfacts", pin := _Pin(session))
+        _pins[id(connection)] = pin
+    return pin.session
 
 
 def _runs(owner: Any, sql: object, parameters: object = None) -> Call | None:
-    if is_orchestrators():
-        return None
     connection = owner.connection if isinstance(owner, sqlite3.Cursor) else owner
     return Call(_session_of(connection), sql, parameters, lambda: _in_transaction.__get__(connection))
 
 
 def _ends(connection: sqlite3.Connection, *, commits: bool) -> Call | None:
-    session = _sessions.get(id(connection))
-    return None if session is None else Call(session, "COMMIT" if commits else "ROLLBACK")
+    pin = _pins.get(id(connection))
+    return None if pin is None else Call(pin.session, "COMMIT" if commits else "ROLLBACK")
 
 
 def _meeting_first(original: Callable[..., Any]) -> Callable[..., Any]:

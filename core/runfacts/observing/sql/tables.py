@@ -55,7 +55,7 @@ class StepTables:
         self.listener = listener
         self.lock = threading.RLock()
         self.sessions: WeakSet[Session] = WeakSet()
-        self._databases: dict[tuple[str, str | None], Database] = {}
+        self.databases: dict[tuple[str, str | None], Database] = {}
         self._ids: dict[tuple[Role, str], Database] = {}
 
     def database(self, kind: type[D], url: str, dialect: str, connection: str | None = None) -> D:
@@ -64,9 +64,9 @@ class StepTables:
         if root is not None:
             url, connection = self.listener.settings.roots[root], root
         key = (url, connection)
-        if key not in self._databases:
-            self._databases[key] = kind(self, url, dialect, connection)
-        return self._databases[key]  # type: ignore[return-value]
+        if key not in self.databases:
+            self.databases[key] = kind(self, url, dialect, connection)
+        return self.databases[key]  # type: ignore[return-value]
 
     def unique_id(self, role: Role, name: str, database: Database) -> str:
         """Put the database's name before a table's, if another database has taken that id."""
@@ -76,7 +76,7 @@ class StepTables:
 
     def finish(self) -> None:
         with self.lock:
-            for database in self._databases.values():
+            for database in self.databases.values():
                 database.finish()
 
 

@@ -45,6 +45,10 @@ def effects(text: str, dialect: str) -> tuple[Effect, ...]:
         _parsing.reset(token)
 
 
+def knows(dialect: str) -> bool:
+    return Dialect.get(dialect) is not None
+
+
 def calls(names: Iterable[str], dialect: str) -> tuple[Effect, ...]:
     """The calls among these function names that may be to the user's own routines."""
     known = Dialect.get_or_raise(dialect).parser_class

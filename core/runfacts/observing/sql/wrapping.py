@@ -3,11 +3,8 @@
 import ctypes
 import gc
 import logging
-import re
-import sys
 from collections.abc import Callable
 from functools import wraps
-from types import FrameType
 from typing import Any, NamedTuple
 
 from runfacts.errors import is_interrupt
@@ -15,9 +12,6 @@ from runfacts.observing.listener import Listener, current_listener, paused
 from runfacts.observing.sql.session import NOT_UNDERSTOOD, Execution, Session
 
 _log = logging.getLogger("runfacts")
-
-_PLUMBING = re.compile(r"(sqlalchemy|psycopg\w*|sqlite3|contextlib|tenacity|runfacts\.observing)\b")
-_ORCHESTRATORS = re.compile(r"(dagster(_postgres|_mysql)?|alembic)(\.|$)|airflow\.(?!providers\.)")
 
 
 class Call(NamedTuple):
@@ -108,13 +102,3 @@ def _pass_over(error: Exception) -> None:
     if is_interrupt(error):
         raise error
     _log.debug("runfacts could not follow a statement: %s", type(error).__name__)  # its message may quote SQL
-
-
-def is_orchestrators() -> bool:
-    """Tell whether the statement that is running is the orchestrator's, on its own database."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if not _PLUMBING.match(module := str(frame.f_globals.get("__name__"))):
-            return _ORCHESTRATORS.match(module) is not None
-        frame = frame.f_back
-    return False
