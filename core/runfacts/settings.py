@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from runfacts.errors import SettingsError, cause_of
+from runfacts.secret_names import sounds_secret
 from runfacts.urls import anchor, local_path
 
 FILE_NAME = "runfacts.toml"
@@ -193,6 +194,8 @@ def _normalise(layer: Mapping[str, object], folder: str, where: str) -> dict[str
         raise SettingsError(f"{where}a setting is not valid: {error}") from None
     if not all(ROOT_NAME.fullmatch(name) for name in values.get("roots", ())):
         raise SettingsError(f"{where}a root's name may hold only letters, digits, '_', '.' and '-'")
+    if refused := next(filter(sounds_secret, values.get("read", ())), None):
+        raise SettingsError(f"{where}read names {refused!r}, which sounds like a secret; take it out")
 
     values |= {name: _anchor(values[name], folder) for name in _PATHS if name in values}
     if "roots" in values:

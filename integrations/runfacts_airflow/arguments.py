@@ -10,10 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from runfacts.adapter.code import (
-    ENVIRONMENT_VARIABLES,
     as_written,
-    is_location,
-    reads_environment,
     written_numbers,
     written_strings,
 )
@@ -32,11 +29,10 @@ from runfacts_airflow.fields import (
 )
 from runfacts_airflow.internals import Task
 from runfacts_airflow.loaded import Nested, TaskSnapshot
-from runfacts_airflow.source import captured, look_ups, plain_functions
+from runfacts_airflow.source import look_ups
 from runfacts_airflow.task_run import TaskRun
 from runfacts_airflow.templates import DYNAMIC, References
 
-_DEEPEST_CAPTURED = 8
 _CALL_FIELDS = ("op_args", "op_kwargs")
 _RETURNED_FIELDS = ("bash_command", "sql")  # `@task.bash` and `@task.sql` render what the function returns
 _ENVIRONMENT_FIELDS = ("env", "env_vars", "environment", "private_environment")
@@ -61,13 +57,15 @@ class ArgumentScan:
         self.unseen: set[str] = set()
         self.xcoms: list[tuple[str, Path, Any]] = []  # the name, place and leaf of each XCom argument
         self.mapped: set[str] = set()  # the names of parameters that differ between indices
+        # The arguments that are code, each with its text if the source spells all of that out.
+        self.code: dict[str, str | None] = {}
+        self.functions: list[Any] = []  # that are given as arguments
         self.op_kwargs: dict[str, str] = {}  # the parameter's name for each argument of the callable
 
         for field, value in fields.items():
             self._field(field, value)
         self._params()
         self._names()
-        self._captured()
         if moment is not None:
             self.arguments += _schedule(moment)
 
@@ -109,24 +107,32 @@ class ArgumentScan:
             self.references.connections.add(leaf if plain else DYNAMIC)
 
     def _code(self, field: str, value: Any) -> None:
-        """These fields are code, so they are never stored. Name those that no code file accounts for."""
-        given = field in internals.given_arguments(self._task)
+        """These fields are code, so they are never stored."""
+        texts: list[str | None] = []
         for path, leaf in leaves((field,), value):
             if isinstance(leaf, Mapped):
                 self._parameter(path, leaf)
-            elif given and not self._is_in_code(field, os.fspath(leaf) if _is_local_path(leaf) else leaf):
-                self.unseen.add(field)
+            elif callable(leaf) and not self._is_special(leaf):
+                self.functions.append(leaf)
+            texts.append(self._text_in_code(path, os.fspath(leaf) if _is_local_path(leaf) else leaf))
+        if field in internals.given_arguments(self._task) and value is not None:
+            self.code[field] = None if None in texts else "\n".join(filter(None, texts))
 
-    def _is_in_code(self, field: str, leaf: Any) -> bool:
-        if isinstance(leaf, int | float) and not isinstance(leaf, bool):
-            return abs(leaf) in self._numbers
-        if not isinstance(leaf, str) or not leaf or leaf in self.written:
-            return True
-        endings = tuple(self._task.template_ext) if field in self._task.template_fields else ()
+    def _text_in_code(self, path: Path, leaf: Any) -> str | None:
+        """Return a leaf as the source has it, or None if no code file accounts for it."""
+        field, keys = path[0], [key for key in path[1:] if key in self.written or isinstance(key, int)]
+        is_number = isinstance(leaf, int | float) and not isinstance(leaf, bool)
+        if not is_number and not isinstance(leaf, str):
+            return f"{keys!a} {leaf if leaf is None or isinstance(leaf, bool) else type(leaf).__name__}"
+        if (abs(leaf) in self._numbers) if is_number else (not leaf or leaf in self.written):
+            return leaf if len(path) == 1 and type(leaf) is str else f"{keys!a} {leaf!a}"
+        endings = (
+            tuple(self._task.template_ext) if field in self._task.template_fields and not is_number else ()
+        )
         if endings and (file := self.references.file_holding(leaf, endings, self.written)):
             self.references.files.add(file)
-            return True
-        return bool(endings) and self._is_file_name(leaf)
+            return ""
+        return "" if endings and self._is_file_name(leaf) else None
 
     def _is_file_name(self, text: str) -> bool:
         return text.endswith(tuple(self._task.template_ext)) and "\n" not in text
@@ -143,7 +149,7 @@ class ArgumentScan:
             elif isinstance(leaf, Mapped):
                 self._mapped(inner, leaf)
             elif isinstance(leaf, str) and self.references.is_template(leaf):
-                self.unseen.update([] if leaf in self.written else [self._name(inner)])
+                self.code[self._name(inner)] = leaf if leaf in self.written else None
             elif not self._is_special(leaf):
                 self.arguments += as_written(self._name(inner), _with_text_paths(leaf), self.written)
 
@@ -167,6 +173,7 @@ class ArgumentScan:
 
     def _environment(self, field: str, value: Any) -> None:
         """Take only the keys, and only those that the source spells out."""
+        self.code.update({field: None} if value else {})
         if isinstance(value, list):
             keys = [item.fields.get("name") if isinstance(item, Nested) else None for item in value]
         else:
@@ -216,26 +223,7 @@ class ArgumentScan:
             Argument(name, None, "connection", name)
             for name in sorted(found.connections | inside.connections)
         ]
-        self.unseen |= variables | found.others | found.missing | inside.of_this_run
-
-    def _captured(self) -> None:
-        """A global that a top-level `Variable.get()` filled can change while the code stays as it was."""
-        for name, value in captured(callable_of(self._task)):
-            if not self._is_spelled_out(value):
-                self.unseen.add(name)
-        if any(map(reads_environment, plain_functions(callable_of(self._task)))):
-            self.unseen.add(ENVIRONMENT_VARIABLES)
-
-    def _is_spelled_out(self, value: Any, depth: int = 0) -> bool:
-        """Only plain data is looked at: touching a lazy object could make it fetch a secret."""
-        kind = type(value)
-        if kind in (dict, list, tuple, set, frozenset):
-            items = [*value, *value.values()] if kind is dict else value
-            small = depth < _DEEPEST_CAPTURED and len(value) <= policy.MAX_LEAVES
-            return small and all(self._is_spelled_out(item, depth + 1) for item in items)
-        if kind is str:
-            return not value or value in self.written or is_location(value)
-        return kind not in (int, float) or abs(value) in self._numbers
+        self.unseen |= variables | found.others | found.missing
 
     @cached_property
     def _numbers(self) -> frozenset[float]:

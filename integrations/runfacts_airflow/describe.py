@@ -29,6 +29,7 @@ from runfacts_airflow.internals import AssetFacts, Task
 from runfacts_airflow.loaded import TaskSnapshot
 from runfacts_airflow.locating import locate
 from runfacts_airflow.paths import path_values
+from runfacts_airflow.reaching import with_task_code
 from runfacts_airflow.source import look_ups
 from runfacts_airflow.task_run import TaskRun, id_in_event, step_label
 from runfacts_airflow.templates import is_template
@@ -107,6 +108,7 @@ def describe(
         unseen=tuple(sorted(survey.unseen)),
         gaps=tuple(sorted(gaps)),
     )
+    step = with_task_code(step, task, loaded, survey)
     more_outputs = located.at_run_time or _has_alias(loaded.outlets)
     more = more_outputs or _has_alias(loaded.inlets) or settings.xcom or bool(settings.tables)
     more_outputs = more_outputs or (settings.xcom and look_ups(callable_of(task)).returns_value)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from runfacts.adapter.recording import Guard, Recorder, Recording
 from runfacts.adapter.settings import check_keywords, listed, printable
 from runfacts.adapter.steps import Dataset, Gap, Outcome
-from runfacts_airflow import internals, lineage, sql, xcom_calls
+from runfacts_airflow import internals, lineage, sql, variables, xcom_calls
 from runfacts_airflow.describe import TaskDescription, describe, is_recorded, step_name
 from runfacts_airflow.instrumenting import keywords_of, loaded_of
 from runfacts_airflow.internals import Context, Task
@@ -89,6 +89,7 @@ def _open(this: _Try, context: Context, task: Task, loaded: TaskSnapshot, *, lat
     lineage.install()
     if settings.observe:
         sql.install()
+    variables.begin({argument.name for argument in description.arguments if argument.origin == "variable"})
     if internals.is_resuming(context) and not late:
         recording = recorder.resume(step)
     else:
@@ -134,6 +135,7 @@ def _finish(context: Context, result: object = None) -> None:
     recording = this.open[0]
     with this.guard():
         _add_late_inlets(*this.open)
+        recording.add_variables(variables.take(this.open[2].project.settings.read), "var")
         receipt = recording.finish(_late_outputs(context, this.result, *this.open))
         if (manifest := receipt.manifest) is not None:
             note = (

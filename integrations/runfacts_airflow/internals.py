@@ -152,6 +152,16 @@ def declared_params(params: Any) -> dict[str, tuple[Any, Mapping[str, Any]]]:
     return {name: ((one := params.get_param(name)).value, one.schema) for name in params}
 
 
+def wrap_variable_fetch(wrap: Callable[[Hook], Hook]) -> None:
+    """Wrap the one function through which code and templates get a Variable."""
+    if IS_AIRFLOW_3:
+        fetch = _find("airflow.sdk.execution_time.context:_get_variable", "")
+        vars(sys.modules["airflow.sdk.execution_time.context"])["_get_variable"] = wrap(fetch)
+    else:
+        variable = _find("", "airflow.models.variable:Variable", "get")
+        variable.get = staticmethod(wrap(variable.get))
+
+
 def bundle_folder(dag: Dag) -> str | None:
     relative = getattr(dag, "relative_fileloc", None) if IS_AIRFLOW_3 else None
     if relative and dag.fileloc.endswith(f"/{relative}"):

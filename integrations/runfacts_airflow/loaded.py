@@ -16,7 +16,7 @@ from msgspec import Struct
 from runfacts.adapter.code import functions_behind, is_installed, is_library, snapshot_code
 from runfacts.adapter.settings import Settings
 from runfacts.adapter.steps import MAX_DEPTH, Entry
-from runfacts_airflow import internals
+from runfacts_airflow import internals, variables
 from runfacts_airflow.internals import Dag, Task
 from runfacts_airflow.options import dags_folder, settings_for
 
@@ -36,6 +36,7 @@ class DagSnapshot:
 
     def __init__(self, dag: Dag, settings: Settings) -> None:
         self.settings = settings
+        variables.watch(settings.read)
         self.dag_file = str(dag.fileloc)
         self.code_root = _code_root(dag)
         self.params = internals.declared_params(dag.params)

@@ -78,7 +78,7 @@ def _draft(dag: Dag, folder: Folder, load: Load, drafter: Drafter) -> plan.Draft
             },
             functions=functions_behind(callable_of(task), closures=False),
         )
-        steps.append(replace(step, run_time_parameters=tuple(sorted(described.mapped))))
+        steps.append(replace(step, run_time_parameters=tuple(sorted({*described.mapped, *settings.read}))))
         gaps += _literal_secrets(dag, described, loaded, drafter)
     return plan.Draft(job=dag.dag_id, schedule=_schedule(dag), steps=tuple(steps), gaps=tuple(gaps))
 

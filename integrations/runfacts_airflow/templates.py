@@ -1,6 +1,7 @@
 """Reading unrendered templates for the names that they refer to and the files that they come from."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -15,16 +16,23 @@ from runfacts_airflow.internals import Dag
 DYNAMIC = "(dynamic)"  # stands for a name that is computed when the task runs
 
 _MOST_FILES_SEARCHED = 5_000
-# What these give follows from the code and the recorded parameters.
-_RECORDED = frozenset(
+# The names of a run's context that give its dates or its partition, in Airflow 2 and 3.
+_DATES = frozenset(
     "ds ds_nodash ts ts_nodash ts_nodash_with_tz logical_date execution_date data_interval_start "  # noqa: SIM905
-    "data_interval_end partition_key params macros dag task inlets outlets conn var".split()
+    "data_interval_end partition_key".split()
 )
+# What these give follows from the code and the recorded parameters.
+_RECORDED = _DATES | {"params", "macros", "dag", "task", "inlets", "outlets", "conn", "var"}
 _AIRFLOW_FILTERS = frozenset(("ds", "ds_nodash", "ts", "ts_nodash", "ts_nodash_with_tz"))
 _AIRFLOW_MACROS = frozenset(
     "datetime timedelta dateutil time uuid random json yaml "  # noqa: SIM905
     "ds_add ds_format ds_format_locale datetime_diff_for_humans".split()
 )
+
+
+def is_date(name: str) -> bool:
+    """Tell whether a name of the context gives a date of this run, or one that follows from it."""
+    return re.sub("^(?:prev|next|yesterday|tomorrow)_|_success$", "", name) in _DATES
 
 
 def is_template(text: str) -> bool:
@@ -43,6 +51,7 @@ class References:
         self.others: set[str] = set()  # parts of the context that no parameter records
         self.files: set[str] = set()
         self.missing: set[str] = set()  # fields with an include that cannot be followed
+        self.uses_dates = False
         self.pulling: set[str] = set()  # fields that pull an XCom
 
     @property
@@ -72,6 +81,8 @@ class References:
         macros = {node.name for node in tree.find_all(nodes.Name)} & set(self._dag.user_defined_macros or ())
         self.others |= (names - _RECORDED) | macros
         self._visit(field, tree)
+        members = {node.attr for node in tree.find_all(nodes.Getattr)}
+        self.uses_dates |= any(map(is_date, names | members))
         for name in meta.find_referenced_templates(tree):
             self.follow(field, name)
 

@@ -28,7 +28,8 @@ from runfacts_dagster.config import JobConfig, default_argument
 from runfacts_dagster.dbt import DbtProject, dbt_project_of, unique_id_of
 from runfacts_dagster.declared import dataset_id, declared_code, declared_dataset
 from runfacts_dagster.internals import NodeHandle, OutputDefinition, version_of
-from runfacts_dagster.project import CodeLocation, ambient_in
+from runfacts_dagster.project import CodeLocation
+from runfacts_dagster.reaching import OpCode
 
 
 class OpDescription(NamedTuple):
@@ -104,13 +105,16 @@ class _OpDescriber:
         self._written = partial(project.written, self._op)
         self._arguments, self._unseen = self._config.of_op(handle, self._written)
         resources = _with_dependencies(self._op.required_resource_keys, job)
-        self._unseen += (*resources, *ambient_in(self._op))
+        self._unseen += resources
         self._arguments += (argument for key in resources for argument in self._config.of_resource(key))
         owner = self._layer.get_assets_def_for_node(handle)
         specs = (spec.metadata for spec in owner.specs) if owner else ()
         self._dbt: DbtProject | None = dbt_project_of(specs, self._arguments, project.settings)
         self._wired = self._wired_inputs()
         self._disclosure = self._disclose()
+        managers = {*self._wired.loaded.values(), *(output.io_manager_key for output in self._op.output_defs)}
+        used = (job.resource_defs[key] for key in sorted({*resources, *managers} & job.resource_defs.keys()))
+        self._code = OpCode(self._op, project, used, [spec.metadata for spec in owner.specs] if owner else [])
 
     def describe(self) -> Iterator[OpDescription]:
         selected = self._layer.get_selected_entity_keys_for_node(self._handle)
@@ -167,17 +171,17 @@ class _OpDescriber:
         )
 
     def _step(self, name: str, inputs: _Inputs) -> StepSpec:
-        return StepSpec(
+        step = StepSpec(
             name=name,
             context=Context(orchestrator="dagster", job=self._job.name, step=str(self._handle)),
             arguments=self._disclosure,
-            code=self._project.code_of(self._op),
             code_root=self._project.code_root,
             inputs=tuple(inputs.datasets[one] for one in sorted(inputs.datasets)),
             upstream=tuple(inputs.upstream[one] for one in sorted(inputs.upstream)),
             # The body of a multi-asset holds the other assets' inputs too, and may have used them.
             unseen=tuple(sorted({*self._unseen, *(self._wired.loaded.keys() - inputs.loaded.keys())})),
         )
+        return self._code.add_to(step, self._arguments)
 
     def _disclose(self) -> Disclosure:
         """An IO manager's secrets are named too. What else it is set to changes only where data lies."""

@@ -1,30 +1,24 @@
 """A wrapped code location: its settings, and its code as it was loaded."""
 
-import inspect
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from types import FunctionType
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dagster as dg
 
 from runfacts.adapter.code import (
-    ENVIRONMENT_VARIABLES,
-    closure_of,
     code_root_of,
     functions_behind,
     is_library,
-    is_location,
     loaded_files,
-    names_in,
     project_listing,
-    reads_environment,
     snapshot_code,
     written_strings,
 )
 from runfacts.adapter.settings import Settings, load_settings
 from runfacts.adapter.steps import Entry
 from runfacts_dagster import internals
+from runfacts_dagster.components import Component, read_component
 from runfacts_dagster.internals import NodeHandle
 
 # A job is recorded if it has this resource. No step requires it, so it is never started.
@@ -46,6 +40,7 @@ class CodeLocation:
         self.dbt_nodes: list[Mapping[str, object]] = []  # one asset's metadata for each dbt definition
         self.resource = dg.ResourceDefinition.none_resource("Has runfacts record a manifest for each step.")
         internals.mark(self.resource, self)
+        self._components: dict[str, Component] = {}
         self._snapshots: dict[str, tuple[object, tuple[Entry, ...]]] = {}
 
     def with_overrides(self, overrides: Mapping[str, object]) -> "CodeLocation":
@@ -62,6 +57,29 @@ class CodeLocation:
         """Return the files that define an op, each as it was when this first saw its module."""
         entries = (self._snapshot(file, module) for file, module in _defining_files(op).items())
         return tuple({entry.location: entry for group in entries for entry in group}.values())
+
+    def components_of(self, metadata: Mapping[str, object]) -> list[Component]:
+        """Return the YAML that defines an asset, as it was when this first saw the asset."""
+        references = metadata.get("dagster/code_references")
+        files = (
+            getattr(reference, "file_path", "") for reference in getattr(references, "code_references", ())
+        )
+        found = []
+        for file in dict.fromkeys(file for file in files if file.endswith((".yaml", ".yml"))):
+            if file not in self._components:
+                self._components[file] = read_component(file, self.settings, self.code_root)
+            found.append(self._components[file])
+        return found
+
+    def snapshot_components(self, assets: Iterable[dg.AssetsDefinition]) -> None:
+        """Read the YAML of these assets anew, since they have just been loaded from it."""
+        files = {
+            component.file
+            for asset in assets
+            for spec in asset.specs
+            for component in self.components_of(spec.metadata)
+        }
+        self._components.update({file: read_component(file, self.settings, self.code_root) for file in files})
 
     def snapshot_modules(self) -> None:
         """Hash the project's loaded modules, when it is not known yet which of them define steps."""
@@ -92,34 +110,6 @@ def project_of(job: dg.JobDefinition, handle: NodeHandle) -> CodeLocation | None
         if isinstance(found := internals.mark_of(job.resource_defs.get(key)), CodeLocation):
             return found
     return None
-
-
-def ambient_in(op: dg.OpDefinition) -> set[str]:
-    """Name what the functions in an op's defining files take from their surroundings."""
-    files = _defining_files(op)
-    return {
-        name
-        for function in functions_behind(internals.body_of(op), closures=True)
-        if os.path.abspath(function.__code__.co_filename) in files
-        for name in _ambient_names(function)
-    }
-
-
-def _ambient_names(function: FunctionType) -> Iterator[str]:
-    names = names_in(function.__code__)
-    if reads_environment(function):
-        yield ENVIRONMENT_VARIABLES
-    if names & {"run_tags", "get_tag"} or ("tags" in names and names & {"run", "dagster_run"}):
-        yield "run tags"
-    # A factory's arguments often come from a YAML file, and its code is the same whatever they are.
-    for name, value in closure_of(function):
-        if not (
-            inspect.isfunction(value)
-            or inspect.isclass(value)
-            or inspect.ismodule(value)
-            or is_location(value)
-        ):
-            yield f"closure variable {name}"
 
 
 def _defining_files(op: dg.OpDefinition) -> dict[str, dict[str, Any]]:

@@ -70,6 +70,7 @@ def _marked(defs: dg.Definitions, project: CodeLocation) -> dg.Definitions:
     # Hash the code now, so that a later edit is not credited to what was loaded.
     code = [entry for node in nodes for op in node.iterate_op_defs() for entry in project.code_of(op)]
     project_listing(project.code_root, code)
+    project.snapshot_components(assets)
 
     checks = list(defs.asset_checks or ())
     if project.settings.checks:

@@ -80,13 +80,17 @@ def examples():
     return result
 
 
+def plain(step):
+    return msgspec.to_builtins(msgspec.structs.replace(step, reach=None))
+
+
 def steps():
     from runfacts_airflow.describe import describe, is_recorded
     from runfacts_airflow.folder import load_folder, tasks_of
 
     pairs = (pair for dag in load_folder(str(FOLDER / "shapes.py")).dags for pair in tasks_of(dag))
     found = (describe(task, kept).step for task, kept in pairs if is_recorded(task, kept.project.settings))
-    return {step.name: msgspec.to_builtins(step) for step in found}
+    return {step.name: plain(step) for step in found}
 
 
 def redeployed():
@@ -98,7 +102,7 @@ def redeployed():
     for file in files:
         file.write_text("# redeployed\n")
     tasks = [dag.get_task("imported"), dag.get_task("computed_name")]
-    described = [msgspec.to_builtins(describe(task, loaded_of(task)).step) for task in tasks]
+    described = [plain(describe(task, loaded_of(task)).step) for task in tasks]
     for file, content in files.items():
         file.write_bytes(content)
     return described

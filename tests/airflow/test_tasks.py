@@ -262,7 +262,7 @@ def test_only_strings_that_the_source_spells_out_are_recorded(world):
     assert names(run["secretRefs"]) == {"api", "dsn", "login"}
     assert set(by_id(run, "inputs")) == {"x-db://host/db", "x-web://host/file"}
     shell = world.run("secrets.shell")
-    assert {"bash_command", "env", "MODE", "mode", "smtp"} <= set(shell["runtime"]["unseen"])
+    assert {"read_at_parse_time", "env", "MODE", "mode", "smtp"} <= set(shell["runtime"]["unseen"])
     assert {"name": "API_TOKEN", "source": "env"} in shell["secretRefs"]
 
 

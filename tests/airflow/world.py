@@ -42,7 +42,7 @@ def names(items):
 
 
 def code_files(run):
-    return {entry["path"] for entry in run["transformation"]["code"]}
+    return {entry["path"] for entry in run["transformation"]["code"] if not entry.get("observed")}
 
 
 class World:

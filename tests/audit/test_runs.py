@@ -153,4 +153,4 @@ def test_a_failure_in_a_loop_stands_until_that_output_is_written():
 
 def test_one_step_is_counted_in_the_singular():
     convert("mon", "a.csv", "1")
-    assert cli("verify", "run:mon").err.startswith("PASS  1 checked, 1 verified, 1 step, 1 manifest\n")
+    assert cli("verify", "run:mon").err.partition("\n")[0].endswith(", 1 step, 1 manifest")

@@ -138,8 +138,8 @@ with runfacts.record("step", inputs={"in": "in"}, outputs={"out": "out"}):
         write("helper.py", f"VALUE = {value}")
         subprocess.run([sys.executable, "main.py"], check=True)
     result = cli("compare", "out~1", "out")
-    assert result.verdict == (1, "outputs-differ", "runtime-differs")
-    assert "helper.py changed" in result.messages("outputs-differ")[0]
+    assert result.verdict == (1, "outputs-differ", "transformation-differs")
+    assert "through a value from helper.py" in result.messages("transformation-differs")[0]
 
 
 def test_the_text_of_a_command_counts_as_its_code():
@@ -149,10 +149,10 @@ import pathlib, random, runfacts
 with runfacts.record("step", inputs={"in": "in"}, outputs={"out": "out"}):
     pathlib.Path("out").write_text(str(random.random()))
 """
-    for text in (program, program, program + "# edited"):
+    for text in (program, program, program.replace("random()", "random() * 2")):
         subprocess.run([sys.executable, "-c", text, "an argument"], check=True)
     assert "output-nondeterministic" in cli("compare", "out~2", "out~1").rules
-    assert cli("compare", "out~1", "out").verdict == (1, "outputs-differ", "runtime-differs")
+    assert cli("compare", "out~1", "out").verdict == (1, "outputs-differ", "transformation-differs")
 
 
 def test_record_out_verify_and_compare_read_no_clock_and_open_no_socket(record, monkeypatch):

@@ -51,10 +51,10 @@ ASSETS = [source, direct, constant, helped, tagged, unseeded, make(RAW)]
 """
 SUSPECTS = {
     "direct": "environment variables",
-    "constant": "environment variables",
-    "helped": "environment variables",
+    "constant": "TEST_RATE",
+    "helped": "TEST_RATE",
     "tagged": "run tags",
-    "made": "closure variable factor",
+    "made": "factor",
 }
 
 

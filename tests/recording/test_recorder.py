@@ -60,7 +60,7 @@ def test_a_block_records_its_facts_and_verifies(here):
         write("out.csv", "2")
     facts = run.manifest.run
     assert (facts.run_id, facts.seed, facts.transformation.version, facts.gaps) == ("r1", 7, "2", ())
-    assert [entry.path for group in facts.entries.values() for entry in group] == [
+    assert [entry.path for group in facts.entries.values() for entry in group if not entry.observed] == [
         "sql",
         "data/orders.csv",
         "out.csv",
@@ -95,7 +95,9 @@ def test_an_edit_during_the_step_keeps_the_earlier_digest_and_is_a_gap(here, edi
         write(edited, "new")
         write("o", "1")
     entries = (*run.manifest.run.inputs, *run.manifest.run.transformation.code)
-    assert {entry.digests["blake3"] for entry in entries} == {blake3(b"old").hexdigest()}
+    assert {entry.digests["blake3"] for entry in entries if not entry.observed} == {
+        blake3(b"old").hexdigest()
+    }
     assert gaps(run.manifest) == [("input-changed-during-step", edited)]
 
 

@@ -1,10 +1,8 @@
 """Reading a step's Python code."""
 
 from runfacts.pycode.declarations import declared_by, names_used_by
-from runfacts.pycode.environment import ENVIRONMENT_VARIABLES, is_location, reads_environment
 from runfacts.pycode.files import is_installed, is_library, load_failure
 from runfacts.pycode.functions import (
-    captured_by,
     closure_of,
     definition_of,
     functions_behind,
@@ -13,12 +11,11 @@ from runfacts.pycode.functions import (
     nodes_inside,
 )
 from runfacts.pycode.literals import as_written, written_numbers, written_strings
-from runfacts.pycode.project import code_root_of, loaded_files, project_listing
+from runfacts.pycode.project import code_root_of, loaded_files, project_listing, read_source
 from runfacts.recording.code import snapshot_code
 
 __all__ = [
-    "ENVIRONMENT_VARIABLES", "as_written", "captured_by", "closure_of", "code_root_of", "declared_by",
-    "definition_of", "functions_behind", "is_installed", "is_library", "is_location", "load_failure",
-    "loaded_files", "name_of", "names_in", "names_used_by", "nodes_inside", "project_listing",
-    "reads_environment", "snapshot_code", "written_numbers", "written_strings",
+    "as_written", "closure_of", "code_root_of", "declared_by", "definition_of", "functions_behind",
+    "is_installed", "is_library", "load_failure", "loaded_files", "name_of", "names_in", "names_used_by",
+    "nodes_inside", "project_listing", "read_source", "snapshot_code", "written_numbers", "written_strings",
 ]  # fmt: skip

@@ -14,6 +14,7 @@ from runfacts.recording.command import managers_roots_in, verify_command
 from runfacts.recording.current import as_opened
 from runfacts.recording.file_changes import FileState
 from runfacts.recording.guard import Guard, log_warning
+from runfacts.recording.reached import tracer_for, with_reach
 from runfacts.recording.recorder import LastOutput, Receipt, Recorder, Recording
 from runfacts.store.catalog import Catalog
 from runfacts.store.nodes import Scope
@@ -23,5 +24,5 @@ __all__ = [
     "BUILDING", "Catalog", "DbtRun", "FileState", "Guard", "Invocation", "LastOutput", "Listener", "Model",
     "Project", "Receipt", "Recorder", "Recording", "Scope", "Store", "as_opened", "before", "command_of",
     "is_file", "log_warning", "managers_roots_in", "name_connection", "options_of", "paused", "shown",
-    "verify_command", "verify_with", "watch_hook", "when_imported",
+    "tracer_for", "verify_command", "verify_with", "watch_hook", "when_imported", "with_reach",
 ]  # fmt: skip

@@ -271,7 +271,8 @@ def _module_changes(plan: Plan, run: Run, listings: ListingSource) -> Iterator[_
     key, rows = "runtime/project", listings(run.runtime.project)
     if rows is None:
         yield _Change(key, "the listing of its loaded modules is missing", False, "Give the run's --store.")
-    own = {digest for entry in run.transformation.code for digest in entry.digests.values()}
+    planned = (entry for entry in run.transformation.code if not entry.observed)
+    own = {digest for entry in planned for digest in entry.digests.values()}
     for name, _, digest in rows or ():
         if digest not in own and plan.sources.files.get(join(plan.sources.code_root, name), digest) != digest:
             yield _Change(key, f"the module {name} differs")

@@ -73,7 +73,10 @@ class Judge:
         if seen.entry.identity == entry.identity:
             return Verdict(claim, "verified", seen)
         if not (seen.entry.identity or is_gone(seen)):
-            return Verdict(claim, "unresolved", seen)
+            # A script may lie outside every root that its data needs.
+            is_elsewhere = claim.role == "code" and seen.entry.unresolved == "root-unmapped"
+            is_excused = is_elsewhere and may_be_lost(entry, claim.manifest.run)
+            return Verdict(claim, "unseen" if is_excused else "unresolved", seen)
         left, successor = [], None
         for change in self._without_other_runs(claim, seen, changes_of(claim, seen)):
             if later := self._successor(claim, change):

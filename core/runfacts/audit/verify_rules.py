@@ -84,7 +84,10 @@ def report_verdict(
     claim, seen = verdict.claim, verdict.seen
     entry, about, path = claim.entry, claim.about, claim.entry.path or ""
     owner = "the code" if claim.role == "code" else f"the {claim.role} {entry.name}"
-    if verdict.result == "unseen":
+    if verdict.result == "unseen" and seen.entry.unresolved == "root-unmapped":
+        message = f"{path} is undeclared code, and is checked only with --root {entry.root}=FOLDER."
+        findings.add("entry-unseen", message, path, about=about)
+    elif verdict.result == "unseen":
         gone = path if is_gone(seen) else listed([change.file or path for change in verdict.changes])
         findings.add(
             "entry-unseen", f"{gone} is gone. It is undeclared, and so is not checked.", path, about=about

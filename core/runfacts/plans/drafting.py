@@ -21,6 +21,7 @@ from runfacts.plans.sources import is_dotenv
 from runfacts.pycode.declarations import declared_by
 from runfacts.recording.code import declare_code
 from runfacts.recording.current import current
+from runfacts.recording.reached import with_reached_code
 from runfacts.recording.step import StepSpec, outline
 from runfacts.settings import Settings
 from runfacts.urls import is_url
@@ -67,8 +68,12 @@ class Drafter:
         return plan.Step(
             id=run.transformation.id,
             upstream=tuple(map(without_credentials, upstream)),
-            transformation=replace(run.transformation, code=tuple(map(_anchored, code.values()))),
+            transformation=replace(
+                with_reached_code(run, step, observer).transformation,
+                code=tuple(map(_anchored, code.values())),
+            ),
             parameters=tuple(one for one in run.parameters if not one.name.startswith(SCHEDULING_PREFIX)),
+            run_time_parameters=settings.read,
             secret_refs=run.secret_refs,
             unseen=(*step.arguments.unseen, *map(without_credentials, step.unseen)),
             inputs=tuple(datasets["input"].values()),

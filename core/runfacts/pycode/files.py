@@ -66,6 +66,16 @@ def _nodes(file: str, changed_ns: int | None) -> Nodes:
         return empty
     try:
         with open_file(file) as stream:
-            return list(ast.walk(ast.parse(stream.read())))
-    except (PermissionError, SyntaxError, ValueError):
+            tree = parsed(stream.read())
+    except PermissionError:
         return empty
+    return list(ast.walk(tree)) if tree else empty
+
+
+@lru_cache(maxsize=8)
+def parsed(source: bytes) -> ast.Module | None:
+    """Parse a file's bytes. None if they are not Python."""
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError):
+        return None

@@ -52,18 +52,11 @@ def names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
-def captured_by(function: FunctionType) -> Iterator[tuple[str, object]]:
-    """Yield the values that a function brings along: its defaults, its closure and the globals it uses."""
-    code = function.__code__
-    yield from zip(
-        code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False
-    )
+def defaults_of(function: FunctionType) -> Iterator[tuple[str, object]]:
+    """Yield the names and defaults of a function's parameters."""
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    yield from zip(names[::-1], (function.__defaults__ or ())[::-1], strict=False)
     yield from (function.__kwdefaults__ or {}).items()
-    yield from closure_of(function)
-    used = {node.id for node in nodes_inside(function) if isinstance(node, ast.Name)}
-    for name in used.difference(code.co_varnames, code.co_cellvars, code.co_freevars):
-        if name in function.__globals__ and not name.startswith("__"):
-            yield name, function.__globals__[name]
 
 
 def definition_of(function: Any) -> ast.stmt | None:

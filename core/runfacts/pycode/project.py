@@ -17,7 +17,7 @@ from runfacts.store.files import read_bounded
 
 _SITE_FOLDERS = ("site-packages", "dist-packages")
 _LIBRARIES = tuple(os.path.join(prefix, "lib", "python") for prefix in (sys.prefix, sys.base_prefix))
-_OUR_PACKAGES = ("runfacts", "runfacts_dagster", "runfacts_airflow", "runfacts_meltano")
+OUR_PACKAGES = ("runfacts", "runfacts_dagster", "runfacts_airflow", "runfacts_meltano")
 
 _inside_libraries: set[str] = set()
 
@@ -44,13 +44,32 @@ def project_listing(code_root: str, code: Iterable[Entry] = ()) -> Listing:
 
     Call it once when a pipeline is loaded, so that an edit made later is not credited to the loaded code.
     """
+    return _project_of(code_root, code).listing()
+
+
+def project_sources(code_root: str, code: Iterable[Entry] = ()) -> dict[str, bytes]:
+    """Return the modules of `project_listing` as they were when it first saw them, by real path."""
+    return _project_of(code_root, code).sources()
+
+
+def read_source(file: str) -> bytes | None:
+    """Return a Python file's bytes, if it can be read. `<string>` is the program of `python -c`."""
+    try:
+        return command_text() if file == "<string>" else read_bounded(file, Limits().max_document_bytes)
+    except (OSError, DocumentError) as error:
+        if is_interrupt(error):
+            raise
+        return None
+
+
+def _project_of(code_root: str, code: Iterable[Entry]) -> "_Project":
     prefix = os.path.join(os.path.realpath(code_root), "")
     if os.path.basename(prefix[:-1]) not in _SITE_FOLDERS:
-        return _project(prefix, None).listing()
+        return _project(prefix, None)
     # An installed project shares its code root with every library.
     return _project(
         prefix, frozenset((entry.path or "").partition("/")[0] for entry in code if entry.root == CODE)
-    ).listing()
+    )
 
 
 def modules_outside_libraries() -> set[str]:
@@ -80,6 +99,8 @@ def _lies_among_libraries(package: str) -> bool:
 class _LoadedModule(NamedTuple):
     attributes: dict[str, object]
     spec: object  # a reload replaces it
+    file: str
+    source: bytes
     row: tuple[str, int, str]
 
 
@@ -110,6 +131,10 @@ class _Project:
         command = [_row_of("-c", text)] if (text := command_text()) else []
         return sorted({*command, *(module.row for module in own.values())})
 
+    def sources(self) -> dict[str, bytes]:
+        self.listing()
+        return {module.file: module.source for module in self._own.values()}
+
     def _examine(self, name: str, module: object) -> _LoadedModule | None:
         attributes = globals_of(module)
         file = attributes.get("__file__")
@@ -118,7 +143,14 @@ class _Project:
         path = _project_path(name, file, self._prefix)
         if path is None or (self._packages is not None and path.partition("/")[0] not in self._packages):
             return None
-        return _LoadedModule(attributes, attributes.get("__spec__"), _row(self._prefix, path))
+        source = read_source(self._prefix + path)
+        if source is None:
+            source = b"\0" + os.urandom(
+                16
+            )  # a module that cannot be read must not equal itself in another run
+        return _LoadedModule(
+            attributes, attributes.get("__spec__"), self._prefix + path, source, _row_of(path, source)
+        )
 
 
 _project = cache(_Project)
@@ -134,7 +166,7 @@ def globals_of(module: object) -> dict[str, object]:
 
 
 def _project_path(name: str, file: str, prefix: str) -> str | None:
-    if name.partition(".")[0] in _OUR_PACKAGES:
+    if name.partition(".")[0] in OUR_PACKAGES:
         return None
     folder, base = os.path.split(file)
     real = os.path.join(_real_folder(folder), base)
@@ -151,16 +183,6 @@ def _project_path(name: str, file: str, prefix: str) -> str | None:
 @lru_cache(maxsize=4096)
 def _real_folder(folder: str) -> str:
     return os.path.realpath(folder)
-
-
-def _row(prefix: str, path: str) -> tuple[str, int, str]:
-    try:
-        data = read_bounded(prefix + path, Limits().max_document_bytes)
-    except (OSError, DocumentError) as error:
-        if is_interrupt(error):
-            raise
-        data = os.urandom(16)  # a module that cannot be read must not equal itself in another run
-    return _row_of(path, data)
 
 
 def _row_of(path: str, data: bytes) -> tuple[str, int, str]:

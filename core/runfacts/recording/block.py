@@ -7,16 +7,18 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any
 
 from runfacts.evidence.datasets import dataset_from
 from runfacts.model.manifest import Context, Manifest, Role, SecretRef
 from runfacts.model.policy import Argument, disclose
 from runfacts.pycode.literals import is_written_in
-from runfacts.pycode.project import code_root_of, command_text
+from runfacts.pycode.project import code_root_of
+from runfacts.pycode.values import fact_of, leaves_of
 from runfacts.recording.current import Location, anchored, as_opened
 from runfacts.recording.guard import Guard
+from runfacts.recording.reached import tracer_for, with_reach
 from runfacts.recording.recorder import Recording, recorded
 from runfacts.recording.step import StepSpec
 from runfacts.settings import Settings, check_keywords, load_settings, with_default_root
@@ -29,7 +31,10 @@ class RecordedRun:
     """The context manager that `record` returns."""
 
     def __init__(
-        self, name: str, settings: Mapping[str, Any], describe: Callable[[Settings], StepSpec]
+        self,
+        name: str,
+        settings: Mapping[str, Any],
+        describe: Callable[[Settings, FrameType | None], StepSpec],
     ) -> None:
         self._name = name
         self._settings = settings
@@ -48,7 +53,8 @@ class RecordedRun:
             settings = with_default_root(load_settings(self._settings))
             if not settings.skips(self._name):
                 with Guard(self._name, strict=settings.strict)():
-                    self._recording = self._open.enter_context(recorded(self._describe(settings), settings))
+                    step = self._describe(settings, sys._getframe(1))
+                    self._recording = self._open.enter_context(recorded(step, settings))
         return self
 
     def __exit__(
@@ -85,24 +91,20 @@ def record(
     if not all(isinstance(datasets, Mapping | None) for datasets in (inputs, outputs)):
         raise TypeError('inputs and outputs map ids to paths, as in {"orders": "out/orders.csv"}')
     read, written = _options(inputs, "input"), _options(outputs, "output")
-    scope = sys._getframe(1).f_globals
-    caller = scope.get("__file__")
+    caller = sys._getframe(1).f_globals.get("__file__")
     code_paths = [code] if isinstance(code, str | os.PathLike) else list(code or ())
-    # `runtime.project` cannot see an edit to a notebook's cell.
-    is_command = scope is vars(sys.modules["__main__"]) and command_text() is not None
-    code_is_seen = bool(code_paths) or os.path.isfile(caller or "") or is_command
     secret_refs = [
         SecretRef(one, "env") for one in ([secrets] if isinstance(secrets, str) else secrets or ())
     ]
 
-    def describe(loaded: Settings) -> StepSpec:
+    def describe(loaded: Settings, entering: FrameType | None) -> StepSpec:
         arguments = [Argument(str(key), value) for key, value in (parameters or {}).items()]
         code_root = code_root_of(caller) if caller else os.getcwd()
         is_written = partial(is_written_in, [caller] if caller else [], code_root)
         as_text = disclose([Argument("(seed)", seed)], loaded, is_written=is_written).parameters
         seed_is_withheld = isinstance(seed, str) and as_text[0].withheld is not None
         arguments += [Argument("(seed)", seed)] if seed_is_withheld else []
-        return StepSpec(
+        step = StepSpec(
             name=name,
             context=Context(orchestrator="python"),
             run_id=str(run_id or uuid.uuid4()),
@@ -113,8 +115,13 @@ def record(
             code_root=code_root,
             inputs=tuple(anchored(dataset_from(*item, role="input"), loaded.root) for item in read),
             outputs=tuple(anchored(dataset_from(*item, role="output"), loaded.root) for item in written),
-            unseen=() if code_is_seen else ("code that is in no file",),
+            uses_schedule=False,
         )
+        given = [name, run_id, version, seed, read, written, code_paths, settings]
+        facts = set(map(fact_of, leaves_of([dict(parameters or {}), given])))
+        tracer = tracer_for(caller or "<string>", code_root, is_known=lambda value: fact_of(value) in facts)
+        tracer.add_block(entering)
+        return with_reach(step, tracer.reach(), loaded)
 
     return RecordedRun(name, settings, describe)
 

@@ -258,6 +258,8 @@ class Ledger:
                 *run.transformation.code,
             )
         }
+        for named in (watched.entry for watched in self.code.values() if not watched.entry.observed):
+            code[named.location] = replace(code[named.location], observed=False)
         return replace(
             run,
             transformation=replace(

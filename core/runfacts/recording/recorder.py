@@ -47,6 +47,7 @@ from runfacts.recording.guard import Guard, Warn, log_warning
 from runfacts.recording.ledger import InputCache, Ledger
 from runfacts.recording.producers import changed_outside, declared_parents, without_vacant_partitions
 from runfacts.recording.publish import UnsignedError, assign_time, now, publish, seal_checked
+from runfacts.recording.reached import with_reached_code, with_values
 from runfacts.recording.runtime import observe_runtime
 from runfacts.recording.stand_ins import lacks_place, with_stand_ins
 from runfacts.recording.step import StepSpec, Upstream, outline
@@ -265,10 +266,12 @@ class Recording:
 
     def start(self, *, late: bool, resume: bool = False) -> None:
         with self._guard():
+            self.add_variables([(name, os.environ.get(name)) for name in self.step.readable], "env")
             run = outline(self.step, self._settings)
             if self.step.code_root is not None:
                 self._recorder._observer.roots.for_step(self.step.code_root)
                 project_listing(self.step.code_root, self.step.code)
+            run = with_reached_code(run, self.step, self._recorder._observer)
             if not (resume and self._take_up(run)):
                 self._late = late
                 self._begin(run)
@@ -328,6 +331,11 @@ class Recording:
             run = self._start.run
             parents = {*run.parents, *declared_parents(upstream, run, self._recorder._catalog)}
             self._start = replace(self._start, run=replace(run, parents=tuple(sorted(parents))))
+
+    def add_variables(self, values: list[tuple[str, object]], kind: str) -> None:
+        """Record the values of variables that the setting `read` names, which are then no longer unseen."""
+        if values:
+            self.step = with_values(self.step, values, kind, self._settings)
 
     def add_gap(self, gap: Gap) -> None:
         self.step = replace(self.step, gaps=(*self.step.gaps, gap))

@@ -14,6 +14,7 @@ from runfacts.model.canonical import Listing, listing_digest
 from runfacts.model.listings import package_listing
 from runfacts.model.manifest import Runtime
 from runfacts.model.text import printable, without_credentials
+from runfacts.pycode.packages import distributions_of
 from runfacts.pycode.project import project_listing
 from runfacts.recording.step import StepSpec
 
@@ -30,6 +31,8 @@ def observe_runtime(step: StepSpec) -> tuple[Runtime, dict[str, Listing]]:
         packages=installed_packages(),
         revision=_revision(step.code_root) if step.code_root else None,
         project=project,
+        imports=distributions_of(step.reach.libraries if step.reach else ()),
+        uses_schedule=step.uses_schedule,
         unseen=tuple(sorted({*step.arguments.unseen, *map(without_credentials, step.unseen)})),
     )
     return runtime, {project: modules} if project else {}

@@ -1,5 +1,7 @@
 """How an integration describes a step. Recording, `doctor` and `compile` all start from this."""
 
+from typing import TYPE_CHECKING
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -8,6 +10,9 @@ from runfacts.model.manifest import Context, Entry, Gap, Run, Transformation, ex
 from runfacts.model.policy import Disclosure
 from runfacts.model.text import without_credentials
 from runfacts.settings import Settings
+
+if TYPE_CHECKING:  # parsing a DAG loads this module
+    from runfacts.pycode.reach import Reach
 
 
 class Upstream(Struct, frozen=True, kw_only=True):
@@ -33,6 +38,9 @@ class StepSpec(Struct, frozen=True, kw_only=True):
     code_root: str | None = None
     folders: tuple[str, ...] = ()  # that belong to the project, beside the code root and the roots
     secret_files: tuple[str, ...] = ()  # such as a secrets backend's
+    reach: "Reach | None" = None  # from `with_reach`, as is the next
+    readable: tuple[str, ...] = ()  # environment variables that it uses, whose values are parameters
+    uses_schedule: bool | None = None  # whether it uses its dates or its partition
     inputs: tuple[Dataset, ...] = ()
     outputs: tuple[Dataset, ...] = ()
     upstream: tuple[Upstream, ...] = ()

@@ -1,0 +1,49 @@
+"""Which installed distribution a library's name comes from."""
+
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+
+from runfacts.pycode.files import is_installed
+
+# Many distributions share these packages, so more of a name is needed to tell its own.
+_SHARED = {"airflow": 4, "google": 3, "azure": 3}
+
+
+def distributions_of(names: Iterable[str]) -> tuple[str, ...]:
+    """Return the distributions that hold these dotted names, spelled as `Runtime.packages` has them."""
+    paths = {tuple(parts[: _SHARED.get(parts[0], 1)]) for parts in (name.split(".") for name in names)}
+    folders = [
+        folder for folder in map(str, sys.path) if is_installed(f"{folder}/") and os.path.isdir(folder)
+    ]
+    wanted = (path for path in paths if path[0] not in sys.stdlib_module_names)
+    return tuple(sorted({name for path in wanted for folder in folders for name in _holders(folder, path)}))
+
+
+@lru_cache(maxsize=1024)
+def _holders(folder: str, path: tuple[str, ...]) -> list[str]:
+    """Try the likeliest first: importlib.metadata reads every distribution's list of files."""
+    infos = {_spelled(name.partition("-")[0]): name for name in os.listdir(folder) if name.endswith("-info")}
+    while path[1:] and not os.path.isdir(os.path.join(folder, *path)):
+        path = path[:-1]
+    if (name := _spelled("-".join(path))) in infos:
+        return [name]
+    if not any(os.path.exists(os.path.join(folder, *path) + ending) for ending in ("", ".py")):
+        return []
+    marks = [f"\n{'/'.join(path)}{ending}".encode() for ending in ("/", ".py,")]
+    for name in sorted(
+        infos, key=lambda name: (-sum(_spelled(part) in name for part in path), len(name), name)
+    ):
+        with (
+            suppress(FileNotFoundError, NotADirectoryError),
+            open(f"{folder}/{infos[name]}/RECORD", "rb") as record,
+        ):
+            if any(map((b"\n" + record.read()).__contains__, marks)):
+                return [name]
+    return []
+
+
+def _spelled(name: str) -> str:
+    return name.replace("_", "-").replace(".", "-").lower()

@@ -1,0 +1,292 @@
+"""The code that a step reaches: digests of it by part, and what it takes from outside.
+
+Nothing is imported, and no value enters a digest unless the source spells it out. Whatever can change a
+step's result counts: where reach cannot be told, more counts, or a name is unseen.
+"""
+
+import ast
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from types import FrameType, FunctionType
+from typing import Any, NamedTuple
+
+from runfacts.model.plain import looks_random
+from runfacts.model.text import holds_credential
+from runfacts.pycode.functions import closure_of, functions_behind
+from runfacts.pycode.names import MOST_FILES, Names
+from runfacts.pycode.project import code_root_of
+from runfacts.pycode.scopes import Module, Scope, Unit, taken_from_outside
+from runfacts.pycode.syntax import digest_of, path_of
+from runfacts.pycode.values import is_code
+from runfacts.pycode.walk import Part, Visit, Walk
+from runfacts.secret_names import sounds_secret
+
+ARGUMENT = "argument "  # how the name of an operator's argument starts. Such a part has no file
+_WITH = ast.With | ast.AsyncWith
+
+
+class Reach(NamedTuple):
+    """What one step reaches."""
+
+    parts: Mapping[Part, str] = {}  # a digest for each file and name in it
+    sources: Mapping[str, bytes] = {}  # the files, as they were read
+    libraries: frozenset[str] = frozenset()  # the dotted names that it takes from them
+    unseen: frozenset[str] = frozenset()  # with the next two
+    environment: frozenset[str] = frozenset()
+    variables: frozenset[str] = frozenset()  # Airflow's
+    words: frozenset[str] = frozenset()  # its attributes and strings
+    loses_context: bool = False  # the run's context is handed to code that is not the project's
+
+
+class Tracer:
+    """Collects the places where one step's code starts, and then tells what they reach.
+
+    `home` is the file that defines the pipeline, and `sources` are files as they were loaded, by real path.
+    `is_known` says of a value that the manifest accounts for it in some other way.
+    """
+
+    def __init__(
+        self,
+        home: str,
+        sources: Mapping[str, bytes],
+        is_known: Callable[[object], bool] = lambda value: False,
+    ) -> None:
+        self._home = home
+        self._names = Names(home, sources)
+        self._walk = Walk(self._names, is_known)
+        self._arguments: dict[str, bool] = {}  # whether each may hold a secret
+
+    def add_code(self, code: object, name: str = "callable") -> None:
+        """Start from a function or any other callable. `name` is for the values that it brings along."""
+        walk = self._walk
+        walk.callers = [self._names.module(self._home)]
+        walk.follow(code)
+        walk.finish()
+        for function in functions_behind(None if is_code(code) else code, closures=False):
+            if self._names.is_own(file := function.__code__.co_filename):
+                start = function.__code__.co_firstlineno, function.__code__.co_name
+                for unit in self._names.module(file).functions_at(*start):
+                    maker = unit.with_class
+                    walk.given(name, code, Visit((maker.scope.module.file, maker.qualname)), maker)
+
+    def add_class_or_function(self, code: Any) -> None:
+        """Start from something that serves a step, such as a resource. Of an object only the class counts."""
+        held = closure_of(code) if isinstance(code, FunctionType) else ()
+        for found in (code, *(type(value) for _, value in held if not is_code(value))):
+            self._walk.follow(found)
+
+    def add_text(self, file: str, name: str, text: str) -> None:
+        """Count a part of a file that is not Python."""
+        self._walk.parts[file, name].add(text)
+
+    def add_block(self, frame: FrameType | None) -> None:
+        """Start from the `with` statement that a frame is entering, and from the one that it yields to."""
+        walk, wanted, project = self._walk, True, os.path.join(code_root_of(self._home), "")
+        while frame is not None:
+            if self._names.is_own(file := frame.f_code.co_filename) and (wanted or file.startswith(project)):
+                module = self._names.module(file)
+                self._names.globals[module.file] = frame.f_globals
+                scope = (
+                    module.scope if frame.f_code.co_name == "<module>" else module.scope.at(frame.f_lineno)
+                )
+                if wanted:
+                    walk.running.add(module)
+                    wanted = _visit_block(walk, scope, frame.f_lineno, dict(frame.f_locals))
+                else:
+                    self._add_caller(scope, frame)
+            frame = frame.f_back
+
+    def _add_caller(self, scope: Scope, frame: FrameType) -> None:
+        """Of a function that led to the block, only what changed the process counts, such as a seed."""
+        for unit in self._names.loose(scope):
+            if unit.first_line <= frame.f_lineno and "changes the process" in self._names.effects(unit):
+                self._walk.running.add(scope.module)
+                self._walk.enter(scope, dict(frame.f_locals))
+
+    def add_operator(self, kind: str, step_id: str, arguments: Mapping[str, str | None]) -> None:
+        """Start from the call that makes an operator. With each argument goes its text, if that is written.
+
+        The text stands for an argument that is a constant, comes from a factory, or is not in the call.
+        """
+        walk, module = self._walk, self._names.module(self._home)
+        walk.enter(module.scope)
+        walk.parts[module.file, "(operator)"].add(kind)
+        calls = self._calls_that_make(module, kind, step_id) if arguments else []
+        for name, text in arguments.items():
+            walk.finish()
+            before, part = set(walk.units), ("", ARGUMENT + name)
+            units = [
+                Unit(unit.scope, "effect", keyword.value, [keyword.value])
+                for unit, call in calls
+                for keyword in call.keywords
+                if keyword.arg == name and not isinstance(keyword.value, ast.Constant)
+            ]
+            in_factory = any(
+                unit.kind == "parameter" for found in units for unit in _named_by(self._names, found)
+            )
+            if text is not None and (len(units) != 1 or in_factory):
+                units = [Unit(module.scope, "effect", None, [ast.Constant(text)])]
+            if not units or any({"reads", "may read"} & self._names.effects(unit) for unit in units):
+                walk.unseen.add(name)
+            for unit in units:
+                walk.visit(unit, Visit(part))
+            walk.finish()
+            folded = (unit.scan for unit in walk.units - before if unit.kind != "definition")
+            texts = (str(text) for scan in folded for text in (*scan.constants, *scan.binds, *scan.keywords))
+            self._arguments[name] = any(map(_is_sensitive, (name, text or "", *texts)))
+
+    def _calls_that_make(self, home: Module, kind: str, step_id: str) -> list[tuple[Unit, ast.Call]]:
+        """Find calls by their `task_id`: in the pipeline's file, or else in those that it imports from."""
+        found = [pair for pair in home.calls_naming("task_id") if _names_step(pair[1], step_id, None)]
+        if found:
+            return found
+        meanings = (self._names.meaning(home.scope, (name,)) for name in home.scope.bindings)
+        imported = {
+            module
+            for meaning in meanings
+            for module in (*meaning.modules, *(unit.scope.module for unit in meaning.definitions()))
+        }
+        calls = (pair for module in {home, *imported} for pair in module.calls_naming("task_id"))
+        return [pair for pair in calls if _names_step(pair[1], step_id, kind)]
+
+    def reach(self) -> Reach:
+        walk = self._walk
+        walk.finish()
+        if self._names.is_cut_short:
+            return Reach(unseen=frozenset([f"code in more than {MOST_FILES} files"]))
+        self._hide_secrets()
+        scans = [unit.scan for unit in walk.units]
+        constants = (constant for scan in scans for constant in scan.constants if type(constant) is str)
+        handed = ((unit.scope, path) for unit in walk.units for path in unit.scan.given_context)
+        return Reach(
+            parts={part: digest_of(sorted(tokens)) for part, tokens in walk.parts.items()},
+            sources={
+                file: module.source for file, module in walk.modules.items() if module.source is not None
+            },
+            libraries=frozenset(walk.libraries),
+            unseen=frozenset({*walk.unseen, *walk.environment, *walk.variables}),
+            environment=frozenset(walk.environment),
+            variables=frozenset(walk.variables),
+            words=frozenset(constants).union(*(scan.attributes for scan in scans)),
+            loses_context=any(
+                not path or not any(self._names.meaning(scope, path).definitions()) for scope, path in handed
+            ),
+        )
+
+    def _hide_secrets(self) -> None:
+        """An argument that may be a secret shares a digest with the others, or alone is unseen."""
+        parts, hidden = self._walk.parts, [name for name, is_secret in self._arguments.items() if is_secret]
+        tokens = {
+            f"{name} {token}" for name in self._arguments for token in parts.get(("", ARGUMENT + name), ())
+        }
+        if hidden and len(self._arguments) > 1:
+            parts[self._names.module(self._home).file, "(operator)"] |= tokens
+        else:
+            self._walk.unseen.update(hidden)
+        for name in hidden:
+            parts.pop(("", ARGUMENT + name), None)
+
+
+def changed_parts(reached: Mapping[str, str], files: Mapping[str, str]) -> list[str]:
+    """Return the keys of `reached` whose code has changed. `files` gives each file's path now.
+
+    A part that took something from the running step, such as a factory's argument, is always among them.
+    """
+    search = [folder for path in files.values() for folder in (os.path.dirname(path), code_root_of(path))]
+    names = Names(next(iter(files.values()), ""), {}, list(dict.fromkeys(search)))
+    modules = {name: names.module(path) for name, path in files.items()}
+    changed = []
+    for key, digest in reached.items():
+        file, _, name = ("", "", key) if key.startswith(ARGUMENT) else key.rpartition(":")
+        candidates = [modules[file]] if file in modules else [] if file else modules.values()
+        if candidates and not any(digest in _digests_now(names, module, name) for module in candidates):
+            changed.append(key)
+    return changed
+
+
+def _digests_now(names: Names, module: Module, name: str) -> Iterable[str]:
+    """Yield each digest that a part of this name could have now."""
+    names.globals[module.file] = {"__name__": "__main__"}
+    starts: list[Callable[[Walk], object]] = []
+    part = ("" if name.startswith(ARGUMENT) else module.file, name)
+    if name == "(operator)":
+        kinds = {word for _, call in module.calls_naming("task_id") for word in path_of(call.func)}
+        yield from (digest_of([kind]) for kind in (*kinds, ""))
+    for unit, call in module.calls_naming(name.removeprefix(ARGUMENT)) if not part[0] else ():
+        values = (keyword.value for keyword in call.keywords if ARGUMENT + str(keyword.arg) == name)
+        starts += (
+            partial(Walk.visit, unit=Unit(unit.scope, "effect", value, [value]), visit=Visit(part))
+            for value in values
+        )
+    for unit in module.scope.all_units() if name != "(module)" else ():
+        if unit.kind == "definition" and unit.qualname == name:
+            starts.append(partial(Walk.visit, unit=unit, visit=Visit(part)))
+        elif unit.kind == "definition" and f"{unit.qualname}.(body)" == name:
+            starts.append(partial(Walk.enter, scope=unit.inner))
+        elif isinstance(unit.node, _WITH) and f"{unit.scope.prefix}(block)" == name:
+            starts.append(partial(_visit_block, scope=unit.scope, line=unit.node.lineno, values={}))
+    if name in ("(module)", "(main)", "(all)"):
+        starts.append(
+            partial(Walk.whole, module=module) if name == "(all)" else partial(Walk.enter, scope=module.scope)
+        )
+    for start in starts:
+        walk = Walk(names)
+        walk.running = {module} if name.endswith("(block)") else set()
+        start(walk)
+        walk.finish()
+        yield digest_of(sorted(walk.parts[part]))
+
+
+def _visit_block(walk: Walk, scope: Scope, line: int, values: Mapping[str, object]) -> bool:
+    """Visit the block that is entered on a line. Tell whether it yields to another."""
+    headers = [unit for unit in scope.units if isinstance(unit.node, _WITH) and unit.node.lineno <= line]
+    if not headers or line > headers[-1].node.items[-1].context_expr.end_lineno:
+        if scope.owner is None:  # it is entered by hand, so its end is not known
+            walk.whole(scope.module)
+        else:
+            walk.visit(scope.owner, Visit(("", ""), values))
+        return False
+    header = headers[-1]
+    calls = {item: Unit(scope, "effect", item, [item.context_expr]) for item in header.node.items}
+    others = [
+        item for item, call in calls.items() if len(calls) > 1 and "records" not in walk.names.effects(call)
+    ]
+    body: list[ast.stmt] = (
+        [ast.With(others, header.node.body, lineno=line, end_lineno=line)] if others else header.node.body
+    )
+    walk.recorded = {path[0] for item in calls.keys() - others for path, _, _, _ in calls[item].scan.uses}
+    inner, taken = Scope(scope.module, body, scope), taken_from_outside(body, set())
+    inner.bindings = {
+        name: [unit for unit in units if unit.kind == "import"]
+        for name, units in inner.bindings.items()
+        if name not in taken
+    }
+    inner.bindings |= {name: [] for item in calls.keys() - others for name in path_of(item.optional_vars)[:1]}
+    block = Unit(inner, "effect", header.node, [ast.Module(body, [])])
+    walk.visit(block, Visit((scope.module.file, f"{scope.prefix}(block)"), values))
+    return scope.owner is not None and any(isinstance(node, ast.Yield) for node in ast.walk(header.node))
+
+
+def _named_by(names: Names, unit: Unit) -> Iterable[Unit]:
+    meanings = (names.meaning(unit.scope, path) for path, _, _, _ in unit.scan.uses)
+    return (maker for meaning in meanings for binding in meaning.bindings for maker in binding.units)
+
+
+def _names_step(call: ast.Call, step_id: str, kind: str | None) -> bool:
+    """Tell whether a call spells out a step's id, or is of this `kind` and may compute it."""
+    given = next((keyword.value for keyword in call.keywords if keyword.arg == "task_id"), None)
+    if isinstance(given, ast.Constant):
+        return re.search(rf"(?:^|\.){re.escape(str(given.value))}(?:__\d+)?$", step_id) is not None
+    if given is None or kind not in path_of(call.func):
+        return False
+    pieces = given.values if isinstance(given, ast.JoinedStr) else [given]
+    pattern = "".join(
+        re.escape(str(piece.value)) if isinstance(piece, ast.Constant) else ".*" for piece in pieces
+    )
+    return re.search(rf"(?:^|\.){pattern}$", step_id) is not None
+
+
+def _is_sensitive(text: str) -> bool:
+    return sounds_secret(text[:200]) or holds_credential(text) or looks_random(text)
