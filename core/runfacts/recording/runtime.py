@@ -33,7 +33,9 @@ def observe_runtime(step: StepSpec) -> tuple[Runtime, dict[str, Listing]]:
         project=project,
         imports=distributions_of(step.reach.libraries if step.reach else ()),
         uses_schedule=step.uses_schedule,
-        unseen=tuple(sorted({*step.arguments.unseen, *map(without_credentials, step.unseen)})),
+        unseen=tuple(
+            sorted({*step.arguments.unseen, *map(without_credentials, step.unseen)} - {*step.readable})
+        ),
     )
     return runtime, {project: modules} if project else {}
 
