@@ -92,7 +92,7 @@ EDITS = {
         "import m\ndef step(): return getattr(m, 'f')()\n#file m.py\ndef f(): return <1|2>",
         "m.py:f",
     ),
-    "globals()": ("def f(): return <1|2>\ndef step(): return globals()['f']()", "main.py:f"),
+    "globals()": ("g = lambda: 1\ndef f(): return <1|2>\ndef step(): return globals()['f']()", "main.py:f"),
     "a module by name": (
         "import importlib\ndef step(): return importlib.import_module('m').f()\n"
         "#file m.py\ndef f(): return <1|2>",

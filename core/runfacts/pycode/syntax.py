@@ -179,7 +179,7 @@ class Scan:
         body = [node.body] if type(node) is ast.Lambda else [part for part in node.body if not is_idle(part)]
         decorators, name = getattr(node, "decorator_list", ()), getattr(node, "name", "")
         self._text.append(f"{type(node).__name__} {name} {len(decorators)} {len(body)}")
-        self.binds.add(name)
+        self.binds.update([name] if name else [])
         for decorator in decorators:  # `@task` is `@task()`, so that a keyword that is no code adds nothing
             is_wiring = not words.BUILDERS.isdisjoint(path_of(decorator, (ast.Call,))[-2:])
             is_bare = is_wiring and type(decorator) is not ast.Call
