@@ -1,5 +1,10 @@
 """`runfacts status`: a healthy pipeline is all ok, and each kind of trouble has its own state."""
 
+from runfacts.evidence.budget import Progress
+from runfacts.history.overview import gather_overview
+from runfacts.settings import load_settings
+from runfacts.store.catalog import Catalog
+from runfacts.store.store import Store
 import json
 import os
 import pty
@@ -16,7 +21,7 @@ import pytest
 import runfacts
 from runfacts.evidence.observe import Observer
 from runfacts.store.local_backend import LocalBackend
-from tests.history.pipeline import begin, line_of_three, step, stored, tamper
+from tests.history.pipeline import begin, line_of_three, step, stored, tamper, why
 from tests.support import cli, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -93,7 +98,7 @@ def test_a_failed_attempt_counts_until_the_step_succeeds():
     attempt.end("failed")
     begin("daily", outputs={"daily": "out/daily"}).end("skipped")
     assert status() == (1, {"daily": "failed", "report": "stale"})
-    assert "failed, in run night" in cli("status").out
+    assert "daily in run night, begun" in cli("status").out
     line_of_three()
     assert status() == (0, {})
     begin("new", outputs={"never": "never"}).end("failed")
@@ -285,3 +290,19 @@ def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean():
         os.close(ours)
         assert json.load(process.stdout)["summary"]["ok"] == 3
     assert b"Hashing" in drawn
+
+def test_the_page_builds_each_answer_on_those_above_and_says_what_why_says():
+    for night in "12":
+        write("raw.csv", night)
+        line_of_three()
+        step("side", {"clean": "out/clean"}, parameters={"size": int(night)})
+        step("join", {"side": "out/side", "report": "out/report"})
+    overview = gather_overview(Catalog(Store(load_settings({"root": "."}))), Progress(), records_only=True)
+    assert len(overview.stories) == 5
+    for story in overview.stories:
+        direct = why(story.status.id)
+        assert story.why.certain == direct["certain"]
+        assert {(cause.kind, cause.name, cause.step) for cause in story.why.causes} == {
+            (cause["kind"], cause["name"], cause["step"]) for cause in direct["causes"]
+        }
+        assert all(cause.path[-1] == story.status.id for cause in story.why.causes)

@@ -1,5 +1,6 @@
 """What the store's page shows: each dataset's state, recent runs and last change, and what links them."""
 
+from contextlib import suppress
 from collections.abc import Iterator
 from itertools import islice
 from typing import Literal, NamedTuple
@@ -45,7 +46,7 @@ class Story(Struct, kw_only=True):
     manifest: Manifest | None  # its newest
     beats: list[Beat]  # oldest first
     change: Beat | None  # the last one that changed it or added to it
-    why: Explanation | None
+    why: Explanation | None = None
     sources: list[str] = []  # the inputs that no step writes
 
 
@@ -69,10 +70,11 @@ def gather_overview(catalog: Catalog, progress: Progress, *, records_only: bool)
     ):
         stories.append(story)
         progress.advance(1)
+    _explain_changes(stories, catalog, progress)
     last = (attempt.node.manifest for attempt in steps.values() if attempt.node)
     manifests = filter(None, (*(story.manifest for story in stories), *last))
     by_step = {
-        manifest.run.transformation.id: manifest for manifest in sorted(manifests, key=lambda m: m.run.time)
+        manifest.run.transformation.id: manifest for manifest in sorted(manifests, key=lambda manifest: manifest.run.time)
     }
     runs = (node.manifest.run for node in present.runs.values() if node.manifest)
     return Overview(
@@ -86,18 +88,25 @@ def gather_overview(catalog: Catalog, progress: Progress, *, records_only: bool)
 
 
 def _story(status: DatasetStatus, latest: Latest, catalog: Catalog) -> Story:
-    beats = sorted({*_written(latest.id, catalog), *_failures(latest, catalog)})[-RECENT_RUNS:]
+    beats = sorted({*_written(latest.id, catalog), *_failures(latest, catalog)}, key=lambda beat: beat[:3])
+    del beats[:-RECENT_RUNS]
     news = (beat for beat in reversed(beats) if beat.mark in ("changed", "new"))
-    change, why = next(news, None), None
-    if change is not None and change.pair is not None:
-        try:
-            why = explain(f"id:{change.pair[1]}", catalog, baseline=f"id:{change.pair[0]}")
-        except DocumentError:
-            why = None  # an ancestor is damaged, which the page can do without
     manifest = latest.newest
     origins = catalog.get(manifest.id).origins if manifest else ()
     sources = [origin.entry.name for origin in origins if not origin.producers]
-    return Story(status=status, manifest=manifest, beats=beats, change=change, why=why, sources=sources)
+    return Story(status=status, manifest=manifest, beats=beats, change=next(news, None), sources=sources)
+
+
+def _explain_changes(stories: list[Story], catalog: Catalog, progress: Progress) -> None:
+    """Ask `why` of the earliest change first, so that each answer can build on those above it."""
+    changes = [(story.change.time, story.change.pair, story) for story in stories if story.change and story.change.pair]
+    known: dict[tuple[str, str], Explanation] = {}
+    progress.begin("Explaining changes", len(changes))
+    for _, (before, after), story in sorted(changes, key=lambda change: change[0]):
+        with suppress(DocumentError):  # an ancestor is damaged, and the page says that no cause is proven
+            story.why = known.get((before, after)) or explain(f"id:{after}", catalog, f"id:{before}", known)
+            known[before, after] = story.why
+        progress.advance(1)
 
 
 def _written(dataset: str, catalog: Catalog) -> Iterator[Beat]:

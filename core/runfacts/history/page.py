@@ -29,7 +29,7 @@ _CUT_SHORT = ("finding-limit-reached", "manifest-unreadable")
 _INPUT_CAUSES = ("source", "edited-outside")
 
 Change = Literal["cause", "changed"]
-# A source is "unread" if only records were checked, or if a step has since replaced it in place.
+# A source is "unread" if only records were checked, or if a later state has replaced it by design.
 BoxStatus = Status | Literal["unread"]
 
 

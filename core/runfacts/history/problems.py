@@ -105,7 +105,7 @@ class Examination:
         authors = {change: self._judge.authors.of(claim, verdict.seen, change) for change in verdict.changes}
         if by_hand := [change for change, author in authors.items() if author is None]:
             how = by_hand[0].how if len({change.how for change in by_hand}) == 1 else "changed"
-            reason = f"{_files(verdict, by_hand)} was {how}, and by no recorded run"
+            reason = f"{_files(verdict, by_hand)} was {how} outside any recorded run"
             return Problem("edited", reason, output=entry)
         for author in filter(None, authors.values()):
             step = author.run.transformation.id

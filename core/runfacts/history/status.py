@@ -162,9 +162,10 @@ def _problems_by_partition(
 def _of_attempt(attempt: AttemptView) -> Problem:
     outcome, start = attempt.record.outcome if attempt.record else None, attempt.start
     began = (start.started_at if start else format_time(attempt.time))[:19].replace("T", " ")
-    which = f"the attempt of {start.run.transformation.id if start else 'its step'} at {began}Z"
+    which = f"{start.run.transformation.id} in run {start.run.run_id}" if start else "its step"
+    which += f", begun {began}Z,"
     if outcome == "failed":
-        return Problem("failed", f"{which} failed" + (f", in run {start.run.run_id}" if start else ""))
+        return Problem("failed", f"{which} failed")
     if outcome is None:
         return Problem("unknown", f"{which} has not ended: it is still running, or was killed")
     return Problem(

@@ -113,6 +113,16 @@ class Causes:
     def end(self, visit: Visit, name: str, message: str, suggestion: str | None = None, **more: Any) -> None:
         self._add("trail_ends", visit, "evidence", name, message, suggestion=suggestion, **more)
 
+    def adopt(self, visit: Visit, answer: Explanation) -> None:
+        """Take over all that was found above a visit, when its step was asked about itself."""
+        below = visit.path()
+        for section in self._found:
+            for cause in getattr(answer, section) if visit.proven or section != "trail_ends" else ():
+                key, into = (cause.kind, (cause.name, cause.message)), section if visit.proven else "suspects"
+                self._steps.setdefault((into, key), {}).update(dict.fromkeys((cause.step, *cause.other_steps)))
+                if key not in self._found[into]:
+                    self._found[into][key] = replace(cause, path=(*cause.path[:-1], *below))
+
     def _add(
         self,
         section: Section,

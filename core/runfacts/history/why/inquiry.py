@@ -4,6 +4,7 @@ Only an input that differs is followed, so a change that died out on the way is 
 to the dataset by digests all the way. Whatever is not, such as a change above a declared link, is a suspect.
 """
 
+from collections.abc import Mapping
 from collections import deque
 from collections.abc import Iterator
 
@@ -29,13 +30,17 @@ from runfacts.store.catalog import Catalog
 from runfacts.store.refs import Resolved
 
 
-def explain(ref: str, catalog: Catalog, baseline: str | None = None) -> Explanation:
+# Answers that are at hand, by the ids of their baseline and candidate. The trail need not pass them again.
+Known = Mapping[tuple[str, str], Explanation]
+
+
+def explain(ref: str, catalog: Catalog, baseline: str | None = None, known: Known | None = None) -> Explanation:
     """`baseline` is a REF or a date. Raises DocumentError if either names nothing usable, and StoreError."""
     subject = find_intact(ref, catalog)
     candidate, outputs = subject.manifest, subject.outputs
     earlier = _baseline(subject, baseline, catalog)
     name = listed([output.name for output in outputs]) or candidate.run.transformation.id
-    inquiry = _Inquiry(subject.catalog, earlier.run.time if earlier else 0)
+    inquiry = _Inquiry(subject.catalog, earlier.run.time if earlier else 0, known or {})
     status, changes = inquiry.run(Visit(earlier, candidate, name), outputs) if earlier else ("first-run", [])
     book = inquiry.book
     if status == "unchanged":
@@ -72,11 +77,12 @@ def _baseline(subject: Resolved, given: str | None, catalog: Catalog) -> Manifes
 class _Inquiry:
     """Walks up from two runs of a step to the pairs of runs that wrote what differs."""
 
-    def __init__(self, catalog: Catalog, since: int) -> None:
+    def __init__(self, catalog: Catalog, since: int, known: Known) -> None:
         """`since` is the time of the baseline."""
         self.book = Causes()
         self.carried: dict[str, None] = {}
         self._catalog = catalog
+        self._known = known
         self._inputs = Inputs(catalog, self.book, self._follow)
         self._updates = Updates(self._inputs, since)
         self._pending: dict[bool, deque[tuple[Visit, bool]]] = {True: deque(), False: deque()}
@@ -108,8 +114,12 @@ class _Inquiry:
         # Proven visits go first, so that a step that is reached both ways counts as proven.
         while queue := self._pending[True] or self._pending[False]:
             visit, differs = queue.popleft()
-            if (visit.before.id, visit.after.id) not in self._seen:
-                self._seen.add((visit.before.id, visit.after.id))
+            if (ids := (visit.before.id, visit.after.id)) in self._seen:
+                continue
+            self._seen.add(ids)
+            if differs and (answer := self._known.get(ids)) and answer.status == "changed":
+                self.book.adopt(visit, answer)
+            else:
                 self._examine(visit, differs=differs)
         status: Status = "changed" if changed else "unknown" if unknown or not pairs else "unchanged"
         return status, [f"{pair.entry.name} {pair.detail or 'has the same bytes'}." for pair in pairs]

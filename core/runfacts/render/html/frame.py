@@ -9,15 +9,18 @@ from runfacts.render.html.markup import Content, Markup, tag
 from runfacts.render.html.pieces import button
 
 
+# Runs before the content arrives, or the browser would lay out thousands of panels that are about to be hidden.
+_EARLY = Markup('document.documentElement.className = "scripted loading"')
+
+
 def document(kind: str, heading: str, subtitle: str, verdict: str, *content: Content) -> bytes:
     """Return a whole page. `kind` is "report" or "store"; `verdict` goes into the browser's tab."""
     style, script = (
         Markup((files(__package__) / name).read_text(encoding="utf-8")) for name in ("page.css", "page.js")
     )
-    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = (
-        f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{script_hash}'; img-src data:"
-    )
+    hashes = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (_EARLY, script))
+    scripts = " ".join(f"'sha256-{digest}'" for digest in hashes)
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src {scripts}; img-src data:"
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -26,6 +29,7 @@ def document(kind: str, heading: str, subtitle: str, verdict: str, *content: Con
         tag("title", f"{heading}: {verdict} · runfacts"),
         tag("link", rel="icon", href="data:,"),
         tag("style", style),
+        tag("script", _EARLY),
     )
     title = [
         tag("p", f"runfacts {kind}", class_="brand"),

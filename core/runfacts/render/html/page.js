@@ -272,7 +272,7 @@ document.addEventListener("click", (event) => {
 addEventListener("hashchange", () => go(nodeAt.get(location.hash)));
 addEventListener("resize", () => zoomTo(zoom));
 
-root.classList.add("scripted");
 for (const node of nodes) node.element.tabIndex = -1;
+root.classList.remove("loading");
 select(nodeAt.get(location.hash) ?? nodes[0]);
 zoomTo(fittingZoom() >= SMALLEST_READABLE_ZOOM ? fittingZoom() : 0.85);

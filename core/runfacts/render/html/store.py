@@ -46,7 +46,7 @@ _MOST_NOTES = 10  # in one dataset's facts, since the page has thousands of them
 def render_store(overview: Overview) -> bytes:
     status, stories = overview.status, overview.stories
     newest = max((beat.time for story in stories for beat in story.beats), default=None)
-    subtitle = [counted(len(stories), "dataset"), f"last run {_when(newest)}" if newest else None]
+    subtitle = [f"Last run {_when(newest)}" if newest else None]
     shapes = [_shape(story, number) for number, story in enumerate(stories)]
     graph = lineage(
         shapes, overview.links, counted(len(stories), "dataset"), {state: state for state in STATES}
@@ -66,7 +66,7 @@ def _headline(overview: Overview) -> str:
     status = overview.status
     amiss = len(status.datasets) - status.summary["ok"]
     if amiss:
-        return f"{counted(amiss, 'dataset needs', 'datasets need')} a look"
+        return f"{amiss:,} of {counted(len(status.datasets), 'dataset')} {'needs' if amiss == 1 else 'need'} a look"
     return (
         f"{counted(len(status.failed_steps), 'step')} failed"
         if status.failed_steps
@@ -122,6 +122,7 @@ def _list(overview: Overview) -> Markup:
 
 def _row(story: Story, number: int, overview: Overview) -> Markup:
     status, is_blind = story.status, story.status.step in overview.blind
+    detail = detail_of(status)
     name = [
         tag("a", status.id, href=f"#d-{number}"),
         [" ", tag("span", "blind", class_="chip")] if is_blind else None,
@@ -130,7 +131,7 @@ def _row(story: Story, number: int, overview: Overview) -> Markup:
         "tr",
         tag("td", mark(status.state), tag("span", name)),
         tag("td", _strip(story.beats)),
-        tag("td", tag("b", status.state), " ", tag("span", detail_of(status), class_="soft")),
+        tag("td", tag("b", status.state), tag("span", f" · {detail}", class_="soft") if detail else None),
         tag("td", _last_change(story), class_="soft"),
         class_=status.state + " blind" * is_blind,
     )
