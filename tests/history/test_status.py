@@ -1,10 +1,5 @@
 """`runfacts status`: a healthy pipeline is all ok, and each kind of trouble has its own state."""
 
-from runfacts.evidence.budget import Progress
-from runfacts.history.overview import gather_overview
-from runfacts.settings import load_settings
-from runfacts.store.catalog import Catalog
-from runfacts.store.store import Store
 import json
 import os
 import pty
@@ -19,8 +14,13 @@ from pathlib import Path
 import pytest
 
 import runfacts
+from runfacts.evidence.budget import Progress
 from runfacts.evidence.observe import Observer
+from runfacts.history.overview import gather_overview
+from runfacts.settings import load_settings
+from runfacts.store.catalog import Catalog
 from runfacts.store.local_backend import LocalBackend
+from runfacts.store.store import Store
 from tests.history.pipeline import begin, line_of_three, step, stored, tamper, why
 from tests.support import cli, write
 
@@ -98,7 +98,7 @@ def test_a_failed_attempt_counts_until_the_step_succeeds():
     attempt.end("failed")
     begin("daily", outputs={"daily": "out/daily"}).end("skipped")
     assert status() == (1, {"daily": "failed", "report": "stale"})
-    assert "daily in run night, begun" in cli("status").out
+    assert "daily failed in run night, begun" in cli("status").out
     line_of_three()
     assert status() == (0, {})
     begin("new", outputs={"never": "never"}).end("failed")
@@ -291,6 +291,7 @@ def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean():
         assert json.load(process.stdout)["summary"]["ok"] == 3
     assert b"Hashing" in drawn
 
+
 def test_the_page_builds_each_answer_on_those_above_and_says_what_why_says():
     for night in "12":
         write("raw.csv", night)
@@ -306,3 +307,15 @@ def test_the_page_builds_each_answer_on_those_above_and_says_what_why_says():
             (cause["kind"], cause["name"], cause["step"]) for cause in direct["causes"]
         }
         assert all(cause.path[-1] == story.status.id for cause in story.why.causes)
+
+
+def test_a_pruned_store_is_as_healthy_and_its_pages_say_what_was_pruned():
+    write("log.txt", "")
+    for night in "1234":
+        write("raw.csv", night)
+        line_of_three()
+        step("append", {"log": "log.txt"}, {"log": "log.txt"})
+    assert cli("prune", "--keep-days", 0, "--yes").code == 0
+    assert status() == (0, {})
+    assert cli("report", "--out", "store.html").code == cli("report", "log", "--out", "log.html").code == 0
+    assert 'aria-label="pruned manifest, step, unread"' in Path("log.html").read_text()

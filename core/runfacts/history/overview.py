@@ -1,7 +1,7 @@
 """What the store's page shows: each dataset's state, recent runs and last change, and what links them."""
 
-from contextlib import suppress
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -74,7 +74,8 @@ def gather_overview(catalog: Catalog, progress: Progress, *, records_only: bool)
     last = (attempt.node.manifest for attempt in steps.values() if attempt.node)
     manifests = filter(None, (*(story.manifest for story in stories), *last))
     by_step = {
-        manifest.run.transformation.id: manifest for manifest in sorted(manifests, key=lambda manifest: manifest.run.time)
+        manifest.run.transformation.id: manifest
+        for manifest in sorted(manifests, key=lambda manifest: manifest.run.time)
     }
     runs = (node.manifest.run for node in present.runs.values() if node.manifest)
     return Overview(
@@ -99,7 +100,11 @@ def _story(status: DatasetStatus, latest: Latest, catalog: Catalog) -> Story:
 
 def _explain_changes(stories: list[Story], catalog: Catalog, progress: Progress) -> None:
     """Ask `why` of the earliest change first, so that each answer can build on those above it."""
-    changes = [(story.change.time, story.change.pair, story) for story in stories if story.change and story.change.pair]
+    changes = [
+        (story.change.time, story.change.pair, story)
+        for story in stories
+        if story.change and story.change.pair
+    ]
     known: dict[tuple[str, str], Explanation] = {}
     progress.begin("Explaining changes", len(changes))
     for _, (before, after), story in sorted(changes, key=lambda change: change[0]):

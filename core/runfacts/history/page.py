@@ -253,6 +253,7 @@ def _status(box: Box, cut_short: bool) -> BoxStatus:
         return "fail"
     if box.unknown_origin or cut_short or any(rule.incomplete for rule in rules):
         return "incomplete"
-    if box.attempt is not None:
+    # Whoever links to a pruned manifest says whether that matters.
+    if box.attempt is not None or (box.node and box.node.is_pruned):
         return "unread"
     return "incomplete" if box.node and box.node.state != "intact" else "pass"

@@ -162,14 +162,14 @@ def _problems_by_partition(
 def _of_attempt(attempt: AttemptView) -> Problem:
     outcome, start = attempt.record.outcome if attempt.record else None, attempt.start
     began = (start.started_at if start else format_time(attempt.time))[:19].replace("T", " ")
-    which = f"{start.run.transformation.id} in run {start.run.run_id}" if start else "its step"
-    which += f", begun {began}Z,"
+    step = start.run.transformation.id if start else "its step"
+    where = (f" in run {start.run.run_id}" if start else "") + f", begun {began}Z"
     if outcome == "failed":
-        return Problem("failed", f"{which} failed")
+        return Problem("failed", f"{step} failed{where}")
     if outcome is None:
-        return Problem("unknown", f"{which} has not ended: it is still running, or was killed")
+        return Problem("unknown", f"{step} is still running or was killed{where}")
     return Problem(
-        "unknown", f"{which} left no manifest", "The step's log says why it could not be recorded."
+        "unknown", f"{step} left no manifest{where}", "The step's log says why it was not recorded."
     )
 
 

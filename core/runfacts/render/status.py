@@ -47,7 +47,9 @@ def detail_of(dataset: DatasetStatus) -> str:
     if dataset.reasons:
         first, more = dataset.reasons[0], len(dataset.reasons) - 1
         where = "" if first.partition is None else f"{first.partition}: "
-        parts.append(where + first.message + (f" (and {counted(more, 'more reason')})" if more and not total else ""))
+        parts.append(
+            where + first.message + (f" (and {counted(more, 'more reason')})" if more and not total else "")
+        )
     return "; ".join(parts)
 
 

@@ -119,7 +119,9 @@ class Causes:
         for section in self._found:
             for cause in getattr(answer, section) if visit.proven or section != "trail_ends" else ():
                 key, into = (cause.kind, (cause.name, cause.message)), section if visit.proven else "suspects"
-                self._steps.setdefault((into, key), {}).update(dict.fromkeys((cause.step, *cause.other_steps)))
+                self._steps.setdefault((into, key), {}).update(
+                    dict.fromkeys((cause.step, *cause.other_steps))
+                )
                 if key not in self._found[into]:
                     self._found[into][key] = replace(cause, path=(*cause.path[:-1], *below))
 

@@ -4,9 +4,8 @@ Only an input that differs is followed, so a change that died out on the way is 
 to the dataset by digests all the way. Whatever is not, such as a change above a declared link, is a suspect.
 """
 
-from collections.abc import Mapping
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -29,12 +28,13 @@ from runfacts.model.text import listed
 from runfacts.store.catalog import Catalog
 from runfacts.store.refs import Resolved
 
-
 # Answers that are at hand, by the ids of their baseline and candidate. The trail need not pass them again.
 Known = Mapping[tuple[str, str], Explanation]
 
 
-def explain(ref: str, catalog: Catalog, baseline: str | None = None, known: Known | None = None) -> Explanation:
+def explain(
+    ref: str, catalog: Catalog, baseline: str | None = None, known: Known | None = None
+) -> Explanation:
     """`baseline` is a REF or a date. Raises DocumentError if either names nothing usable, and StoreError."""
     subject = find_intact(ref, catalog)
     candidate, outputs = subject.manifest, subject.outputs

@@ -8,8 +8,7 @@ from runfacts import __version__
 from runfacts.render.html.markup import Content, Markup, tag
 from runfacts.render.html.pieces import button
 
-
-# Runs before the content arrives, or the browser would lay out thousands of panels that are about to be hidden.
+# Runs before the content arrives, or the browser would lay out thousands of panels only to hide them.
 _EARLY = Markup('document.documentElement.className = "scripted loading"')
 
 

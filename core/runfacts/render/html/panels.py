@@ -38,7 +38,7 @@ def name_of(box: Box) -> str:
     if box.node is None:
         return box.entries[0].name if len(box.entries) == 1 else counted(len(box.entries), "input")
     if box.node.manifest is None:
-        return f"{box.node.state} manifest"
+        return f"{'pruned' if box.node.is_pruned else box.node.state} manifest"
     run = box.node.manifest.run
     partition = run.context.partition if run.context else None
     return run.transformation.id if partition is None else f"{run.transformation.id}@{partition}"

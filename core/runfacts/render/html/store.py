@@ -36,7 +36,7 @@ _MEANINGS = {
 _BEATS = {
     "same": "same content",
     "changed": "content changed",
-    "new": "first written",
+    "new": "first on record",
     "failed": "failed",
     "unknown": "no digest to compare",
 }
@@ -66,7 +66,8 @@ def _headline(overview: Overview) -> str:
     status = overview.status
     amiss = len(status.datasets) - status.summary["ok"]
     if amiss:
-        return f"{amiss:,} of {counted(len(status.datasets), 'dataset')} {'needs' if amiss == 1 else 'need'} a look"
+        verb = "needs" if amiss == 1 else "need"
+        return f"{amiss:,} of {counted(len(status.datasets), 'dataset')} {verb} a look"
     return (
         f"{counted(len(status.failed_steps), 'step')} failed"
         if status.failed_steps
@@ -158,7 +159,11 @@ def _last_change(story: Story) -> str:
             f"No change in its last {compared} runs" if compared == RECENT_RUNS else "No change is on record"
         )
     if change.mark == "new":
-        return "First written" if change.partition is None else f"The partition {change.partition} arrived"
+        return (
+            "No earlier run is on record"
+            if change.partition is None
+            else f"The partition {change.partition} arrived"
+        )
     if why is None or not why.causes:
         return "No cause is proven"
     causes = list(
