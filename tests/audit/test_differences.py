@@ -103,6 +103,14 @@ def test_a_date_that_the_step_does_not_use_is_no_difference(uses, code):
     assert compare(tuesday, monday | {"runtime": replace(RUNTIME, uses_schedule=uses)}).code == code
 
 
+def test_partitions_that_never_ran_are_no_difference():
+    ran, never = (
+        entry("in", partition="mon"),
+        Entry(id="in", partition="tue", path="tue", unresolved="not-found"),
+    )
+    assert compare({"inputs": (ran,)}, {"inputs": (ran, never)}).said == (0, "runs-reproduced")
+
+
 def test_an_observed_step_with_no_input_can_be_nondeterministic():
     assert "output-nondeterministic" in compare(OTHER_OUTPUT, SEEN | {"inputs": ()}).rules
 

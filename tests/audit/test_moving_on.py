@@ -179,7 +179,7 @@ def test_a_file_belongs_to_the_run_that_wrote_it():
     add_day("wed")
     add_day("mon", "corrected")
     assert [verify(ref).code for ref in ("lake@mon", "lake@tue", "lake@wed", monday)] == [0, 0, 0, 1]
-    assert verify("lake@*").code == 0
+    assert verify("lake@*", "--chain").code == 0
 
 
 @pytest.mark.parametrize("later_run", [False, True])
@@ -191,6 +191,13 @@ def test_a_file_that_no_run_wrote_fails_even_if_a_later_run_left_it_in_place(lat
     result = verify("lake@mon")
     assert [finding["location"]["file"] for finding in result.json["findings"]] == ["lake/stray"]
     assert (result.code, "move it elsewhere" in advice(result)) == (1, True)
+
+
+def test_files_from_before_the_first_recording_are_a_source():
+    write("lake/old", "1")
+    for day in ("mon", "tue", "mon"):
+        add_day(day)
+        assert verify("lake", "--chain").code == 0
 
 
 def test_an_edited_file_is_told_once_by_the_run_that_wrote_it():
@@ -318,6 +325,17 @@ def test_a_link_to_a_directory_of_the_same_folder_is_recorded_as_a_link():
     os.remove("models/latest")
     write("models/latest", "link to v1")
     assert verify("models").code == 1
+
+
+@pytest.mark.parametrize("path", ["models/latest", "models/latest/weights"])
+def test_what_is_read_through_a_link_has_its_producer(path):
+    with runfacts.record("train", outputs={"models": "models"}):
+        write("models/v1/weights", "1")
+        write("models/v1/words", "2")
+        os.symlink("v1", "models/latest")
+    step("score", {"model": path})
+    result = verify("score", "--chain")
+    assert (result.code, result.json["summary"]["links"]) == (0, 1)
 
 
 def test_a_link_to_an_excluded_directory_leaves_the_folder_without_a_digest():

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from runfacts.model.canonical import TREE_SUFFIX
-from runfacts.model.listings import ListingSource
+from runfacts.model.listings import ListingSource, behind_links
 from runfacts.model.manifest import Entry, Run
 from runfacts.model.paths import below, join, tree_folder
 
@@ -90,11 +90,22 @@ class Contents:
                 undecided = True
                 continue
             fewer, more = sorted((written, read), key=len)
-            if shared := [path for path, digests in fewer.items() if same_digests(digests, more.get(path))]:
+            if (
+                shared := [path for path, digests in fewer.items() if same_digests(digests, more.get(path))]
+            ) or (shared := self._read_through_links(output, written, read)):
                 found.append(Supply(output, shared))
         if not found and alike and entry.bytes:  # it was moved after it was written
             return [Supply(alike[0])]
         return None if undecided and not found else found
+
+    def _read_through_links(self, output: Entry, written: Files, read: Files) -> list[str]:
+        folder, algorithm = tree_folder(output.path or "", output.kind), output.algorithms[0]
+        listing = self._listings(output.identity.get(algorithm + TREE_SUFFIX, "")) if output.is_tree else None
+        members = {name: digest for name, _, digest in listing or ()}
+        real = {
+            path: join(folder, behind_links(below(folder, path) or "", members, algorithm)) for path in read
+        }
+        return [path for path, digests in read.items() if same_digests(digests, written.get(real[path]))]
 
     def _unpack(self, folder: str, entry: Entry) -> Files | None:
         files: Files = {}

@@ -1,6 +1,7 @@
 """What differs between two runs, as data. No I/O."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 from typing import Literal
@@ -12,7 +13,7 @@ from runfacts.audit.bearing import may_be_lost
 from runfacts.audit.pairs import Pair, pair_entries
 from runfacts.audit.reached import compare_reached, git_diff
 from runfacts.model.listings import ListingSource, installed_packages, summarise
-from runfacts.model.manifest import ExactNumber, Parameter, Role, Run, Scalar
+from runfacts.model.manifest import Entry, ExactNumber, Parameter, Role, Run, Scalar
 from runfacts.model.policy import SCHEDULING_PREFIX, same_value
 from runfacts.model.reasons import explain, remedy_for
 from runfacts.model.text import holds_credential, listed
@@ -74,10 +75,7 @@ class Differences(Struct, frozen=True, kw_only=True):
         if self.unseen:
             spots.append(f"the step uses {listed(self.unseen, 20)}, which no manifest can see")
         sides = {"the baseline": self.baseline, "the candidate": self.candidate}
-        if self.baseline.observed is None and self.candidate.observed is None:
-            if self.in_pipeline and not self.inputs:
-                spots.append("the step has no recorded input, so it may read from elsewhere, such as an API")
-        elif self.in_pipeline and (blind := [name for name, run in sides.items() if not run.observed]):
+        if self.in_pipeline and (blind := [name for name, run in sides.items() if not run.observed]):
             which = "neither run was observed" if len(blind) == 2 else f"{blind[0]} was not observed"
             spots.append(f"{which}, so the step may read what it does not declare")
         if self.one_sided:
@@ -89,8 +87,8 @@ def differences(
     baseline: Run, candidate: Run, listings: ListingSource, *, exact: bool = False
 ) -> Differences:
     pairs = {
-        role: pair_entries(role, entries, candidate.entries[role], listings, exact=exact)
-        for role, entries in baseline.entries.items()
+        role: pair_entries(role, _held(baseline, role), _held(candidate, role), listings, exact=exact)
+        for role in baseline.entries
     }
     reached = compare_reached(baseline, candidate, pairs["code"])
     pairs["code"] = [
@@ -191,6 +189,13 @@ def _parameter_facts(name: str, before: Parameter | None, after: Parameter | Non
         yield Fact("parameter", name, "unknown", f"is withheld: {explain(reason)}", remedy_for(name, reason))
     else:
         yield _fact("parameter", name, old.value, new.value)
+
+
+def _held(run: Run, role: Role) -> list[Entry]:
+    """Leave out the partitions that hold nothing. Earlier releases stored one for each that never ran."""
+    entries = run.entries[role]
+    counts = Counter(entry.id for entry in entries)
+    return [entry for entry in entries if role != "input" or counts[entry.id] == 1 or not entry.is_vacant]
 
 
 def _unseen(run: Run) -> frozenset[str]:

@@ -8,6 +8,7 @@ from runfacts.audit.compare_rules import HUNT, Side, judge_comparison
 from runfacts.audit.differences import Differences, differences
 from runfacts.audit.verifier import listings_of
 from runfacts.model.canonical import Listing
+from runfacts.model.policy import INTERVAL_END, INTERVAL_START, LOGICAL_DATE, PARTITION
 from runfacts.model.report import Finding, Findings, Label, Subject
 from runfacts.model.rules import RULES
 from runfacts.model.text import counted, listed
@@ -16,6 +17,12 @@ from runfacts.store.refs import Resolved
 from runfacts.store.runs import RunStep, WholeRun
 
 _Line = tuple[str, str, str | None]  # a rule, a message and a remedy
+_SCHEDULE = {
+    PARTITION: "partition",
+    LOGICAL_DATE: "date",
+    INTERVAL_START: "interval's start",
+    INTERVAL_END: "interval's end",
+}
 _NOT_COMPARED = {"step-skipped", "step-without-data"}
 _NO_MANIFEST = {None: "has not ended", "failed": "failed", "succeeded": "has no manifest in the store"}
 
@@ -173,7 +180,10 @@ def _other_differences(found: Differences) -> Iterator[str]:
     for pair in (*found.code, *found.inputs):
         if pair.verdict == "differs":
             yield f"the {pair.role} {pair.entry.name}"
-    for fact in found.facts:
+    dates = [fact for fact in found.facts if fact.verdict == "differs" and fact.name in _SCHEDULE]
+    for fact in sorted(dates, key=lambda fact: list(_SCHEDULE).index(fact.name))[:1]:  # they move together
+        yield f"the {_SCHEDULE[fact.name]} {fact.change or fact.detail}"
+    for fact in (fact for fact in found.facts if fact.name not in _SCHEDULE):
         if fact.verdict == "differs" and fact.kind == "code":
             yield f"the {fact.noun}" + (f" ({listed(fact.parts, 3)})" if fact.parts else "")
         elif fact.verdict == "differs":

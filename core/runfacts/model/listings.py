@@ -1,11 +1,12 @@
 """What differs between two listings of a tree."""
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
-from runfacts.model.canonical import Listing
+from runfacts.model.canonical import Listing, new_hasher
 from runfacts.model.manifest import Runtime
+from runfacts.model.paths import ancestors, join
 from runfacts.model.text import listed
 
 # Finds a tree's listing by its digest.
@@ -56,3 +57,18 @@ def installed_packages(runtime: Runtime, listings: ListingSource) -> dict[str, s
         return runtime.packages
     listing = listings(runtime.installed)
     return None if listing is None else {name: version for name, _, version in listing}
+
+
+def link_digest(target: bytes, algorithm: str) -> str:
+    """Return the digest in the row of a link to a directory of its own tree. The row's size is 0."""
+    return new_hasher(algorithm, b"link to " + target).hexdigest()
+
+
+def behind_links(name: str, members: Mapping[str, str], algorithm: str) -> str:
+    """Return the name that a file has in a listing, if it was read through a link that the listing holds."""
+    link = next((folder for folder in ancestors(name) if folder in members), None)
+    folders = {folder for member in members for folder in ancestors(member)} if link else ()
+    for folder in folders:
+        if link and link_digest(folder.encode(), algorithm) == members[link]:
+            return behind_links(join(folder, name[len(link) + 1 :]), members, algorithm)
+    return name

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runfacts.model.canonical import TREE_SUFFIX, Listing
-from runfacts.model.listings import ListingSource
+from runfacts.model.listings import ListingSource, behind_links
 from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.paths import ancestors, below, join, tree_folder, tree_takes
 from runfacts.store.nodes import CutShortError, InputOrigin, Node, Scope
@@ -207,9 +207,9 @@ class ProducerFinder:
         """Find the run that wrote this file into a tree. Also tell whether any step writes its path."""
         path, covered, is_shared = file.path or "", False, False
         for folder in ancestors(path) if deep else holders:
-            name = below(folder, path) or ""
             for manifest, output in self._trees_at(file.root, folder):
-                if not self._is_own(output, path):
+                name = self._real_name(output, below(folder, path) or "")
+                if not self._is_own(output, join(folder, name)):
                     is_shared = True
                     continue
                 recorded = {
@@ -229,6 +229,11 @@ class ProducerFinder:
                     )
                 )
         return None, covered
+
+    def _real_name(self, tree: Entry, name: str) -> str:
+        for algorithm, digest in tree.digests.items() if "/" in name else ():
+            return behind_links(name, self._members_of(digest), algorithm.removesuffix(TREE_SUFFIX))
+        return name
 
     def _is_own(self, output: Entry, path: str) -> bool:
         """Tell whether a run wrote a file of its output, and did not just leave it in place."""

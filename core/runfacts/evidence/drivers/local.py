@@ -20,6 +20,7 @@ from runfacts.evidence.database_files import SIDE_FILES, is_database_file, pendi
 from runfacts.evidence.drivers import Hashed, Stamp, pack_local_stamp
 from runfacts.evidence.hashing import core_count, hash_descriptor, in_threads
 from runfacts.model.canonical import Listing, hasher_type
+from runfacts.model.listings import link_digest
 from runfacts.model.manifest import Kind
 from runfacts.model.paths import Filter, is_pattern, split_glob
 from runfacts.model.text import is_unicode
@@ -195,8 +196,8 @@ class LocalFiles:
                 for name, path in zip(self.names, self._paths(), strict=True):
                     if name in links:  # no file has a size of 0 with such a digest
                         stamps.append(_stamp(os.lstat(path, dir_fd=folder)))
-                        for hasher, add_row in hashers:
-                            add_row((name, 0, hasher(b"link to " + links[name]).hexdigest()))
+                        for algorithm, listing in listings.items():
+                            listing.append((name, 0, link_digest(links[name], algorithm)))
                         continue
                     descriptor = acquire(path, _OPEN_FLAGS, dir_fd=folder)
                     release: Callable[[int], None] = descriptors.release

@@ -16,7 +16,7 @@ from runfacts.history.subjects import brief, find_intact, state_of
 from runfacts.history.why.baseline import is_date, is_same_step, previous_run, run_of_date
 from runfacts.history.why.causes import Causes, Explanation, Status, Visit
 from runfacts.history.why.inputs import Inputs
-from runfacts.history.why.pairing import rejoined, split_partitions, without_vacant
+from runfacts.history.why.pairing import rejoined, split_partitions
 from runfacts.history.why.steps import StepFindings, other_writer
 from runfacts.history.why.updates import Updates, is_earlier_state
 from runfacts.model.attempt import gaps_of
@@ -125,7 +125,7 @@ class _Inquiry:
         return status, [f"{pair.entry.name} {pair.detail or 'has the same bytes'}." for pair in pairs]
 
     def _differences(self, before: Manifest, after: Manifest) -> Differences:
-        found = differences(without_vacant(before.run), without_vacant(after.run), self._catalog.listing)
+        found = differences(before.run, after.run, self._catalog.listing)
         inputs, outputs = (rejoined(pairs, self._catalog) for pairs in (found.inputs, found.outputs))
         return replace(found, inputs=list(split_partitions(inputs)), outputs=outputs)
 

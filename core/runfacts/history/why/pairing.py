@@ -7,18 +7,10 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from runfacts.audit.pairs import Pair, pair_entries
-from runfacts.model.manifest import Entry, Run
+from runfacts.model.manifest import Entry
 from runfacts.store.catalog import Catalog
 
 _DATE = re.compile(r"\d{4}[-/_]?\d\d[-/_]?\d\d(?:[T_ -]?\d\d[:-]?\d\d(?:[:-]?\d\d)?)?")
-
-
-def without_vacant(run: Run) -> Run:
-    """Leave out the partitions that hold nothing. Earlier releases stored one for each that never ran."""
-    counts = Counter(entry.id for entry in run.inputs)
-    return replace(
-        run, inputs=tuple(entry for entry in run.inputs if counts[entry.id] == 1 or not entry.is_vacant)
-    )
 
 
 def rejoined(pairs: list[Pair], catalog: Catalog) -> list[Pair]:
