@@ -9,7 +9,6 @@ from tests.audit.test_verdicts import OTHER_OUTPUT, RUNTIME, compare, entry
 pytestmark = pytest.mark.usefixtures("here")
 
 PARTS = {"shop.py:total": "1", "money.py:gross": "1", "knobs.py:(module)": "0", "argument sql": "1"}
-SEEN = {"observed": True}
 
 
 def code(edited=(), parts=None):
@@ -65,12 +64,16 @@ def test_bytes_decide_where_one_run_does_not_say_what_it_reaches():
     ],
 )
 def test_a_fact_that_one_run_could_not_record_is_no_difference(new):
-    assert compare(new | SEEN, {"observed": None}).said == (0, "recorded-on-one-side", "runs-reproduced")
-    assert compare(new, SEEN).code == 1
+    assert compare(new | {"observed": True}, {"observed": None}).said == (
+        0,
+        "recorded-on-one-side",
+        "runs-reproduced",
+    )
+    assert compare(new).code == 1
 
 
 def test_what_one_run_saw_of_a_command_that_the_other_did_not_follow_is_a_suspect():
-    blind = SEEN | {"runtime": replace(RUNTIME, unseen=("command sh",))}
+    blind = {"runtime": replace(RUNTIME, unseen=("command sh",))}
     followed = {"inputs": (entry("in"), entry("rates", observed=True)), "runtime": RUNTIME}
     result = compare(followed | OTHER_OUTPUT, blind)
     assert result.said == (1, "outputs-differ", "recorded-on-one-side")
@@ -78,7 +81,7 @@ def test_what_one_run_saw_of_a_command_that_the_other_did_not_follow_is_a_suspec
 
 
 def test_observed_entries_pair_by_place_or_if_alone():
-    both = SEEN | {"inputs": (entry("in"), entry("a.csv", observed=True))}
+    both = {"inputs": (entry("in"), entry("a.csv", observed=True))}
     assert compare({"inputs": (entry("in"), entry("named", path="a.csv"))}, both).code == 0
     assert compare({"inputs": (entry("in"), entry("b.csv", observed=True))}, both).code == 0
     [message] = compare({"inputs": (entry("in"), entry("b.csv", "2", observed=True))}, both).messages(
@@ -92,7 +95,7 @@ def test_observed_entries_pair_by_place_or_if_alone():
 @pytest.mark.parametrize(("declares", "code"), [(True, 0), (False, 2)])
 def test_an_observed_entry_with_no_digest_is_only_unseen_where_outputs_are_declared(declares, code):
     inputs = (entry("in"), Entry(id="s3://lake/rates", unresolved="no-root", observed=True))
-    both = SEEN | {"inputs": inputs, "outputs": (entry("out", observed=not declares),)}
+    both = {"inputs": inputs, "outputs": (entry("out", observed=not declares),)}
     assert compare({}, both).code == code
     assert "output-nondeterministic" not in compare(OTHER_OUTPUT, both).rules
 
@@ -112,7 +115,7 @@ def test_partitions_that_never_ran_are_no_difference():
 
 
 def test_an_observed_step_with_no_input_can_be_nondeterministic():
-    assert "output-nondeterministic" in compare(OTHER_OUTPUT, SEEN | {"inputs": ()}).rules
+    assert "output-nondeterministic" in compare(OTHER_OUTPUT, {"inputs": ()}).rules
 
 
 @pytest.mark.parametrize(
@@ -130,17 +133,13 @@ def test_an_observed_step_with_no_input_can_be_nondeterministic():
     ],
 )
 def test_the_code_is_not_accused_beside_another_suspect(candidate, suspect):
-    result = compare(OTHER_OUTPUT | candidate, SEEN)
+    result = compare(OTHER_OUTPUT | candidate)
     assert (result.code, "output-nondeterministic" in result.rules) == (1, False)
     assert suspect in result.messages("outputs-differ")[0]
 
 
 def test_a_package_that_the_step_does_not_import_is_a_suspect_only_as_a_last_resort():
-    both = (
-        SEEN
-        | code()
-        | {"runtime": replace(RUNTIME, packages={"pandas": "2", "rich": "1"}, imports=("pandas",))}
-    )
+    both = code() | {"runtime": replace(RUNTIME, packages={"pandas": "2", "rich": "1"}, imports=("pandas",))}
 
     def suspects(**packages):
         moved = {"runtime": replace(both["runtime"], packages=packages, project="b" * 64)}
@@ -155,12 +154,12 @@ def test_a_pickle_is_compared_by_its_value():
     def pickled(digit, value):
         return {"outputs": (entry("out", digit, format="pickle", value=value * 64),)}
 
-    both = SEEN | pickled("1", "a")
+    both = pickled("1", "a")
     assert compare(pickled("2", "a"), both).said == (0, "runs-equivalent")
     assert compare(pickled("2", "b"), both).said == (1, "output-nondeterministic", "outputs-differ")
 
 
 def test_the_same_xcom_value_does_not_vouch_for_a_task_that_was_not_fully_seen():
-    both = SEEN | {"outputs": (entry("xcom:shop.load", kind="value", path=None),)}
+    both = {"outputs": (entry("xcom:shop.load", kind="value", path=None),)}
     assert compare({}, both).code == 0
     assert compare({}, both | {"runtime": replace(RUNTIME, unseen=("command sh",))}).code == 2

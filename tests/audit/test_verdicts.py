@@ -8,7 +8,6 @@ import time
 import pytest
 from msgspec.structs import replace
 
-import runfacts
 from runfacts.model.manifest import (
     Context,
     Entry,
@@ -36,6 +35,7 @@ BASE = Run(
     outputs=(entry("out"),),
     context=Context(orchestrator="test"),
     runtime=RUNTIME,
+    observed=True,
 )
 OTHER_OUTPUT = {"outputs": (entry("out", "2"),)}
 
@@ -77,7 +77,7 @@ def test_the_code_is_accused_when_all_else_is_equal_whatever_the_revision():
         ({"runtime": replace(RUNTIME, project="b" * 64)}, {}, "loaded modules"),
         ({"runtime": None, "context": None}, {}, "only one of the runs"),
         ({}, {"runtime": replace(RUNTIME, unseen=("warehouse",))}, "warehouse"),
-        ({}, {"inputs": ()}, "no recorded input"),
+        ({}, {"observed": None}, "neither run was observed"),
     ],
 )
 def test_otherwise_the_other_suspects_are_named(candidate, both, suspect):
@@ -119,8 +119,8 @@ def test_an_id_that_occurs_twice_pairs_by_partition():
 def test_the_files_that_differ_in_a_tree_are_named(step):
     for content in "12":
         step("writer", None, {"d": ("d", {"same": "0", "part": content})})
-    [finding] = runfacts.compare("d~1", "d").findings
-    assert "The output d differs: part changed." in finding.message
+    [message] = cli("compare", "d~1", "d").messages("outputs-differ")
+    assert "The output d differs: part changed." in message
 
 
 def test_an_edited_helper_module_is_named_instead_of_the_code():

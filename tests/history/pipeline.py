@@ -44,7 +44,11 @@ def begin(name, inputs=None, outputs=None, *, run="r", after=(), parameters=None
         upstream=tuple(Upstream(step=one) for one in after),
         **more,
     )
-    return Recorder(settings, warn=lambda message: None).begin(described)
+    recorder = Recorder(settings, warn=lambda message: None)
+    recording = recorder.begin(described)
+    # These steps declare all that they touch, so they count as observed with nothing watched.
+    recorder.activate(recording, is_watched=False)()
+    return recording
 
 
 def step(name, inputs=None, outputs=None, *, writes=None, outcome="succeeded", **options):

@@ -112,7 +112,6 @@ def test_the_trail_ends_at_a_lost_ancestor(loss):
     [
         {"parameters": {"columns": object()}},
         {"inputs": {"raw": "raw.csv", "api": Dataset(id="api")}},
-        {"inputs": {}},
         {"outcome": "failed"},
     ],
 )
