@@ -27,6 +27,7 @@ from runfacts.store.store import Store
 from runfacts.store.whereabouts import reader_settings
 
 if TYPE_CHECKING:
+    from runfacts.audit.chain import Chain
     from runfacts.model.plan import Plan
 
 File = str | os.PathLike[str]
@@ -100,30 +101,24 @@ def verify_ref(
     for_all = [_signature_check(trust, findings)] if trust else []
     for_named = [] if plan is None else _plan_checks(plan, findings, settings)
     name = ""
+
+    def several(source: Catalog) -> "Chain":
+        from runfacts.audit.chain import Chain
+
+        return Chain(verifier, source, for_all, for_named, needs_signatures=bool(trust))
+
     with _reading(findings, Label.MANIFEST):
         if isinstance(ref, str) and is_run_ref(ref):
-            from runfacts.audit.chain import Chain
-
-            name = Chain(verifier, catalog, for_all, for_named, needs_signatures=bool(trust)).verify_run(
-                ref, ancestors=chain
-            )
+            name = several(catalog).verify_run(ref, ancestors=chain)
         elif isinstance(ref, str) and ref.endswith(_EVERY_PARTITION):
-            from runfacts.audit.chain import Chain
-
             dataset = without_credentials(ref.removeprefix("dataset:").removesuffix(_EVERY_PARTITION))
-            name = Chain(
-                verifier, catalog, for_all, for_named, needs_signatures=bool(trust)
-            ).verify_partitions(dataset, ancestors=chain)
+            name = several(catalog).verify_partitions(dataset, ancestors=chain)
         else:
             subject = _resolve(ref, catalog, findings, Label.MANIFEST)
             name = title_of(subject.manifest)
             _name_partition(findings, subject)
             if chain:
-                from runfacts.audit.chain import Chain
-
-                name += Chain(
-                    verifier, subject.catalog, for_all, for_named, needs_signatures=bool(trust)
-                ).verify_ancestry(subject)
+                name += several(subject.catalog).verify_ancestry(subject)
             else:
                 claims = verifier.check_record(subject, Subject(subject.manifest.id), [*for_all, *for_named])
                 verifier.check_data(claims, subject.catalog)

@@ -54,7 +54,8 @@ def record_description(
 
     if store is not None and description.recorded_at is None:
         _announce(description, store)
-    hasher = _Hasher(description, Observer(settings, budget, began_ns=file_clock()), store, findings)
+    began_ns = file_clock() if settings.reuse_digests else None  # otherwise no clock is read
+    hasher = _Hasher(description, Observer(settings, budget, began_ns=began_ns), store, findings)
     code, inputs, outputs = (hasher.entries(pointer) for pointer in description.declared)
     run = _facts(description, settings, findings)
     run = replace(run, transformation=replace(run.transformation, code=code), inputs=inputs, outputs=outputs)
