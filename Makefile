@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ALL_EXTRAS := dagster,airflow,meltano,tables,duckdb,postgresql,delta,iceberg,s3,sign
 CORE_TESTS := $(addprefix tests/,model evidence store recording audit history render cli golden)
-BENCHMARKS ?= reach files peers tables sql history status upkeep dagster_steps airflow_tasks plans objects run
+BENCHMARKS ?= reach files peers tables sql history status upkeep dagster_steps airflow_tasks plans objects run observing
 
 # The orchestrators take several times as long to start without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE

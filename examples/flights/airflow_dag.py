@@ -1,4 +1,4 @@
-"""The flight-delay pipeline in Airflow. Each task declares its files as inlets and outlets."""
+"""The flight-delay pipeline in Airflow. runfacts sees the files that each task reads and writes."""
 
 import delays
 import pandas as pd
@@ -6,59 +6,48 @@ from airflow.sdk import DAG, Asset, task
 
 from runfacts_airflow import instrument
 
-RAW_FLIGHTS = Asset("raw_flights", uri=delays.FLIGHTS)
-RAW_WEATHER = Asset("raw_weather", uri=delays.WEATHER)
-RAW_AIRLINES = Asset("raw_airlines", uri=delays.AIRLINES)
+
+def file_of(name: str) -> str:
+    return f"{delays.DATA}/out/{name}.parquet"
 
 
-def table(name: str, **extra: str) -> Asset:
-    return Asset(name, uri=f"{delays.DATA}/out/{name}.parquet", extra=extra)
-
-
-DEPARTURES = table("departures")
-HOURLY_WEATHER = table("hourly_weather")
-FLIGHTS_IN_WEATHER = table("flights_in_weather")
-AIRLINE_DELAYS = table("airline_delays", **{"runfacts/code": str(delays.DELAYS_SQL)})
-AIRCRAFT_DELAYS = table("aircraft_delays")
-ROUTE_COUNTS = table("route_counts")
-SPOT_CHECK = table("spot_check")
-
-
-@task(inlets=[RAW_FLIGHTS], outlets=[DEPARTURES])
+@task
 def departures() -> None:
-    delays.departures().to_parquet(DEPARTURES.uri)
+    delays.departures().to_parquet(file_of("departures"))
 
 
-@task(inlets=[RAW_WEATHER], outlets=[HOURLY_WEATHER])
+@task
 def hourly_weather() -> None:
-    delays.hourly_weather().to_parquet(HOURLY_WEATHER.uri)
+    delays.hourly_weather().to_parquet(file_of("hourly_weather"))
 
 
-@task(inlets=[DEPARTURES, HOURLY_WEATHER], outlets=[FLIGHTS_IN_WEATHER])
+@task
 def flights_in_weather() -> None:
-    joined = delays.flights_in_weather(pd.read_parquet(DEPARTURES.uri), pd.read_parquet(HOURLY_WEATHER.uri))
-    joined.to_parquet(FLIGHTS_IN_WEATHER.uri)
+    flights, weather = pd.read_parquet(file_of("departures")), pd.read_parquet(file_of("hourly_weather"))
+    delays.flights_in_weather(flights, weather).to_parquet(file_of("flights_in_weather"))
 
 
-@task(inlets=[FLIGHTS_IN_WEATHER, RAW_AIRLINES], outlets=[AIRLINE_DELAYS])
+# The one declaration. It is not needed, but gives the file a name of our choice.
+@task(inlets=[Asset("raw_airlines", uri=delays.AIRLINES)])
 def airline_delays(params: dict) -> None:
-    flights = pd.read_parquet(FLIGHTS_IN_WEATHER.uri)
-    delays.airline_delays(flights, params["late_after_minutes"]).to_parquet(AIRLINE_DELAYS.uri)
+    flights = pd.read_parquet(file_of("flights_in_weather"))
+    delays.airline_delays(flights, params["late_after_minutes"]).to_parquet(file_of("airline_delays"))
 
 
-@task(inlets=[DEPARTURES], outlets=[AIRCRAFT_DELAYS])
+@task
 def aircraft_delays(secret: str) -> None:
-    delays.aircraft_delays(pd.read_parquet(DEPARTURES.uri), secret).to_parquet(AIRCRAFT_DELAYS.uri)
+    flights = pd.read_parquet(file_of("departures"))
+    delays.aircraft_delays(flights, secret).to_parquet(file_of("aircraft_delays"))
 
 
-@task(inlets=[DEPARTURES], outlets=[ROUTE_COUNTS])
+@task
 def route_counts() -> None:
-    delays.route_counts(pd.read_parquet(DEPARTURES.uri)).to_parquet(ROUTE_COUNTS.uri)
+    delays.route_counts(pd.read_parquet(file_of("departures"))).to_parquet(file_of("route_counts"))
 
 
-@task(inlets=[DEPARTURES], outlets=[SPOT_CHECK])
+@task
 def spot_check() -> None:
-    delays.spot_check(pd.read_parquet(DEPARTURES.uri)).to_parquet(SPOT_CHECK.uri)
+    delays.spot_check(pd.read_parquet(file_of("departures"))).to_parquet(file_of("spot_check"))
 
 
 with DAG("flights", params={"late_after_minutes": 15}) as dag:

@@ -18,13 +18,11 @@ class Pseudonyms(dg.ConfigurableResource):
 
 @dg.asset
 def departures() -> pd.DataFrame:
-    runfacts.current().input("raw_flights", delays.FLIGHTS)
     return delays.departures()
 
 
 @dg.asset
 def hourly_weather() -> pd.DataFrame:
-    runfacts.current().input("raw_weather", delays.WEATHER)
     return delays.hourly_weather()
 
 
@@ -33,8 +31,9 @@ def flights_in_weather(departures: pd.DataFrame, hourly_weather: pd.DataFrame) -
     return delays.flights_in_weather(departures, hourly_weather)
 
 
-@dg.asset(metadata={"runfacts/code": str(delays.DELAYS_SQL)})
+@dg.asset
 def airline_delays(config: Lateness, flights_in_weather: pd.DataFrame) -> pd.DataFrame:
+    # The one declaration. It is not needed, but gives the file a name of our choice.
     runfacts.current().input("raw_airlines", delays.AIRLINES)
     return delays.airline_delays(flights_in_weather, config.late_after_minutes)
 

@@ -8,15 +8,15 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from runfacts import current
 from runfacts.adapter.code import declared_by
-from runfacts.adapter.planning import Advice, Checkup, Shortcoming, shortcomings
+from runfacts.adapter.planning import Advice, Checkup, Shortcoming, checkup, shortcomings
 from runfacts.adapter.settings import SettingsError
 from runfacts.adapter.steps import DECLARED_AT_RUN_TIME, meaning
 from runfacts_airflow import internals
 from runfacts_airflow.datasets import SHARED
-from runfacts_airflow.describe import describe, is_recorded, step_name
+from runfacts_airflow.describe import TaskDescription, describe, is_recorded, step_name
 from runfacts_airflow.fields import callable_of
 from runfacts_airflow.folder import load_folder, tasks_of
-from runfacts_airflow.internals import AssetFacts, Task
+from runfacts_airflow.internals import Task
 from runfacts_airflow.loaded import TaskSnapshot
 from runfacts_airflow.task_run import DATES, TaskRun
 from runfacts_airflow.xcoms import NOT_DIGESTED
@@ -31,16 +31,17 @@ def examine(target: str, overrides: Mapping[str, object]) -> Checkup:
         folder = load_folder(target)
     if not folder.dags and not folder.errors:
         raise SettingsError(f"{target} holds no DAG")
-    steps, advice, errors = 0, [], list(folder.errors)
+    steps, advice, errors = [], [], list(folder.errors)
     for task, loaded in (one for dag in folder.dags for one in tasks_of(dag, overrides)):
         try:
             if is_recorded(task, loaded.project.settings):
-                steps += 1
-                for one in dict.fromkeys(_shortcomings(task, loaded, folder.assets)):
+                description = describe(task, loaded, _typical_run(task), folder.assets)
+                steps.append((description.step, loaded.project.settings))
+                for one in dict.fromkeys(_shortcomings(task, loaded, description)):
                     advice.append(Advice(step_name(task), one.subject, one.reason, _fix(task, one)))
         except SettingsError as error:
             errors.append(f"{step_name(task)}: {error}")
-    return Checkup(steps, advice, errors)
+    return checkup(steps, advice, errors)
 
 
 @contextmanager
@@ -64,10 +65,7 @@ def _silence() -> Iterator[None]:
                 os.close(descriptor)
 
 
-def _shortcomings(
-    task: Task, loaded: TaskSnapshot, assets: Mapping[str, AssetFacts]
-) -> Iterator[Shortcoming]:
-    description = describe(task, loaded, _typical_run(task), assets)
+def _shortcomings(task: Task, loaded: TaskSnapshot, description: TaskDescription) -> Iterator[Shortcoming]:
     inside = declared_by(callable_of(task), lambda file: _is_own(file, loaded), current)
     outputs_to_come = description.outputs_at_run_time or any(role == "output" for role, _ in inside)
     for one in shortcomings(description.step, loaded.project.settings):

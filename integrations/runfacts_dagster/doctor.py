@@ -10,7 +10,7 @@ import dagster as dg
 from msgspec.structs import replace
 
 from runfacts.adapter.code import closure_of, definition_of, name_of
-from runfacts.adapter.planning import Advice, Checkup, Shortcoming, shortcomings
+from runfacts.adapter.planning import Advice, Checkup, Shortcoming, checkup, shortcomings
 from runfacts.adapter.settings import Settings, without_credentials
 from runfacts.adapter.steps import Dataset, find_locator, meaning
 from runfacts_dagster import internals
@@ -60,9 +60,8 @@ def examine(target: str, overrides: Mapping[str, object]) -> Checkup:
             advice.setdefault((name, "the step"), Advice(name, "the step", "not-recorded", _WRAP))
         for one in _advise(job, described, written, settings):
             advice.setdefault((name, one.subject), one)
-    return Checkup(
-        len({one.step.name for _, one in steps}), sorted(advice.values(), key=lambda one: one.step)
-    )
+    specs = ((described.step, settings) for _, described in steps)
+    return checkup(specs, sorted(advice.values(), key=lambda given: given.step), [])
 
 
 def _advise(
@@ -107,7 +106,11 @@ def _faults_of_outputs(
             )
         else:
             faults[dataset.id] = _fault_of_location(described, dataset, settings)
-    return faults
+    # An asset that is alone in its op stands for whatever the op is seen to write.
+    is_seen = settings.observe and len(job.get_op(described.handle).definition.output_defs) <= 1
+    return {
+        id: None if is_seen and fault and fault[0] == "no-location" else fault for id, fault in faults.items()
+    }
 
 
 def _fault_of_manager(job: dg.JobDefinition, key: str, settings: Settings) -> tuple[str, str] | None:
@@ -116,7 +119,9 @@ def _fault_of_manager(job: dg.JobDefinition, key: str, settings: Settings) -> tu
         "no-locator": f"with_manifests(defs, locators={{{name}: lambda manager, context: PATH}})",
         "kept-in-memory": f'resources={{"{key}": dg.FilesystemIOManager()}}',
     }
-    return None if reason is None else (reason, fixes[reason])
+    return (
+        None if reason is None or (reason == "no-locator" and settings.observe) else (reason, fixes[reason])
+    )
 
 
 def _fault_of_location(

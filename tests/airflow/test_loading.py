@@ -146,7 +146,6 @@ def test_doctor_lists_each_incomplete_task_with_its_fix(seen):
     assert (result["code"], checkup["steps"], checkup["errors"]) == (1, 19, [])
     fixes = {(one["step"], one["subject"], one["reason"]): one["fix"] for one in checkup["advice"]}
     expected = {
-        ("incomplete.bare", "incomplete.bare", "outputs-undeclared"): "locators = BashOperator=",
         ("incomplete.named", "orders", "no-location"): "runfacts/path",
         ("incomplete.named", "x-lake://b/k", "no-root"): "[runfacts] roots",
         ("incomplete.secret_path", "s", "template-unresolved"): "runfacts.current()",

@@ -10,7 +10,7 @@ from tests.support import cli, stored_manifests, write
 
 pytestmark = pytest.mark.services  # Airflow's own commands are too slow for `make test`
 
-FIRST_RUN, DATED_ASSET, DECLARING, LOCATOR, VERIFYING = blocks("airflow.md", "python")
+DATED_ASSET, DECLARING, LOCATOR, VERIFYING = blocks("airflow.md", "python")
 README_LINE = blocks(README, "python")[0].splitlines()[1]
 
 # The page's fragments, with the DAG around them that it leaves to the reader.
@@ -49,7 +49,7 @@ with DAG("fragments") as dag:
 
 
 def test_the_first_run(here):
-    follow("airflow.md")
+    follow("guides/start-with-airflow.md")
 
 
 def test_the_fragments_run_in_one_dag(here):

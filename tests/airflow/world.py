@@ -50,15 +50,17 @@ class World:
         self.data, self.store, self.dags = folder / "data", folder / "store", folder / "dags"
         shutil.copytree(HERE / "dags", self.dags, ignore=shutil.ignore_patterns("__pycache__"))
         if files is not None:
-            for name in {
+            optional = {
                 "kinds",
                 "secrets_everywhere",
                 "options",
                 "frames",
                 "scheduled",
                 "unusual",
+                "undeclared",
                 "warehouse",
-            } - set(files):
+            }
+            for name in optional - set(files):
                 (self.dags / f"{name}.py").unlink()
         write(self.data / "in/raw.csv", "b\na\n")
         write(self.data / "in/deferred.txt", "before\n")

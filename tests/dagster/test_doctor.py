@@ -92,27 +92,31 @@ def test_doctor_names_the_very_assets_that_a_run_records_incompletely(pipeline, 
     assert not any(Path(name).exists() for name in ("started", "silent.csv", "store"))
     assert (checkup.code, checkup.json["steps"]) == (1, 11)
     assert {(one["step"], one["subject"], one["reason"]) for one in checkup.json["advice"]} == {
-        ("silent", "output silent", "no-location"),
-        ("bare_result", "output bare_result", "no-location"),
         ("consumer", "input external", "no-location"),
         ("remote", "output remote", "no-root"),
-        ("custom", "output custom", "no-locator"),
-        ("below_custom", "input custom", "no-locator"),
         ("logs_in", "parameter address", "may-hold-credential"),
     }
 
     result = pipeline.run(module.defs)
     names = [event.asset_key.path[0] for event in result.get_asset_materialization_events()]
     incomplete = {name for name in names if not metadata(result, name)["runfacts/complete"]}
-    assert incomplete == {one["step"] for one in checkup.json["advice"]}
+    wrote_nothing = {"bare_result", "custom", "below_custom"}  # which only a run can tell
+    assert incomplete - wrote_nothing == {one["step"] for one in checkup.json["advice"]}
 
 
 def test_each_finding_comes_with_a_line_to_add(module):
     shown = cli("doctor", "dagster", "located:defs").out
     assert 'fix: metadata={"runfacts/path": "PATH"}  # on the asset external' in shown
-    assert "locators={Custom: " in shown
+    assert "locators={Custom: " not in shown and 'Set observe = "children"' in shown
     assert 'roots={"NAME": "gs://bucket"}' in shown
     assert "gs://" not in cli("doctor", "dagster", "located:defs", "--root", "lake=gs://bucket").out
+
+
+def test_without_observing_declarations_are_asked_for_and_each_fix_is_given_once(module):
+    write("runfacts.toml", "observe = false")
+    shown = cli("doctor", "dagster", "located:defs").out
+    assert "silent: output silent" in shown and "below_custom: input custom" in shown
+    assert shown.count("locators={Custom: ") == 1
 
 
 def test_unwrapped_definitions_are_told_the_one_line(module):
@@ -126,7 +130,7 @@ def test_a_complete_project_exits_0(pipeline):
     source = "import dagster as dg, runfacts_dagster\none = dg.asset(name='one')(lambda: 1)\n"
     write("project/clean.py", source + "defs = runfacts_dagster.with_manifests(dg.Definitions([one]))\n")
     done = cli_process("doctor", "dagster", "project/clean.py")
-    assert (done.code, done.out) == (0, "0 of 1 step would be recorded incompletely.\n")
+    assert (done.code, done.out.splitlines()[-1]) == (0, "0 of 1 step would be recorded incompletely.")
 
 
 @pytest.mark.parametrize(

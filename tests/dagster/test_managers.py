@@ -159,8 +159,9 @@ def test_a_legacy_generator_whose_handle_output_yields(pipeline):
     assert closed == [True]
 
 
-def test_a_custom_manager_without_a_locator_says_so(pipeline):
-    result = pipeline.run(pipeline.define(two_assets(), resources={"io_manager": JsonFiles(folder="json")}))
+def test_unobserved_a_custom_manager_without_a_locator_says_so(pipeline):
+    resources = {"io_manager": JsonFiles(folder="json")}
+    result = pipeline.run(pipeline.define(two_assets(), resources=resources, observe=False))
 
     run = pipeline.latest("second")
     assert outputs(run)["second"]["unresolved"] == inputs(run)["first"]["unresolved"] == "no-locator"

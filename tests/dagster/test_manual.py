@@ -12,7 +12,7 @@ from tests.manual import README, blocks, commands, follow
 from tests.plans.pipelines import copy_flights
 from tests.support import cli, stored_manifests, write
 
-WRAP, WRAP_A_MANAGER, FIRST_RUN, LOCATOR, DECLARING = blocks("dagster.md", "python")
+WRAP, WRAP_A_MANAGER, LOCATOR, DECLARING = blocks("dagster.md", "python")
 README_LINE = blocks(README, "python")[0].splitlines()[0]
 
 PRELUDE = """
@@ -41,7 +41,7 @@ class JsonFiles(dg.ConfigurableIOManager):
 
 
 def test_the_first_run_and_then_the_page_on_plans(here):
-    follow("dagster.md")
+    follow("guides/start-with-dagster.md")
     follow("plans.md")
 
 

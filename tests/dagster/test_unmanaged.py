@@ -301,7 +301,7 @@ def test_pipes(pipeline):
 
     result = pipeline.run(pipeline.define([piped], resources={"client": dg.PipesSubprocessClient()}))
     run = pipeline.latest("piped")
-    assert (outputs(run)["piped"]["bytes"], unseen(run)) == (3, ["client"])
+    assert (outputs(run)["piped"]["bytes"], unseen(run)) == (3, ["client", "the command python"])
     assert verify_as_shown(result, "piped").code == 0
     write("script.py", "")
     assert verify_as_shown(result, "piped").verdict == (1, "code-digest-mismatch")

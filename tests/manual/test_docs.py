@@ -14,7 +14,7 @@ from runfacts.settings import NAMES, load_settings
 from tests.manual import DOCS, README, Command, blocks, commands, follow, type_in
 from tests.support import REPOSITORY, cli, write
 
-PAGES = [README, *sorted(DOCS.glob("*.md"))]
+PAGES = [README, *sorted(DOCS.rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -99,3 +99,9 @@ def test_every_setting_command_and_reason_is_documented():
     assert [name for name in [*NAMES, *COMMANDS] if not re.search(f"`{name}[` ]", manual)] == []
     reasons = (DOCS / "rules.md").read_text() + (DOCS / "tables.md").read_text()
     assert [word for word in MEANINGS if f"`{word}`" not in reasons] == []
+
+
+def test_the_architecture_pages_examples_are_those_that_are_tested():
+    orchestrator, driver = blocks("architecture.md", "python")
+    assert orchestrator in (REPOSITORY / "tests/recording/test_toy_orchestrator.py").read_text()
+    assert driver in (REPOSITORY / "tests/evidence/test_toy_driver.py").read_text()

@@ -203,7 +203,7 @@ def test_a_relative_path_is_the_file_that_open_would_read(here, monkeypatch):
     assert run.manifest.run.inputs[0].path == "sub/x"
 
 
-def test_locations_are_a_roots_name_and_a_path(here, tmp_path_factory):
+def test_locations_are_a_roots_name_and_a_path(here, tmp_path_factory, monkeypatch):
     elsewhere = write(tmp_path_factory.mktemp("elsewhere") / "x", "1")
     write("lake/y", "2")
     with runfacts.record(
@@ -214,6 +214,7 @@ def test_locations_are_a_roots_name_and_a_path(here, tmp_path_factory):
         ("fs", str(elsewhere)[1:]),
         ("lake", "y"),
     ]
+    monkeypatch.setenv("XDG_STATE_HOME", str(here / "another user"))
     unmapped = cli("verify", run.manifest.id)
     assert (unmapped.code, "--root fs=/" in unmapped.err, "--root lake=" in unmapped.err) == (2, True, True)
     assert cli("verify", run.manifest.id, "--root", "fs=/", "--root", "lake=lake").code == 0

@@ -1,5 +1,6 @@
 """`runfacts doctor`"""
 
+from runfacts.model.text import listed
 import argparse
 import pkgutil
 import sys
@@ -42,11 +43,20 @@ def run(arguments: argparse.Namespace) -> int:
 def _lines(checkup: Checkup) -> Iterator[Line]:
     for error in checkup.errors:
         yield [("Not loaded: ", "bold red"), error]
-    for step, group in groupby(checkup.advice, key=lambda advice: advice.step):
-        yield [(step, "bold")]
-        for advice in group:
-            yield [f"  {advice.subject}: {explain(advice.reason)}"]
-            yield ["    ", ("fix: ", "cyan"), advice.fix]
+    by_fix: dict[tuple[str, str], list[str]] = {}
+    for advice in checkup.advice:
+        by_fix.setdefault((advice.reason, advice.fix), []).append(f"{advice.step}: {advice.subject}")
+    for (reason, fix), subjects in by_fix.items():
+        yield from ([(subject, "bold")] for subject in subjects)
+        yield [f"  {explain(reason)}"]
+        yield ["  ", ("fix: ", "cyan"), fix]
+    if checkup.blind or checkup.limits:
+        yield [("What stays unseen:", "bold")]
+        steps_by_name: dict[str, list[str]] = {}
+        for step, names in checkup.blind.items():
+            steps_by_name.setdefault(", ".join(names), []).append(step)
+        yield from ([f"  In {listed(steps)}: {names}."] for names, steps in steps_by_name.items())
+        yield from ([f"  {limit}"] for limit in checkup.limits)
     if checkup.steps or not checkup.errors:
         incomplete = len({advice.step for advice in checkup.advice})
         yield [f"{incomplete:,} of {counted(checkup.steps, 'step')} would be recorded incompletely."]

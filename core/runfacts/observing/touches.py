@@ -22,6 +22,7 @@ from runfacts.observing.looks import DATABASE, Look, Looker, files_below, settle
 from runfacts.urls import is_url, scheme_of
 
 _MOST_NAMES = 20  # of each kind, in `unseen`
+_IGNORED = "the ignored file"
 _LISTING = "the listing of"
 _MOST_REMEMBERED = 50_000
 
@@ -47,7 +48,8 @@ class Touches(Listener):
         self._in_trees: set[str] = set()
         self._noise: set[str] = set()
         self._real_folders: dict[str, str] = {}
-        self._named: dict[str, list[str]] = {}
+        self._named: dict[str, list[str]] = {}  # what `unseen` names, by kind
+        self._too_many: set[str] = set()  # the kinds of which it names no more
 
     @cached_property
     def kinds(self) -> FileKinds:
@@ -69,7 +71,14 @@ class Touches(Listener):
         self.name_unseen("the database", path)
 
     def is_known_noise(self, path: str) -> bool:
-        return path in self._noise
+        if not path.startswith("/"):
+            try:
+                path = f"{os.getcwd()}/{path}"
+            except FileNotFoundError:
+                return False
+        if path in self._noise:
+            return True
+        return _IGNORED in self._too_many and ".." not in path and bool(self.kinds.is_ignored(path))
 
     def is_noise(self, path: str) -> bool:
         return self.kinds.is_noise(path)
@@ -240,6 +249,7 @@ class Touches(Listener):
             names.append(location)
             self.misses(f"{kind} {self.short_name(location)}")
         elif location not in names:
+            self._too_many.add(kind)
             self.misses(f"{kind} ... and more")
 
     def _candidates(self) -> Iterator[tuple[str, Stamp | None]]:
@@ -286,7 +296,7 @@ class Touches(Listener):
         if not is_ignored and not self.is_noise(real):
             return real
         if is_ignored and reading:
-            self.name_unseen("the ignored file", real)
+            self.name_unseen(_IGNORED, real)
         if (reading or not is_ignored) and len(self._noise) < _MOST_REMEMBERED:
             self._noise.add(location)
         return None
