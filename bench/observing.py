@@ -77,9 +77,7 @@ def main():
     for count in (10_000, 100_000):
         (off, memory_off), (on, memory_on) = medians(MANY_FILES, count, rounds=1)
         each = (on - off) / count * 1e6
-        print(
-            f"A step that opens {count:,} files: {each:.0f} us for each, and {memory_on - memory_off:.0f} MB more"
-        )
+        print(f"Opening {count:,} files: {each:.0f} us for each, and {memory_on - memory_off:.0f} MB more")
 
 
 if __name__ == "__main__":

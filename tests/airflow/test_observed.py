@@ -13,7 +13,7 @@ TOKEN = "q8ZrT2vLx9KbW4nYp6Hc"
 )
 def world(request, tmp_path_factory):
     world = World(tmp_path_factory.mktemp("observed"), bin_folder=request.param, files=["undeclared"])
-    world.run_in_one_process({"dag": "undeclared", "conf": {"note": TOKEN}})
+    world.run_in_one_process({"file": "undeclared.py", "dag": "undeclared", "conf": {"note": TOKEN}})
     return world
 
 

@@ -1,19 +1,17 @@
 """`runfacts doctor`"""
 
-from runfacts.model.text import listed
 import argparse
 import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from importlib.util import find_spec
-from itertools import groupby
 
 from runfacts.cli.arguments import add_settings_flags, overrides_of
 from runfacts.cli.output import print_json
 from runfacts.errors import SettingsError
 from runfacts.model.reasons import explain
-from runfacts.model.text import counted
+from runfacts.model.text import counted, listed
 from runfacts.plans.doctor import Checkup
 from runfacts.plans.integrations import INTEGRATIONS, integration
 from runfacts.render.terminal import Line, write_lines

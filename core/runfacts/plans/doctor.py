@@ -1,17 +1,15 @@
 """What a described step would leave unrecorded. An integration adds the line that would fix it."""
 
-from collections.abc import Iterable
-from runfacts.model.text import without_credentials
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from runfacts.evidence.datasets import declare
 from runfacts.evidence.roots import Roots
+from runfacts.model.text import without_credentials
 from runfacts.recording.step import StepSpec
 from runfacts.settings import Settings
-
 
 _NETWORK = "What a step gets from the network, apart from objects and tables under a root."
 _LIMITS: dict[object, tuple[str, ...]] = {

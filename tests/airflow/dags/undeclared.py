@@ -3,13 +3,12 @@
 import os
 from pathlib import Path
 
-from either_airflow import DAG, Asset, BaseOperator, task
+from either_airflow import DAG, Asset, BaseOperator, Variable, task
 
 try:
-    from airflow.sdk import ObjectStoragePath, Variable
+    from airflow.sdk import ObjectStoragePath
 except ImportError:
     from airflow.io.path import ObjectStoragePath
-    from airflow.models import Variable
 
 DATA = Path(os.environ["AIRFLOW__RUNFACTS__ROOT"])
 
