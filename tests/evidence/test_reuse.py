@@ -55,6 +55,20 @@ def test_a_file_is_read_once_and_the_manifest_and_compare_say_so(settled, read):
     assert not reading("in", reuse_digests=False).reused
 
 
+def test_a_file_that_is_not_declared_is_spared_too(settled):
+    write("in.csv", "1")
+    found = []
+    for content in ("1", "1", "2"):
+        if Path("in.csv").read_text() != content:
+            write("in.csv", content)
+        time.sleep(0.02)
+        with runfacts.record("step", reuse_digests=True) as run:
+            write("out.csv", Path("in.csv").read_text())
+        found += run.manifest.run.inputs
+    assert [entry.reused for entry in found] == [False, True, False]
+    assert [entry.same_content(found[0]) for entry in found] == [True, True, False]
+
+
 def test_a_file_that_was_young_when_it_was_hashed_is_read_again():
     write("in", "1")
     assert [reading("in").reused for _ in range(2)] == [False, False]

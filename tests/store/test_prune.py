@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
 
 import runfacts
 from runfacts.evidence.datasets import Dataset, Place
@@ -27,19 +29,19 @@ def prune(*flags, days=0):
     return cli("prune", "--keep-days", days, "--yes", "--json", *flags)
 
 
-def nights(count, first=0, **settings):
+def nights(count, first=0, **options):
     """Return the manifests of each night. Every night has another listing of raw/."""
     found = []
     for night in range(first, first + count):
         write("raw/a.csv", f"id\n{night}\n")
         write("rates.csv", "rate\n3\n")
-        found.append(pipeline(f"night-{night}", **settings))
+        found.append(pipeline(f"night-{night}", **options))
     return found
 
 
-def append(name, step="append", **settings):
+def append(name, step="append", **options):
     outputs = {"lake": {"path": "lake", "incremental": True}}
-    with runfacts.record(step, outputs=outputs, strict=True, **settings) as run:
+    with runfacts.record(step, outputs=outputs, strict=True, **options) as run:
         write(f"lake/{name}", name)
     return run.manifest
 
@@ -172,6 +174,52 @@ def test_a_reader_of_a_folder_whose_history_was_cut_still_verifies():
     step("pick", ["lake/a"], "picked")
     assert_whole()
     assert cli("verify", "picked", "--chain").code == 0
+
+
+def act(action, number):
+    """One run of one of a few steps that share a folder and a file."""
+    table = {"path": "table", "incremental": True}
+    inputs, outputs, written = {
+        "create": ({}, {"table": "table", "schema": "schema"}, ["table", "schema"]),
+        "update": ({}, {"table": table}, ["table"]),
+        "append": ({}, {"lake": {"path": "lake", "incremental": True}}, [f"lake/{number}"]),
+        "share": ({}, {"other": "lake"}, [f"lake/other-{number}"]),
+        "day": ({}, {"days": {"path": "lake", "partition": str(number % 2)}}, [f"lake/day-{number}"]),
+        "report": ({name: name for name in ("table", "schema", "lake")}, {"report": "report"}, ["report"]),
+    }[action]
+    with runfacts.record(action, inputs=inputs, outputs=outputs, strict=True, observe=False):
+        for path in written:
+            write(path, f"{action} {number}")
+
+
+@settings(derandomize=True, max_examples=5, deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(st.sampled_from(["update", "append", "share", "day", "report"]), min_size=4, max_size=9))
+@example(["update", "update", "update", "report"])
+@example(["share", "append", "append", "append"])
+@example(["day", "day", "day", "day", "day", "day", "report"])
+def test_a_chain_that_passed_still_passes_once_its_neighbours_are_pruned(
+    tmp_path_factory, monkeypatch, actions
+):
+    monkeypatch.chdir(tmp_path_factory.mktemp("run"))
+    for number, action in enumerate(["create", "append", *actions]):
+        act(action, number)
+    passed = {name for name in stored_ids() if cli("verify", name, "--chain").code == 0}
+    states = cli("status", "--json").json["datasets"]
+    prune()
+    for name in passed & stored_ids():
+        assert (result := cli("verify", name, "--chain")).code == 0, result.err
+    assert [row["state"] for row in cli("status", "--json").json["datasets"]] == [
+        row["state"] for row in states
+    ]
+
+
+def test_a_file_that_is_added_by_hand_after_a_cut_is_still_found():
+    for number, action in enumerate(["share", "append", "append", "append"]):
+        act(action, number)
+    prune()
+    write("lake/stray", "by hand")
+    act("append", 4)
+    assert cli("verify", "other").code == 1
 
 
 def test_the_steps_of_one_run_on_one_place_stay_together():

@@ -40,7 +40,11 @@ class Authors:
         digests = (self._present.files(seen.entry) or {}).get(change.file)
         if digests is None:
             return self._folders[key].remover(change.file, recorded, claim.manifest.run.time)
-        return self._folders[key].writer(change.file, digests)
+        if writer := self._folders[key].writer(change.file, digests):
+            return writer
+        # Its writer may have been pruned. Then the first run that is kept and found it there stands in.
+        holder, output = self._folders[key].first_holder(change.file, digests) or (None, None)
+        return holder if holder and output and self._catalog.get(holder.id).follows_cut(output) else None
 
     def of_entry(self, now: Entry, environment: str | None) -> Manifest | None:
         key = (environment, now.location, *now.identity.values())
@@ -83,6 +87,12 @@ class _Folder:
             tried = len(versions)
             if not self._read_one():
                 return None
+
+    def first_holder(self, file: str, digests: Digests) -> tuple[Manifest, Entry] | None:
+        """Find the oldest run that left a file in place. Call it once `writer` has read them all."""
+        holders = (found for found in reversed(self._read) if found[1].own is not None)
+        files = ((found, self._contents.files(found[1]) or {}) for found in holders)
+        return next((found for found, held in files if same_digests(held.get(file), digests)), None)
 
     def remover(self, file: str, tree: Entry, since: int) -> Manifest | None:
         """Find a later run that left the same tree without a file."""

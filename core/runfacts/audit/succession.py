@@ -65,6 +65,8 @@ class Succession:
                     return writer
             elif (claim.role == "output" and _read(writer.run, claim.entry)) or self._descends(writer, own):
                 return writer
+            elif claim.role == "output" and self._node(writer.id).follows_cut(entry):
+                return writer  # the runs between them were pruned
         return None
 
     def _next_run(self, claim: Claim, change: Change) -> Manifest | None:

@@ -31,6 +31,7 @@ from runfacts.settings import STORE_NAME, Settings
 
 if TYPE_CHECKING:
     from runfacts.evidence.lakes.tables import Lakes
+    from runfacts.evidence.reuse import DigestCache
 
 __all__ = ["Observation", "Observer", "TableRequest"]
 
@@ -83,7 +84,11 @@ class Observer:
         self.settings = settings
         self.roots = Roots(settings)
         self.budget = budget or Budget()
-        self._reuse_before = began_ns if settings.reuse_digests else None
+        self.digest_cache: DigestCache | None = None
+        if settings.reuse_digests and began_ns is not None:
+            from runfacts.evidence import reuse
+
+            self.digest_cache = reuse.DigestCache(began_ns)
         self.table_cache: TableCache | None = None  # a recorder's. A verifier always reads
 
     @cached_property
@@ -250,13 +255,11 @@ class Observer:
     def _read(
         self, entry: Entry, files: FileSet, algorithms: list[str], may_spare: bool
     ) -> tuple[Hashed, bool]:
-        if self._reuse_before is None or not may_spare:
+        if self.digest_cache is None or not may_spare:
             return files.hash(algorithms, self.budget), False
-        from runfacts.evidence.reuse import DigestCache
-
         place = (without_credentials(self.roots.base(entry.root) or ""), entry.path)
         again = partial(self._select, entry, self.budget)
-        return DigestCache(self._reuse_before).hash(place, files, algorithms, self.budget, again)
+        return self.digest_cache.hash(place, files, algorithms, self.budget, again)
 
     def _with_exclusions(self, entry: Entry) -> Entry:
         for_code = EXCLUDED_FROM_CODE if entry.id is None else ()

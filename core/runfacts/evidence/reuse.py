@@ -4,6 +4,7 @@ This is the one place where a stamp stands for content, so an entry that rests o
 """
 
 import os
+import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import msgspec
 
 from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.evidence.clocks import clock_skew
 from runfacts.evidence.drivers import FileSet, Hashed, Stamp, changed_at
 from runfacts.model.canonical import Listing, short_hash
 from runfacts.model.documents import DocumentError
@@ -21,6 +23,7 @@ from runfacts.store.files import read_bounded, write_atomically
 
 _SETTLED_NS = 2 * 10**9  # the coarsest tick of a file system's clock: a second write within it would not show
 _UNUSED_SECONDS = 30 * 86_400
+_SAVES_PER_SWEEP = 32
 
 # By a file's name: its stamp, its size, and its digest by each algorithm.
 _Known = dict[str, tuple[Stamp, int, list[str]]]
@@ -45,8 +48,7 @@ class DigestCache:
         select_again: Callable[[], FileSet],
     ) -> tuple[Hashed, bool]:
         """As `files.hash`. Also tell whether any file was spared."""
-        name = short_hash(*place, *algorithms)
-        path, now = os.path.join(self._folder, name[:2], name), time.time_ns()
+        path, now = self._path(*place, *algorithms), time.time_ns()
         known, stamps = _load(path), files.stamps()
         spared = {
             name: known[name]
@@ -74,6 +76,22 @@ class DigestCache:
             for number, algorithm in enumerate(algorithms)
         }
         return Hashed(listings, [rows[name][0] for name in files.names]), bool(spared)
+
+    def hash_file(
+        self, file: str, stamp: Stamp, size: int, algorithms: Sequence[str], read: Callable[[], list[str]]
+    ) -> tuple[list[str], bool]:
+        """The same for one local file that is no database. `read` returns its digests."""
+        path, now = self._path(os.fsencode(file).hex(), *algorithms), time.time_ns()
+        if (row := _load(path).get("")) and row[0] == stamp and changed_at(stamp) < self._began_ns:
+            return row[2], True
+        digests = read()
+        if changed_at(stamp) <= now - _SETTLED_NS - clock_skew(os.fsencode(file)):
+            _save(path, {"": (stamp, size, digests)})
+        return digests, False
+
+    def _path(self, *key: str | None) -> str:
+        name = short_hash(*key)
+        return os.path.join(self._folder, name[:2], name)
 
 
 def _rows(names: list[str], hashed: Hashed) -> _Known:
@@ -103,7 +121,9 @@ def _save(path: str, known: _Known) -> None:
         os.makedirs(os.path.dirname(folder), mode=0o700, exist_ok=True)
         os.makedirs(folder, exist_ok=True)
         write_atomically(path, msgspec.msgpack.encode(known), sync=False)
-        for entry in list(os.scandir(folder)):
+        for entry in (
+            list(os.scandir(folder)) if random.SystemRandom().randrange(_SAVES_PER_SWEEP) == 0 else ()
+        ):
             if entry.stat().st_mtime < time.time() - _UNUSED_SECONDS:
                 os.unlink(entry.path)
 

@@ -47,7 +47,11 @@ class Account:
             look = self._outputs.get(location)
             if look is None or look.stamp != stamp:
                 is_local = stamp is not None and not is_url(location)
-                look = self._looker.hash(location, stamp or b"") if is_local else self._looker.fetch(location)
+                look = (
+                    self._looker.hash(location, stamp or b"", is_output=True)
+                    if is_local
+                    else self._looker.fetch(location, is_output=True)
+                )
                 self._outputs[location] = look
             if look.reason == DATABASE:
                 self._touches.opens_database(location)
@@ -150,7 +154,8 @@ class Account:
             else:
                 digests[algorithm + TREE_SUFFIX] = digest = listing_digest(listing, algorithm)
                 listings[digest] = listing
-        entry = replace(entry, bytes=sum(look.size for look in rows), digests=digests)
+        size, reused = sum(look.size for look in rows), any(look.reused for look in rows)
+        entry = replace(entry, bytes=size, digests=digests, reused=reused)
         chosen: Any = _ChosenFiles(self._looker, dict(zip(names, files, strict=True)))
         return Observation(entry, listings, chosen, [look.stamp or b"" for look in rows])
 

@@ -28,6 +28,7 @@ class Look(NamedTuple):
     size: int = 0
     digests: tuple[str, ...] = ()
     reason: str | None = None
+    reused: bool = False
 
 
 def stamp_of(info: os.stat_result) -> Stamp:
@@ -62,7 +63,7 @@ class Looker:
 
     def __init__(self, observer: Observer, budget: Budget) -> None:
         self.observer = Observer(observer.settings, budget)
-        self.observer.roots = observer.roots
+        self.observer.roots, self.observer.digest_cache = observer.roots, observer.digest_cache
         self.algorithms = sorted(set(observer.settings.algorithm))
 
     def entry(self, location: str) -> Entry:
@@ -82,13 +83,13 @@ class Looker:
         files, _ = self.observer.stat(self.entry(location))
         return files.open(files.names[0])
 
-    def hash(self, path: str, stamp: Stamp) -> Look:
+    def hash(self, path: str, stamp: Stamp, *, is_output: bool = False) -> Look:
         """Hash a local file that has this stamp."""
         budget = self.observer.budget
         try:
             with budget.running():
                 budget.spend()
-                return self._hash(path, stamp, budget)
+                return self._hash(path, stamp, budget, is_output)
         except UnresolvedError as error:
             return Look(stamp, reason=TIME_LIMIT if error.reason == "time-limit" else error.reason)
         except OSError as error:
@@ -98,23 +99,30 @@ class Looker:
                 stamp, reason="permission-denied" if isinstance(error, PermissionError) else "unreadable"
             )
 
-    def _hash(self, path: str, stamp: Stamp, budget: Budget) -> Look:
+    def _hash(self, path: str, stamp: Stamp, budget: Budget, is_output: bool) -> Look:
         with descriptors.opened(path) as descriptor:
             size = os.fstat(descriptor).st_size
             if descriptors.is_lockable(os.pread(descriptor, descriptors.HEAD_BYTES, 0)):
                 raise UnresolvedError(DATABASE)
             if size > self.observer.settings.max_file_bytes:
                 raise UnresolvedError("too-large")
-            cores = core_count() if size > _LARGE_BYTES else 1
-            digests = hash_descriptor(descriptor, size, self.algorithms, budget, cores=cores)
-            if digests is None or stamp_of(os.fstat(descriptor)) != stamp:
-                raise UnresolvedError("changed-while-read")
-        return Look(stamp, size, tuple(digests))
 
-    def fetch(self, url: str) -> Look:
+            def read() -> list[str]:
+                cores = core_count() if size > _LARGE_BYTES else 1
+                digests = hash_descriptor(descriptor, size, self.algorithms, budget, cores=cores)
+                if digests is None or stamp_of(os.fstat(descriptor)) != stamp:
+                    raise UnresolvedError("changed-while-read")
+                return digests
+
+            if is_output or (cache := self.observer.digest_cache) is None:
+                return Look(stamp, size, tuple(read()))
+            digests, reused = cache.hash_file(path, stamp, size, self.algorithms, read)
+        return Look(stamp, size, tuple(digests), reused=reused)
+
+    def fetch(self, url: str, *, is_output: bool = False) -> Look:
         """Hash an object."""
-        seen = self.observer.observe(self.entry(url))
+        seen = self.observer.observe(self.entry(url), is_output=is_output)
         if reason := seen.entry.unresolved or (None if seen.entry.kind == "file" else "not-a-file"):
             return Look(None, reason=TIME_LIMIT if reason == "time-limit" else reason)
         digests = tuple(digest for _, digest in sorted(seen.entry.digests.items()))
-        return Look(seen.stamps[0], seen.entry.bytes or 0, digests)
+        return Look(seen.stamps[0], seen.entry.bytes or 0, digests, reused=seen.entry.reused)

@@ -12,6 +12,7 @@ from runfacts.model.manifest import Entry, Manifest
 from runfacts.model.paths import tree_folder
 from runfacts.model.reading import ParsedManifest
 from runfacts.store.layout import RecordKey, environment_name
+from runfacts.store.retention import is_updated_in_place
 
 if TYPE_CHECKING:
     from runfacts.store.catalog import Catalog
@@ -107,6 +108,17 @@ class Node:
         """The ids of its producers, then of its declared parents, each once."""
         proven = (producer for origin in self.origins for producer in origin.producers)
         return list(dict.fromkeys((*proven, *self.declared)))
+
+    def follows_cut(self, entry: Entry) -> bool:
+        """Tell whether it updated an entry's place in place, and `prune` removed the run before it there."""
+        run = self.manifest.run if self.manifest else None
+        return run is not None and any(
+            (read.root, read.path) == (entry.root, entry.path)
+            and not read.producer_unknown
+            and is_updated_in_place(read, run)
+            and any(self._catalog.get(producer).is_pruned for producer in read.producers)
+            for read in run.inputs
+        )
 
     def outputs_like(self, entry: Entry) -> list[Entry]:
         """Return what it wrote as the same dataset, or at the same location."""
