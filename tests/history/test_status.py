@@ -15,6 +15,7 @@ import pytest
 
 import runfacts
 from runfacts.evidence.budget import Progress
+from runfacts.evidence.datasets import Dataset, Place
 from runfacts.evidence.observe import Observer
 from runfacts.history.overview import gather_overview
 from runfacts.settings import load_settings
@@ -200,6 +201,55 @@ def test_edited_code_makes_stale():
     step("query", code=[write("query.sql", "select 1")])
     write("query.sql", "select 2")
     assert status() == (0, {"query": "stale"})
+
+
+def test_only_an_edit_to_the_code_that_a_step_reaches_makes_it_stale():
+    source = """
+import runfacts
+from pathlib import Path
+from rules import double
+
+def shout():
+    return "A"
+
+with runfacts.record("first"):
+    Path("first.txt").write_text(str(double(1)))
+with runfacts.record("second"):
+    Path("second.txt").write_text(shout())
+"""
+    rules = "FACTOR = 2\ndef double(n):\n    return FACTOR * n\n"
+    write("job.py", source), write("rules.py", rules)
+    subprocess.run([sys.executable, "-B", "job.py"], check=True)
+    write("job.py", "# A comment.\n" + source), write("rules.py", rules + "def unused(): pass\n")
+    assert status() == (0, {})
+    write("job.py", source.replace('"A"', '"B"'))
+    assert status() == (0, {"second.txt": "stale"})
+    assert "its code has changed in job.py:shout" in cli("status").out
+    write("job.py", source), write("rules.py", rules.replace("2", "3"))
+    assert status() == (0, {"first.txt": "stale"})
+    write("job.py", source + "(")
+    assert status() == (0, {"first.txt": "stale", "second.txt": "stale"})
+
+
+def test_a_new_partition_makes_the_step_that_sums_them_up_stale():
+    def daily(day):
+        step("daily", outputs={"daily": f"daily/{day}"}, partition=day)
+        return Dataset(id="daily", place=Place(path=f"daily/{day}"), partition=day)
+
+    step("total", {day: daily(day) for day in "12"})
+    assert status() == (0, {})
+    daily("3")
+    assert status() == (0, {"total": "stale"})
+
+
+@pytest.mark.parametrize(("observe", "expected"), [(True, (0, {})), (False, (2, {"check": "unknown"}))])
+def test_a_dataset_with_no_place_is_ok_only_if_its_step_was_seen_to_write_nothing(observe, expected):
+    write(
+        "job.py",
+        f"import runfacts\nwith runfacts.record('c', outputs=dict(check={{}}), observe={observe}): pass",
+    )
+    subprocess.run([sys.executable, "job.py"], check=True)
+    assert status() == expected
 
 
 @pytest.mark.parametrize("harm", [tamper, lambda manifest_id: stored(manifest_id).unlink()])

@@ -33,7 +33,7 @@ def compare_reached(baseline: Run, candidate: Run, code: Sequence[Pair]) -> Reac
     before, after = baseline.transformation.reached, candidate.transformation.reached
     if not (before and after):
         return ReachedCode([], [], list(code))
-    old_paths, new_paths = _paths(baseline), _paths(candidate)
+    old_paths, new_paths = code_paths(baseline), code_paths(candidate)
     settled = [
         pair
         for pair in code
@@ -83,7 +83,7 @@ def _split(key: str) -> tuple[str, str]:
     return file, name
 
 
-def _paths(run: Run) -> dict[str, str]:
+def code_paths(run: Run) -> dict[str, str]:
     """Find the code entry of each file that parts lie in. The two may be named from different folders."""
     paths = [entry.path for entry in run.transformation.code if entry.path and not entry.is_tree]
     found = {}

@@ -1,26 +1,31 @@
 """What is wrong with the latest runs of a store. `audit` gives the verdicts; here they become states."""
 
+import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from runfacts.audit.bearing import is_fully_seen
 from runfacts.audit.claims import Change, Claim, Verdict, is_gone
 from runfacts.audit.contents import Contents, same_digests
 from runfacts.audit.current_data import CurrentData, RecordedData
 from runfacts.audit.judging import Judge
 from runfacts.audit.pairs import pair_entries
+from runfacts.audit.reached import code_paths
 from runfacts.audit.verifier import Verifier
 from runfacts.evidence.budget import Budget
+from runfacts.evidence.roots import Roots
 from runfacts.history.present import Link, Present
-from runfacts.model.manifest import Entry, Manifest
+from runfacts.model.manifest import Entry, Manifest, Run
 from runfacts.model.report import Findings, Subject
 from runfacts.model.rules import RULES
 from runfacts.model.text import listed
 from runfacts.settings import LARGEST_LIMIT
 from runfacts.store.catalog import Catalog
 from runfacts.store.refs import Resolved
+from runfacts.urls import is_url
 
 State = Literal["failed", "missing", "edited", "unknown", "stale", "ok"]  # the worst first
 
@@ -47,6 +52,8 @@ class Examination:
         self._catalog = catalog
         self._records_only = records_only
         self._contents = Contents(catalog.listing)
+        self._roots = Roots(catalog.settings)
+        self._changed_parts: dict[object, list[str]] = {}
         self._claims = list(self._check_records())
         settings = catalog.settings
         data = RecordedData(self._claims) if records_only else CurrentData(settings, budget)
@@ -67,10 +74,11 @@ class Examination:
                 code.setdefault(claim.manifest.id, []).append(claim.entry)
             elif problem := self._of_output(verdict) if claim.role == "output" else self._of_input(verdict):
                 self.problems[claim.manifest.id].append(problem)
-        for manifest_id, edited in code.items():
-            self.problems[manifest_id] += [
-                Problem("stale", f"its code {entry.name} has changed") for entry in edited
-            ]
+        for manifest_id, node in self._present.runs.items():
+            if node.manifest and manifest_id in ids:
+                run = node.manifest.run
+                reasons = [*self._code_changes(run, code.get(manifest_id, [])), *self._new_partitions(run)]
+                self.problems[manifest_id] += [Problem("stale", reason) for reason in reasons]
         self._spread_staleness()
 
     def _check_records(self) -> Iterator[Claim]:
@@ -86,6 +94,8 @@ class Examination:
                 continue
             is_output = about.role == "output" and about.number is not None
             output = manifest.run.outputs[about.number or 0] if is_output else None
+            if output is not None and output.unresolved == "no-location" and is_fully_seen(manifest.run):
+                continue  # such as an asset that only checks something: it has no data that could be wrong
             if rule.incomplete or rule.severity == "error":
                 problem = Problem("unknown", finding.message.removesuffix("."), finding.suggestion, output)
                 self.problems[manifest.id].append(problem)
@@ -145,6 +155,47 @@ class Examination:
         elif verdict.result == "verified" and any(self._has_moved_on(link, claim) for link in links):
             return Problem("stale", f"{subject} has been written anew")
         return None
+
+    def _code_changes(self, run: Run, edited: list[Entry]) -> Iterator[str]:
+        """Go by the code that the step reaches, as `why` will, and by bytes where that cannot be told."""
+        files = self._reached_files(run) if edited and not self._records_only else {}
+        by_reach = [entry for entry in edited if self._local(entry) in files.values()]
+        yield from (f"its code {entry.name} has changed" for entry in edited if entry not in by_reach)
+        if by_reach:
+            from runfacts.pycode.reach import changed_parts
+
+            key = (*run.transformation.reached.items(), *files.items())
+            if key not in self._changed_parts:  # every partition's run asks the same
+                self._changed_parts[key] = changed_parts(run.transformation.reached, files)
+            if parts := self._changed_parts[key]:
+                yield f"its code has changed in {listed(parts, 3)}"
+
+    def _reached_files(self, run: Run) -> dict[str, str]:
+        """Return where each file of the reached code lies now, or nothing unless all are Python and here."""
+        local = {entry.path: self._local(entry) for entry in run.transformation.code}
+        files = {name: local[path] or "" for name, path in code_paths(run).items()}
+        return files if all(file.endswith(".py") and os.path.isfile(file) for file in files.values()) else {}
+
+    def _local(self, entry: Entry) -> str | None:
+        base = self._roots.base(entry.root)
+        return None if base is None or is_url(base) else os.path.join(base, entry.path or "")
+
+    def _new_partitions(self, run: Run) -> Iterator[str]:
+        """A step that has no partitions, and read some of another's, has yet to read the next."""
+        read: dict[str, set[str]] = {}
+        for entry in run.inputs if run.partition is None else ():
+            if entry.id in self._present.datasets and entry.partition is not None and entry.identity:
+                read.setdefault(entry.id, set()).add(entry.partition)
+        for dataset, partitions in read.items():
+            first = min(partitions)
+            arrived = [
+                partition
+                for partition, (node, _) in self._present.datasets[dataset].heads.items()
+                if partition is not None and partition > first and partition not in partitions
+                if node.manifest and node.manifest.run.time > run.time
+            ]
+            if arrived:
+                yield f"its input {dataset} has gained {listed(sorted(arrived), 2)}"
 
     def _newer_output(self, link: Link) -> Entry | None:
         head = self._present.head_of(link.written) if link.written else None
