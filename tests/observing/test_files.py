@@ -25,6 +25,7 @@ import runfacts
 from runfacts.model.reasons import NETWORK
 from runfacts.observing.grouping import MOST_FILES, RunLabels, group
 from runfacts.observing.hooks import FAULT
+from runfacts.observing.libraries import compiled_libraries
 from runfacts.observing.touches import Touches
 from tests.support import cli, everything_in, write
 
@@ -207,6 +208,15 @@ def test_what_cannot_be_seen_into_is_named():
     assert {"the listing of data", "the ignored file cache/a", NETWORK} <= set(run.runtime.unseen)
     assert run.inputs == run.outputs == ()
     assert b"127.0.0.1" not in everything_in(".runfacts")
+
+
+def test_a_compiled_library_that_we_cannot_see_into_is_named():
+    assert compiled_libraries(["pandas", "requests", "absent"]) == set()
+    with runfacts.record("s", strict=True) as step:
+        from grpc import StatusCode
+
+        write("out", StatusCode.OK.name)
+    assert "the compiled library grpcio" in step.manifest.run.runtime.unseen
 
 
 def test_with_observe_off_nothing_is_seen_and_the_manifest_says_so():

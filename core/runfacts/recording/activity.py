@@ -35,7 +35,7 @@ from runfacts.store.nodes import Scope
 from runfacts.urls import is_url
 
 if TYPE_CHECKING:
-    from runfacts.recording.recorder import Recording
+    from runfacts.recording.attempt import Recording
 
 _MOST_ANNOUNCED = 20
 _MOST_SECRETS = 100

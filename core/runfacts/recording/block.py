@@ -16,10 +16,11 @@ from runfacts.model.policy import Argument, disclose
 from runfacts.pycode.literals import is_written_in
 from runfacts.pycode.project import code_root_of
 from runfacts.pycode.values import fact_of, leaves_of
+from runfacts.recording.attempt import Recording
 from runfacts.recording.current import Location, anchored, as_opened
 from runfacts.recording.guard import Guard
 from runfacts.recording.reached import tracer_for, with_reach
-from runfacts.recording.recorder import Recording, recorded
+from runfacts.recording.recorder import recorded
 from runfacts.recording.step import StepSpec
 from runfacts.settings import Settings, check_keywords, load_settings, with_default_root
 

@@ -14,6 +14,7 @@ from runfacts.model.canonical import Listing, listing_digest
 from runfacts.model.listings import package_listing
 from runfacts.model.manifest import Runtime
 from runfacts.model.text import printable, without_credentials
+from runfacts.observing.libraries import compiled_libraries
 from runfacts.pycode.packages import distributions_of
 from runfacts.pycode.project import project_listing
 from runfacts.recording.step import StepSpec
@@ -26,16 +27,16 @@ def observe_runtime(step: StepSpec) -> tuple[Runtime, dict[str, Listing]]:
     """Return the runtime, and the listing behind its `project` digest."""
     modules = project_listing(step.code_root, step.code) if step.code_root else []
     project = listing_digest(modules, "blake3") if modules else None
+    imports = distributions_of(step.reach.libraries if step.reach else ())
+    unseen = {*step.arguments.unseen, *map(without_credentials, step.unseen), *compiled_libraries(imports)}
     runtime = Runtime(
         python=platform.python_version(),
         packages=installed_packages(),
         revision=_revision(step.code_root) if step.code_root else None,
         project=project,
-        imports=distributions_of(step.reach.libraries if step.reach else ()),
+        imports=imports,
         uses_schedule=step.uses_schedule,
-        unseen=tuple(
-            sorted({*step.arguments.unseen, *map(without_credentials, step.unseen)} - {*step.readable})
-        ),
+        unseen=tuple(sorted(unseen - {*step.readable})),
     )
     return runtime, {project: modules} if project else {}
 
