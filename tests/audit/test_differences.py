@@ -39,6 +39,11 @@ def test_an_edit_that_the_step_does_not_reach_is_information():
             {"shop.py:total": "2", "shop.py:net": "1", "money.py:gross": None, "money.py:other": "1"},
             "The code in dags/shop.py changed in total; it now reaches net.",
         ),
+        (
+            ["shop.py"],
+            {"shop.py:main.(block)": "1"},
+            "The code in dags/shop.py changed: it now reaches the recorded block of main.",
+        ),
         (["job.py"], {}, "The code dags/job.py differs (blake3 111111111111 to 222222222222)."),
     ],
 )
@@ -104,6 +109,15 @@ def test_an_observed_entry_with_no_digest_is_only_unseen_where_outputs_are_decla
 def test_a_date_that_the_step_does_not_use_is_no_difference(uses, code):
     monday, tuesday = ({"parameters": (Parameter("runfacts.logical_date", day),)} for day in ("mon", "tue"))
     assert compare(tuesday, monday | {"runtime": replace(RUNTIME, uses_schedule=uses)}).code == code
+
+
+def test_a_file_that_both_runs_read_pairs_with_itself_whatever_its_date_made_of_its_id():
+    def read(name, day, **keys):
+        return entry(name, day, path=f"lake/{day}", observed=True, **keys)
+
+    first = {"inputs": (read("lake/{partition}", "1", partition="1"),)}
+    result = compare({"inputs": (read("lake/1", "1"), read("lake/{partition}", "2", partition="2"))}, first)
+    assert result.messages("inputs-differ") == ["The input lake/{partition}@2 is only in the candidate."]
 
 
 def test_partitions_that_never_ran_are_no_difference():

@@ -154,3 +154,23 @@ def test_a_failure_in_a_loop_stands_until_that_output_is_written():
 def test_one_step_is_counted_in_the_singular():
     convert("mon", "a.csv", "1")
     assert cli("verify", "run:mon").err.partition("\n")[0].endswith(", 1 step, 1 manifest")
+
+
+def test_a_step_that_was_seen_to_touch_nothing_spoils_no_run():
+    for run in ("mon", "tue"):
+        step("start", None, {}, run=run)
+        step("load", run=run)
+    assert cli("verify", "run:tue").verdict == (0, "step-without-data", "verification-complete")
+    assert cli("compare", "run:mon", "run:tue").code == 0
+    step("start", None, {}, run="idle")
+    assert cli("verify", "run:idle").code == 2
+    step("notify", None, {}, run="tue", unseen=("network",))
+    assert cli("verify", "run:tue").code == 2
+
+
+def test_a_step_with_a_difference_and_a_doubt_has_one_line():
+    for run in ("mon", "tue"):
+        step("load", run=run, parameters={"columns": object()}, writes={"out/load": run})
+    lines = cli("compare", "run:mon", "run:tue").err.splitlines()
+    [line] = [line for line in lines if " load " in line]
+    assert "load changed. The parameter columns is withheld" in line

@@ -1,7 +1,7 @@
 """Pairing the entries of two runs, and judging each pair. No I/O."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -42,7 +42,8 @@ class Pair(Struct, frozen=True):
 
     @property
     def renamed(self) -> bool:
-        return bool(self.baseline and self.candidate and _key(self.baseline)[0] != _key(self.candidate)[0])
+        before, after = self.baseline, self.candidate
+        return bool(before and after and _key(before)[0] != _key(after)[0])
 
 
 def pair_entries(
@@ -55,52 +56,49 @@ def pair_entries(
 ) -> list[Pair]:
     """Pair by id and partition, or code by path and root. A name that each side has once pairs regardless.
 
-    Nobody chose an observed entry's id, so one that is left over pairs by place, or if it is alone.
+    Nobody chose an observed entry's id, so it pairs by its place first, and last by being alone.
     """
-    counts = [Counter(_key(entry)[0] for entry in side) for side in (baseline, candidate)]
+    placed = _at_one_place(baseline, candidate)
+    taken = {id(entry) for pair in placed for entry in pair}
+    sides = [[entry for entry in side if id(entry) not in taken] for side in (baseline, candidate)]
+    counts = [Counter(_key(entry)[0] for entry in side) for side in sides]
 
     def key(entry: Entry) -> _Key:
         name, qualifier = _key(entry)
         return name, "" if counts[0][name] == counts[1][name] == 1 else qualifier
 
-    before, after = ({key(entry): entry for entry in side} for side in (baseline, candidate))
-    for old, new in _other_names(before, after):
+    before, after = ({key(entry): entry for entry in side} for side in sides)
+    for old, new in _alone(before, after):
         before[new] = before.pop(old)
+    named = ((before.get(name), after.get(name)) for name in before.keys() | after.keys())
+    pairs = (_judge(role, old, new, listings, exact) for old, new in (*placed, *named))
+    return sorted(pairs, key=lambda pair: _key(pair.entry))
+
+
+def _at_one_place(baseline: Sequence[Entry], candidate: Sequence[Entry]) -> list[tuple[Entry, Entry]]:
+    counts = [Counter(entry.location for entry in side) for side in (baseline, candidate)]
+    earlier: dict[object, Entry] = {entry.location: entry for entry in baseline if entry.location}
     return [
-        _judge(role, before.get(name), after.get(name), listings, exact)
-        for name in sorted(before.keys() | after.keys())
+        (old, new)
+        for new in candidate
+        if (old := earlier.get(new.location)) and (old.observed or new.observed)
+        if counts[0][new.location] == counts[1][new.location] == 1
     ]
 
 
-def _other_names(before: dict[_Key, Entry], after: dict[_Key, Entry]) -> list[tuple[_Key, _Key]]:
-    old = {key: entry for key, entry in before.items() if key not in after}
-    new = {key: entry for key, entry in after.items() if key not in before}
-    places = {entry.location: key for key, entry in old.items() if entry.location}
-    found = []
-    for key, entry in list(new.items()):
-        former = places.pop(entry.location, None) if entry.location else None
-        if former is not None and (entry.observed or old[former].observed):
-            found.append((former, key))
-            del old[former], new[key]
-    for key, entry in new.items():  # a file of code that is now below another root
-        moved = [former for former in old if _is_same_code(old[former], entry)]
-        found += (
-            [(moved[0], key)] if len(moved) == 1 and all(moved[0] != former for former, _ in found) else []
-        )
+def _alone(before: dict[_Key, Entry], after: dict[_Key, Entry]) -> Iterator[tuple[_Key, _Key]]:
+    """Yield the keys of the one observed file, and of the one observed table, that each side has left."""
     for is_table in (False, True):
-        lone = [
-            [key for key, entry in side.items() if entry.observed and (entry.kind == "table") == is_table]
-            for side in (old, new)
-        ]
-        # Two partitions of one dataset are not one entry under two names, nor are two files of code.
-        if len(lone[0]) == len(lone[1]) == 1 and lone[0][0][0] != lone[1][0][0] and old[lone[0][0]].id:
-            found.append((lone[0][0], lone[1][0]))
-    return found
-
-
-def _is_same_code(first: Entry, second: Entry) -> bool:
-    shorter, longer = sorted((f"/{first.path}", f"/{second.path}"), key=len)
-    return first.id is second.id is None and first.root != second.root and longer.endswith(shorter)
+        old, new = (
+            [
+                key
+                for key, entry in side.items()
+                if key not in other and entry.observed and entry.id and (entry.kind == "table") == is_table
+            ]
+            for side, other in ((before, after), (after, before))
+        )
+        if len(old) == len(new) == 1 and old[0][0] != new[0][0]:  # not two partitions of one dataset
+            yield old[0], new[0]
 
 
 def _key(entry: Entry) -> _Key:

@@ -8,8 +8,16 @@ from runfacts.audit.pairs import Pair
 from runfacts.model.manifest import Run
 from runfacts.model.text import listed
 
-_TOP_LEVEL = "(module)"
-_WORDS = {_TOP_LEVEL: "its top-level statements"}
+# The parts that are no function or class. One that lies in a function has that function's name before it.
+_WORDS = {
+    "(module)": "its top-level statements",
+    "(main)": "what it runs as a script",
+    "(all)": "a part that cannot be told",
+    "(operator)": "the choice of operator",
+    "(component)": "the component's settings",
+    "(block)": "the recorded block",
+    "(body)": "the body",
+}
 
 
 class CodeChange(NamedTuple):
@@ -94,6 +102,11 @@ def code_paths(run: Run) -> dict[str, str]:
     return found
 
 
+def _in_words(part: str) -> str:
+    owner, _, last = part.rpartition(".")
+    return part if last not in _WORDS else _WORDS[last] + (f" of {owner}" if owner else "")
+
+
 def _in_argument(name: str, how: str, edited: tuple[str, ...]) -> CodeChange:
     detail = how if how == "changed" else f"was {how}"
     return CodeChange(name, detail + (f" in {' or '.join(edited)}" if edited else ""), edited)
@@ -103,13 +116,13 @@ def _in_file(
     path: str, names: dict[str, list[str]], is_edited: bool, elsewhere: tuple[str, ...]
 ) -> CodeChange:
     clauses = [
-        f"{lead} {listed([_WORDS.get(name, name) for name in names[how]])}"
+        f"{lead} {listed(list(map(_in_words, names[how])))}"
         for how, lead in (("changed", "in"), ("added", "it now reaches"), ("removed", "it no longer reaches"))
         if how in names
     ]
     detail = ("changed " if "changed" in names else "changed: ") + "; ".join(clauses)
     if elsewhere and "changed" in names:
         detail += f", {'or in' if is_edited else 'through'} a value from {' or '.join(elsewhere)}"
-    parts = tuple(name for group in names.values() for name in group if name != _TOP_LEVEL)
+    parts = tuple(_in_words(name) for group in names.values() for name in group if name not in _WORDS)
     files = (*([path] if is_edited else []), *(elsewhere if "changed" in names else ()))
     return CodeChange(path, detail, files or (path,), parts)

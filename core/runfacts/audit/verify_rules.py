@@ -45,11 +45,13 @@ def judge_record(findings: Findings, manifest: Manifest, attempt: Attempt | None
         message = f"The attempt of {step} {ending} after this manifest was written."
         add("run-failed", message, suggestion="Verify a run that succeeded.")
     if not names_data(run) and about.title and is_fully_seen(run):
-        add("step-without-data", f"{step} read and wrote no data.")
+        add("step-without-data", "It read and wrote no data.")
     elif not names_data(run):
         message = f"The manifest of {step} names no data, so there is nothing to verify."
         add("no-evidence-recorded", message, suggestion="Declare the step's inputs and outputs.")
     for number, gap in enumerate(gaps_of(run, attempt)):
+        if gap.code == "outputs-undeclared" and is_fully_seen(run):
+            continue  # it was seen to write nothing
         message = f"Gap at {gap.subject}: {explain(gap.code)}."
         rule = "entry-in-doubt" if gap.code in DOUBTS else "gap-recorded"
         add(rule, message, pointer=f"/run/gaps/{number}", suggestion=meaning(gap.code).remedy)
@@ -98,14 +100,16 @@ def report_verdict(
         remedy = "Check that the root is the right one. " + advise(
             verdict, Change(None, "removed"), None, inputs
         )
-        message = f"{path} is gone since {owner} was recorded: {explain(seen.entry.unresolved or '')}."
+        place = "" if entry.id in (None, path) else f", {owner},"
+        message = f"{path}{place} is gone ({seen.entry.unresolved})."
         findings.add("file-unreadable", message, path, None, remedy, about=about)
     else:
         rule = f"{claim.role}-digest-mismatch" if verdict.result == "mismatched" else "file-unreadable"
         for change in verdict.changes:
             was_asked, author = author_of(verdict, change)
             if change.file is None:
-                message = f"{path} changed since {owner} was recorded{_how_changed(entry, seen.entry)}."
+                named = "it" if entry.id == path else owner
+                message = f"{path} changed since {named} was recorded{_how_changed(entry, seen.entry)}."
             else:
                 message = f"{change.file} was {change.how} since {owner} was recorded."
             message += _who(claim.manifest, change, author) if was_asked else ""
