@@ -55,6 +55,13 @@ def code(*entries, **keys):
         {"inputs": (RAW, OUT)},
         {"outputs": (Entry(id="out", path="out.csv"),)},
         code(replace(CODE, root=None, path="dags/dag.py")),
+        code(CODE, replace(CODE, path="more.sql", observed=True)),
+        {"inputs": (RAW, Entry(id="rates.csv", path="rates.csv", observed=True))},
+        {"observed": True, "secret_refs": (*RUN.secret_refs, SecretRef(".env", "file"))},
+        {"parameters": (LIMIT, FOLDER, Parameter("vars.floor", 1))},
+        # The plan is an earlier release's, which did not take this for a parameter.
+        code(CODE, reached={"dag.py:step": "a" * 64})
+        | {"parameters": (LIMIT, FOLDER, Parameter("api.timeout", 5))},
     ],
 )
 def test_what_only_a_run_knows_is_no_drift(changes):

@@ -28,6 +28,7 @@ _NAME_LISTS = {
     "run_time_parameters": "run-time parameter",
 }
 _SAME_IF_SOURCES_ARE = ("may-hold-credential", "not-a-scalar", "not-plain")
+_TOLD_TO_DBT = ("vars.", "event-time-")  # parameters that are seen only once a step starts dbt
 _RECOMPILE = "If the change is meant, compile the plan again."
 
 
@@ -178,6 +179,10 @@ def _project_changes(baseline: Plan, candidate: Plan) -> list[str]:
     ]
 
 
+def _is_across_upgrade(before: Step, after: Step) -> bool:
+    return bool(before.transformation.reached) != bool(after.transformation.reached)
+
+
 def _with_shared_arguments(step: Step, other: Step) -> Step:
     """Across an upgrade, releases differ in what they take for a parameter and for a secret."""
     parameters = {parameter.name for parameter in other.parameters}
@@ -200,6 +205,8 @@ def _step_changes(before: Step, after: Step, namer: "_FileNamer") -> Iterator[_C
     yield from _code_changes(before, after, _TWO_PLANS, namer)
     yield from _argument_changes(before, after, _TWO_PLANS)
     for key, noun in _NAME_LISTS.items():
+        if key != "upstream" and _is_across_upgrade(before, after):
+            continue
         secrets = {secret.name for step in (before, after) for secret in step.secret_refs}  # named above
         old_names, new_names = (set(getattr(step, key)) - secrets for step in (before, after))
         yield from _name_changes(key, noun, old_names, new_names, _TWO_PLANS)
@@ -279,7 +286,7 @@ def _module_changes(plan: Plan, run: Run, listings: ListingSource) -> Iterator[_
 
 
 def _argument_changes(before: Step, after: Step, sides: _Sides) -> Iterator[_Change]:
-    if bool(before.transformation.reached) != bool(after.transformation.reached):
+    if _is_across_upgrade(before, after):
         before, after = _with_shared_arguments(before, after), _with_shared_arguments(after, before)
     secrets = [{secret.name for secret in step.secret_refs} for step in (before, after)]
     yield from _name_changes("secretRefs", "secret", secrets[0], secrets[1], sides)
@@ -310,7 +317,9 @@ def _as_planned(ran: Sequence[Parameter], step: Step) -> tuple[Parameter, ...]:
         fits = text is not None and isinstance(one.value, str) and _fits(text, one.value, _FOLDER, "/.*")
         return Parameter(one.name, text) if fits else one
 
-    return tuple(spelled(one) for one in ran if not f"{one.name}.".startswith(free))
+    planned = {parameter.name for parameter in step.parameters}
+    known = (given for given in ran if given.name in planned or not given.name.startswith(_TOLD_TO_DBT))
+    return tuple(spelled(given) for given in known if not f"{given.name}.".startswith(free))
 
 
 def _fits(planned: str, actual: str, gaps: re.Pattern[str], filler: str = ".*") -> bool:
