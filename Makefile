@@ -61,7 +61,7 @@ clean:
 	$(call environment,.venv-demo,-c constraints.txt -e '.[$(DEMO_EXTRAS)]' --group demo)
 
 .venv-airflow2/ready: pyproject.toml tests/airflow/requirements-2.11.txt
-	$(call environment,.venv-airflow2,-e . -r tests/airflow/requirements-2.11.txt)
+	$(call environment,.venv-airflow2,-e '.[tables]' -r tests/airflow/requirements-2.11.txt)
 
 # Cosmos loads a plugin into Airflow, so it is kept from the other tests.
 .venv-dbt/ready: DBT_EXTRAS := airflow,dbt,postgresql

@@ -21,6 +21,7 @@ from runfacts_airflow.loaded import TaskSnapshot
 from runfacts_airflow.task_run import DATES, TaskRun
 from runfacts_airflow.xcoms import NOT_DIGESTED
 
+_NO_DATABASE_ROOT = "no-database-root"
 _ASSET = internals.Asset.__name__
 _SOME_DATE = datetime.datetime(2001, 1, 1, tzinfo=datetime.timezone.utc)
 
@@ -68,6 +69,10 @@ def _silence() -> Iterator[None]:
 def _shortcomings(task: Task, loaded: TaskSnapshot, description: TaskDescription) -> Iterator[Shortcoming]:
     inside = declared_by(callable_of(task), lambda file: _is_own(file, loaded), current)
     outputs_to_come = description.outputs_at_run_time or any(role == "output" for role, _ in inside)
+    connection = _sql_connection(task) if loaded.project.settings.observe else None
+    if connection is not None and connection not in loaded.project.settings.roots:
+        yield Shortcoming("output", connection, _NO_DATABASE_ROOT)
+    outputs_to_come = outputs_to_come or connection is not None
     for one in shortcomings(description.step, loaded.project.settings):
         expected = one.reason == "outputs-undeclared" and outputs_to_come
         if not (expected or one.reason == DECLARED_AT_RUN_TIME or (one.kind, one.subject) in inside):
@@ -80,6 +85,13 @@ def _shortcomings(task: Task, loaded: TaskSnapshot, description: TaskDescription
 
 def _is_own(file: str, loaded: TaskSnapshot) -> bool:
     return file in loaded.files or file.startswith(loaded.project.code_root + "/")
+
+
+def _sql_connection(task: Task) -> str | None:
+    """Return the id of the connection that a SQL operator runs its statements on."""
+    given = internals.given_arguments(task)
+    ids = (value for name, value in given.items() if name.endswith("conn_id") and "sql" in given)
+    return next((value for value in ids if isinstance(value, str) and "{{" not in value), None)
 
 
 def _typical_run(task: Task) -> TaskRun:
@@ -101,6 +113,8 @@ def _fix(task: Task, one: Shortcoming) -> str:
         "outputs-undeclared": _how_to_declare(task),
         "no-location": f"give the {_ASSET} " + path % "/path/to/its/data",
         "no-root": "name its bucket or database in airflow.cfg: [runfacts] roots = lake=s3://bucket/prefix",
+        _NO_DATABASE_ROOT: f"[runfacts] roots = {one.subject}=postgresql://HOST/DATABASE, or sqlite:///FILE. "
+        "The tables of any other database are only named",
         SHARED: f"give the {_ASSET} " + path % "out/part-{{ ti.map_index }}.csv",
         "template-unresolved": "use only this run's dates, partition_key, ti.map_index and recorded params, "
         'or call runfacts.current().input("name", path) or .output(...) in the task',

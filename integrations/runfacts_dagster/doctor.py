@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import json
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from runfacts.adapter.code import closure_of, definition_of, name_of
 from runfacts.adapter.planning import Advice, Checkup, Shortcoming, checkup, shortcomings
 from runfacts.adapter.settings import Settings, without_credentials
-from runfacts.adapter.steps import Dataset, find_locator, meaning
+from runfacts.adapter.steps import Dataset, find_locator, is_database, meaning
 from runfacts_dagster import internals
 from runfacts_dagster.declared import PATH, URI
 from runfacts_dagster.describe import OpDescription, describe_job
@@ -143,7 +144,15 @@ def _fault_of_location(
         return reason, meaning(reason).remedy or "Check its runfacts/path."
     if described.asset is None and dataset.id not in described.assets:
         return reason, 'runfacts.current().output("NAME", PATH)  # in the body'
-    return reason, f'metadata={{"runfacts/path": "PATH"}}  # on the asset {dataset.id}'
+    return reason, f"metadata={json.dumps(_declaration(dataset, settings))}  # on the asset {dataset.id}"
+
+
+def _declaration(dataset: Dataset, settings: Settings) -> dict[str, str]:
+    """Where a database is a root, an asset with no place is likely to be the table of its name."""
+    root = next((name for name, base in sorted(settings.roots.items()) if is_database(base)), None)
+    if root is None:
+        return {PATH: "PATH"}
+    return {"runfacts/root": root, PATH: ".".join(dataset.id.split("/")[-2:])}
 
 
 def _fix(found: Shortcoming) -> str:

@@ -22,6 +22,10 @@ def test_a_hooks_tables_are_digested_or_named(tmp_path, bin_folder):
     assert seen(world.run("warehouse.upload")) == ({}, {"RAW.ORDERS": "no-root"})
     assert seen(world.run("warehouse.download")) == ({"RAW.ORDERS": "no-root"}, {})
     assert "MARKER" not in world.all_that_we_wrote()
+    checkup = world.python(
+        "-m", "runfacts.cli", "doctor", "airflow", world.dags / "warehouse.py", check=False
+    )
+    assert "[runfacts] roots = local=postgresql://HOST/DATABASE" in checkup.stdout
 
 
 @pytest.mark.services
@@ -33,6 +37,7 @@ def test_a_root_with_a_connections_id_is_its_database_whatever_the_address(tmp_p
             "AIRFLOW_CONN_SHOP": url.replace("postgresql:", "postgres:"),
             "AIRFLOW__RUNFACTS__ROOTS": f"shop={root}",
         }
+        env["AIRFLOW__SECRETS__BACKEND"] = ""  # the tests' own would answer for every connection
         world = World(tmp_path, files=["warehouse"], env=env)
         world.run_in_one_process(RUN)
     assert seen(world.run("warehouse.frame")) == ({}, {"framed": 3})

@@ -109,6 +109,8 @@ def test_each_finding_comes_with_a_line_to_add(module):
     assert 'fix: metadata={"runfacts/path": "PATH"}  # on the asset external' in shown
     assert "locators={Custom: " not in shown and 'Set observe = "children"' in shown
     assert 'roots={"NAME": "gs://bucket"}' in shown
+    with_database = cli("doctor", "dagster", "located:defs", "--root", "wh=duckdb:///wh.duckdb").out
+    assert 'metadata={"runfacts/root": "wh", "runfacts/path": "external"}' in with_database
     assert "gs://" not in cli("doctor", "dagster", "located:defs", "--root", "lake=gs://bucket").out
 
 

@@ -7,11 +7,13 @@ import duckdb
 import pandas as pd
 import polars as pl
 import pytest
+from dagster_duckdb import DuckDBResource
 from dagster_duckdb_pandas import DuckDBPandasIOManager
 from dagster_polars import PolarsParquetIOManager
 
 import runfacts
 from tests.dagster.helpers import gaps, inputs, outputs, verify_as_shown
+from tests.support import write
 
 DAYS = ["2024-01-01", "2024-01-02"]
 DAILY = dg.DailyPartitionsDefinition(DAYS[0], end_date="2024-01-03")
@@ -168,3 +170,45 @@ def test_a_parent_is_found_although_the_run_does_not_start_its_manager(pipeline)
     pipeline.run(defs, "rows")
     pipeline.run(defs, "after")
     assert inputs(pipeline.latest("after"))["rows"]["producers"] == [pipeline.id_of("rows")]
+
+
+def test_assets_that_only_run_sql_stand_for_their_tables(pipeline):
+    write("orders.csv", "n\n1\n2\n")
+
+    def run(database, statement):
+        with database.get_connection() as connection:
+            connection.execute(statement)
+
+    @dg.asset
+    def raw(database: DuckDBResource) -> None:
+        run(database, "create or replace table raw as from 'orders.csv'")
+
+    @dg.multi_asset(specs=[dg.AssetSpec(name, deps=[raw]) for name in ("low", "high")])
+    def split(database: DuckDBResource):
+        run(database, "create or replace table low as from raw where n < 2")
+        run(database, "create or replace table high as from raw where n >= 0")
+        yield from (dg.MaterializeResult(asset_key=name) for name in ("low", "high"))
+
+    @dg.asset(deps=["high"], metadata={"dagster/table_name": "wh.main.sums"})
+    def total(database: DuckDBResource) -> None:
+        run(database, "create or replace table sums as select sum(n) from high")
+
+    resources = {"database": DuckDBResource(database="wh.duckdb")}
+    result = pipeline.run(
+        pipeline.define([raw, split, total], resources=resources, roots={"wh": "duckdb:///wh.duckdb"})
+    )
+    written = {name: outputs(pipeline.latest(name)) for name in ("raw", "low", "high", "total")}
+    assert {
+        name: [(entry["path"], entry["table"]["rows"]) for entry in found.values()]
+        for name, found in written.items()
+    } == {
+        "raw": [("main.raw", 2)],
+        "low": [("main.low", 1)],
+        "high": [("main.high", 2)],
+        "total": [("main.sums", 1)],
+    }
+    assert "observed" not in written["total"]["total"]
+    assert [entry["producers"] for entry in inputs(pipeline.latest("total")).values()] == [
+        [pipeline.id_of("high")]
+    ]
+    assert verify_as_shown(result, "total", "--chain").code == 0

@@ -2,6 +2,7 @@
 
 from runfacts.evidence.databases import place_of_table
 from runfacts.evidence.datasets import DATASET_KEYS, Dataset, Place, dataset_from
+from runfacts.evidence.drivers import is_database
 from runfacts.evidence.drivers.addresses import join_name
 from runfacts.evidence.roots import Root, Roots
 from runfacts.evidence.tables import is_frame
@@ -67,6 +68,7 @@ __all__ = [
     "explained",
     "find_locator",
     "flatten",
+    "is_database",
     "is_frame",
     "join",
     "join_name",

@@ -60,7 +60,7 @@ class WriteCheck:
         return info.st_ctime_ns, info.st_size, os.pread(self._descriptor, _HEADERS_BYTES, 0)
 
 
-def stamp_of_database(path: str) -> str | None:
+def stamp_of_database(path: str, *, waits: bool = True) -> str | None:
     """Return text that changes whenever the database is written, or None if its file is not there."""
     path = os.path.realpath(path)
     found = []
@@ -70,7 +70,10 @@ def stamp_of_database(path: str) -> str | None:
             if info.st_size:  # a reader may make an empty log
                 found.append((suffix, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
     # A second write within the tick of the last would leave the file's times as they are.
-    if 0 < (wait := max((row[-1] for row in found), default=0) + TICK_NS - time.time_ns()) <= 2 * TICK_NS:
+    if (
+        waits
+        and 0 < (wait := max((row[-1] for row in found), default=0) + TICK_NS - time.time_ns()) <= 2 * TICK_NS
+    ):
         time.sleep(wait / 1e9)
     return repr(found) if found else None
 

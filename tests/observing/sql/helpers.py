@@ -31,7 +31,7 @@ def seen(run):
 
 def unseen(run):
     """Leave out what the test's own code gives rise to."""
-    words = ("SQL", "triggers", "table", "database", "network")
+    words = ("SQL", "triggers", "table ", "database ", "network")
     return [name for name in run["runtime"].get("unseen", []) if any(word in name for word in words)]
 
 

@@ -41,7 +41,9 @@ def test_a_connection_from_before_the_step_is_seen_whatever_its_factories():
 
         def work():
             connection.execute("ATTACH ? AS other", ["other.db"])
-            connection.executescript("CREATE TABLE other.u AS SELECT * FROM t")
+            connection.executescript(
+                "CREATE TABLE other.new AS SELECT * FROM t; ALTER TABLE other.new RENAME TO u"
+            )
 
         run = step("earlier", work)
     assert (seen(run), unseen(run)) == (({"t": 1}, {"u": 1}), [])

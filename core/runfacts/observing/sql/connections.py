@@ -39,7 +39,9 @@ def name_connection(connection: Any, connection_id: str) -> None:
         if type(connection).__module__.startswith("sqlalchemy."):
             from sqlalchemy import event
 
-            event.listen(connection, "connect", lambda made, _: name_connection(made, connection_id))
+            event.listen(
+                connection, "connect", lambda made, _: name_connection(made, connection_id), insert=True
+            )
 
     quietly(remember)
 

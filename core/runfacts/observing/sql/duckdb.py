@@ -26,6 +26,7 @@ from runfacts.observing.sql.wrapping import Call, Describe, put, quietly, watch_
 _CALL = compile("__runfacts_call__()", "<duckdb>", "eval")
 
 _sessions: WeakKeyDictionary[Any, DuckDBSession] = WeakKeyDictionary()
+_default: list[Any] = []
 
 
 def _string(value: object) -> str:
@@ -72,7 +73,7 @@ def install(duckdb: ModuleType) -> None:
     connection, relation = duckdb.DuckDBPyConnection, duckdb.DuckDBPyRelation
     methods: dict[str, Describe] = {
         "execute": _executes,
-        "executemany": _executes,
+        "executemany": lambda connection, query, *_, **__: _executes(connection, query),
         "register": _registers,
         "unregister": _registers,
         **{name: partial(_amounts_to, sql) for name, sql in _STATEMENTS.items()},
@@ -162,10 +163,16 @@ def _session_of(connection: Any, parent: DuckDBSession | None = None) -> DuckDBS
     return _sessions[connection]
 
 
+def _default_of(duckdb: ModuleType) -> Any:
+    """DuckDB 1 keeps the default connection but not its Python object, which its session lives by."""
+    _default[:] = [duckdb.default_connection()]
+    return _default[0]
+
+
 def _on_default(
     duckdb: ModuleType, describe: Describe, *args: Any, connection: Any = None, **kwargs: Any
 ) -> Call | None:
-    return describe(connection or duckdb.default_connection(), *args, **kwargs)
+    return describe(connection or _default_of(duckdb), *args, **kwargs)
 
 
 def _executes(connection: Any, query: Any, parameters: object = None, **named: Any) -> Call:
@@ -213,13 +220,14 @@ def _registers(connection: Any, view_name: str, python_object: object = None) ->
 def _writes(sql: Callable[[Any, Any], str], relation: Any, *args: Any, **kwargs: Any) -> Call:
     """A relation of DuckDB 1 does not say which connection it has. With several, only a file is certain."""
     text = sql(relation, next(iter((*args, *kwargs.values()))))
-    with_step = (s for s in _sessions.values() if s.is_in_use() and (s.parent is None or s.path))
-    session, *others = with_step
-    return Call(session, text if text.startswith("COPY") or not others else None)
+    if text.startswith("COPY"):
+        return Call(_session_of(_default_of(sys.modules["duckdb"])), text)
+    session, *others = (known for known in _sessions.values() if known.is_in_use())
+    return Call(session, None if others else text)
 
 
 def _writes_frame(duckdb: ModuleType, df: object, filename: str, **_: object) -> Call:
-    return Call(_session_of(duckdb.default_connection()), f"COPY (SELECT 1) TO {_string(filename)}")
+    return Call(_session_of(_default_of(duckdb)), f"COPY (SELECT 1) TO {_string(filename)}")
 
 
 def _connecting(original: Callable[..., Any]) -> Callable[..., Any]:

@@ -145,7 +145,7 @@ class DuckDBFile(Database):
 
     def _read_early(self) -> None:
         """Digest without the lock the inputs that were too large for it last time."""
-        self._early_stamp = stamp_of_database(self.file) or ""
+        self._early_stamp = self._stamp_now() or ""
         for entry in self.listener.last_inputs(self.file):
             cells = (entry.table.rows or 0) * len(entry.table.columns) if entry.table else 0
             key = ("main", *split_name(entry.path or ""))[-2:]
@@ -157,7 +157,7 @@ class DuckDBFile(Database):
         if not (self._early or self.inputs or self.states):
             return
         is_first = not self.inputs and not self.states
-        if stamp_of_database(self.file) != (self._early_stamp if is_first else self._stamp):
+        if self._stamp_now() != (self._early_stamp if is_first else self._stamp):
             self._others_wrote = True
             self._doubted.update(
                 key for key, read in self.inputs.items() if read.digest and not read.place.view
@@ -189,8 +189,12 @@ class DuckDBFile(Database):
                 if digest is not None and digest.unresolved != "time-limit":
                     self._left[key] = digest
 
+    def _stamp_now(self) -> str | None:
+        # Another process cannot open, write and close the file within one tick, so there is no need to wait.
+        return stamp_of_database(self.file, waits=False)
+
     def closed(self) -> None:
-        self._stamp = stamp_of_database(self.file)
+        self._stamp = self._stamp_now()
 
     def output(self, key: Key, state: State) -> Dataset:
         return replace(super().output(key, state), digest=self._left.get(key))
@@ -201,7 +205,7 @@ class DuckDBFile(Database):
         is_held = any(isinstance(s, DuckDBSession) and s.holds(self.file) for s in self.step.sessions)
         for dataset in self._postponed.values():
             self.listener.add_input(dataset)
-            if self._others_wrote or not (is_held or self._stamp == stamp_of_database(self.file)):
+            if self._others_wrote or not (is_held or self._stamp == self._stamp_now()):
                 self.listener.add_gap(Gap("input-hashed-late", dataset.id))
         self._postponed.clear()
         for key in self._read_twice.difference(self.states):
@@ -257,10 +261,10 @@ class DuckDBSession(AttachingSession):
             return cursor is not None and file in self.files.values()
 
     def is_in_use(self) -> bool:
-        """Tell whether it is open, and a step that is still running has used it."""
+        """Tell whether it is open, and a step that is still running has named a table on it."""
         step = self._step() if self._step else None
         with self.cursor() as cursor:
-            return cursor is not None and step is not None and step.listener.is_open
+            return bool(cursor and self._databases and step and step.listener.is_open)
 
     def ask(self, query: str, *parameters: object) -> list[Any]:
         with self.cursor() as cursor:
