@@ -23,6 +23,7 @@ _OF_THIS_RUN = frozenset(
     "run_id try_number prev_start_date_success prev_end_date_success "  # noqa: SIM905
     "prev_data_interval_start_success prev_data_interval_end_success task_state_store".split()
 )
+_CONTEXT = frozenset(("**", "context", "dag_run", "ti", "task_instance"))  # parameters that give all of it
 _DATE_IN_A_COMMAND = re.compile(r"AIRFLOW_CTX_(?:\w+_DATE|DAG_RUN_ID)")
 
 
@@ -37,11 +38,15 @@ def with_task_code(step: StepSpec, task: Task, loaded: TaskSnapshot, scan: Argum
     is_decorated = str(getattr(task, "operator_name", "")).startswith("@")  # then no call names its class
     tracer.add_operator("" if is_decorated else kind.__name__, task.task_id, scan.code)
     reach = tracer.reach()
-    words = {*reach.words, *_parameters(body), *(() if body else _words_of_operator(kind))}
-    uses_dates = (
-        scan.references.uses_dates or any(map(is_date, words)) or any(map(_DATE_IN_A_COMMAND.search, words))
+    words = {*_parameters(body), *(() if body else _words_of_operator(kind))}
+    # Without the context, "ds" in the code is some column's name.
+    if not body or words & _CONTEXT or any(name.endswith("get_current_context") for name in reach.libraries):
+        words |= reach.words
+    uses_dates = scan.references.uses_dates or any(map(is_date, words))
+    uses_dates = uses_dates or any(map(_DATE_IN_A_COMMAND.search, reach.words))
+    is_told = reach.parts and not (
+        reach.loses_context or scan.references.missing or reach.unseen & scan.code.keys()
     )
-    is_told = not (reach.loses_context or scan.references.missing or reach.unseen & scan.code.keys())
     step = replace(
         step,
         unseen=(*step.unseen, *(_OF_THIS_RUN & words)),
@@ -59,7 +64,8 @@ def _is_recorded(value: object) -> bool:
 
 def _parameters(body: object) -> list[str]:
     with suppress(TypeError, ValueError):
-        return list(inspect.signature(body).parameters)  # type: ignore[arg-type]
+        parameters = inspect.signature(body).parameters.values()  # type: ignore[arg-type]
+        return ["**" if found.kind is found.VAR_KEYWORD else found.name for found in parameters]
     return []
 
 

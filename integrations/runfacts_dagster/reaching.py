@@ -35,7 +35,7 @@ class OpCode:
             self._code,
             lambda value: type(value) in (str, int, float, bool) and str(value).lower() in scalars,
         )
-        tracer.add_code(internals.body_of(op))
+        self._is_own = tracer.add_code(internals.body_of(op))
         for component in components:
             tracer.add_text(component.file, "(component)", component.text)
         for code in (code for resource in resources for code in _code_of(resource)):
@@ -46,7 +46,7 @@ class OpCode:
         words = self._reach.words
         reads_tags = words & {"run_tags", "get_tag"} or ("tags" in words and words & {"run", "dagster_run"})
         uses_partition = any(word.startswith(_PARTITION_WORDS) for word in words)
-        is_told = bool(self._reach.parts) and not self._reach.loses_context
+        is_told = self._is_own and self._reach.parts and not self._reach.loses_context
         step = replace(
             step,
             code=self._code,

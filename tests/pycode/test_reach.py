@@ -13,8 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import runfacts
+from runfacts.pycode.names import MOST_FILES
 from runfacts.pycode.packages import distributions_of
 from runfacts.pycode.reach import Tracer, changed_parts
+from runfacts.pycode.scopes import Module
 from runfacts.pycode.syntax import Scan
 
 EDIT = re.compile(r"<([^<>|]*)\|([^<>|]*)>")
@@ -174,6 +176,7 @@ UNSEEN = {
     "import time\nT = time.time()\ndef step(): return T": ["T"],
     "import sys\nT = sys.argv[0:]\ndef step(): return T": ["T"],
     "import datetime\ndef step(day=datetime.date.today()): return day": ["step"],
+    "import datetime, functools\n@functools.cache\ndef step(day=datetime.date.today()): return day": ["step"],
     "import datetime\nclass C:\n day = datetime.date.today()\ndef step(): return C.day": ["C"],
     "R = 1\ndef configure():\n global R\n R = 2\nconfigure()\ndef step(): return R": ["R"],
     "import k\ndef f(): k.R = 2\n_ = f()\ndef step(): return k.R\n#file k.py\nR = 1": ["R"],
@@ -195,6 +198,23 @@ def test_tracing_imports_nothing(load):
     main = load("def step():\n import lazy\n return lazy.f()\n#file lazy.py\nraise SystemExit\ndef f(): pass")
     assert "lazy.py:f" in parts_of(main)
     assert "lazy" not in sys.modules
+
+
+def test_code_that_cannot_be_traced_is_unseen(load):
+    names = "".join(f"#file m{number}.py\nfrom m{number + 1} import *\n" for number in range(MOST_FILES + 1))
+    reach = reach_of(load(f"def step():\n import m0\n return m0.f()\n{names}"))
+    assert (reach.parts, reach.unseen) == ({}, {"code in more than 200 files"})
+
+    nested = "lambda: " * 400
+    reach = reach_of(load(f"def step(): return {nested}1"))
+    assert (reach.parts, reach.unseen) == ({}, {"code that could not be traced"})
+
+
+def test_a_file_has_one_digest_however_it_was_saved():
+    text = "# coding: {}\ndef step():\n    return '''é\n'''\n"
+    sources = [text.format("utf-8").encode("utf-8-sig"), text.format("latin-1").encode("latin-1")]
+    sources.append(text.format("utf-8").replace("\n", "\r\n").replace("    ", "\t").encode())
+    assert len({Module("f.py", source).scope.units[0].digest for source in sources}) == 1
 
 
 def test_a_librarys_name_leads_to_its_distribution(load):

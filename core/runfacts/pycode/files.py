@@ -4,6 +4,7 @@ import ast
 import os
 import sysconfig
 import traceback
+import warnings
 from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
@@ -76,6 +77,8 @@ def _nodes(file: str, changed_ns: int | None) -> Nodes:
 def parsed(source: bytes) -> ast.Module | None:
     """Parse a file's bytes. None if they are not Python."""
     try:
-        return ast.parse(source)
+        with warnings.catch_warnings():  # Python has given them already, with the file's name
+            warnings.simplefilter("ignore")
+            return ast.parse(source)
     except (SyntaxError, ValueError):
         return None

@@ -196,6 +196,13 @@ class Names:
                 elif how == "call" and not name.startswith(words.PURE):
                     yield "may read"
 
+    def reads_when_defined(self, unit: Unit) -> bool:
+        """Tell whether a function's defaults, or a class's body, take a value from outside."""
+        if not any(when == "now" for _, when in unit.scan.called):
+            return False
+        nodes = unit.node.body if isinstance(unit.node, ast.ClassDef) else [unit.node.args]
+        return "reads" in self.effects(Unit(unit.scope, "effect", unit.node, nodes))
+
     def is_step(self, unit: Unit) -> bool:
         """Tell whether a statement defines or makes steps."""
         if unit.kind == "definition" and not unit.node.decorator_list:

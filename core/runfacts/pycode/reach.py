@@ -5,13 +5,16 @@ step's result counts: where reach cannot be told, more counts, or a name is unse
 """
 
 import ast
+import gc
+import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import partial, wraps
 from types import FrameType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
+from runfacts.errors import is_interrupt
 from runfacts.model.plain import looks_random
 from runfacts.model.text import holds_credential
 from runfacts.pycode.functions import closure_of, functions_behind
@@ -24,6 +27,9 @@ from runfacts.pycode.walk import Part, Visit, Walk
 from runfacts.secret_names import sounds_secret
 
 ARGUMENT = "argument "  # how the name of an operator's argument starts. Such a part has no file
+P = ParamSpec("P")
+T = TypeVar("T")
+_log = logging.getLogger("runfacts")
 _WITH = ast.With | ast.AsyncWith
 
 
@@ -40,6 +46,28 @@ class Reach(NamedTuple):
     loses_context: bool = False  # the run's context is handed to code that is not the project's
 
 
+def _guarded(method: Callable[Concatenate["Tracer", P], T]) -> Callable[Concatenate["Tracer", P], T | None]:
+    """Code that cannot be traced must not cost its step the manifest. It is unseen instead."""
+
+    @wraps(method)
+    def guarded(tracer: "Tracer", /, *given: P.args, **named: P.kwargs) -> T | None:
+        collects = gc.isenabled()
+        gc.disable()  # a tree is many objects and no garbage, and an orchestrator's heap is slow to search
+        try:
+            return method(tracer, *given, **named)
+        except Exception as error:
+            if is_interrupt(error):
+                raise
+            _log.debug("runfacts cannot trace a step's code", exc_info=True)
+            tracer.has_failed = True
+            return None
+        finally:
+            if collects:
+                gc.enable()
+
+    return guarded
+
+
 class Tracer:
     """Collects the places where one step's code starts, and then tells what they reach.
 
@@ -53,13 +81,17 @@ class Tracer:
         sources: Mapping[str, bytes],
         is_known: Callable[[object], bool] = lambda value: False,
     ) -> None:
-        self._home = home
+        self._home, self.has_failed = home, False
         self._names = Names(home, sources)
         self._walk = Walk(self._names, is_known)
         self._arguments: dict[str, bool] = {}  # whether each may hold a secret
 
-    def add_code(self, code: object, name: str = "callable") -> None:
-        """Start from a function or any other callable. `name` is for the values that it brings along."""
+    @_guarded
+    def add_code(self, code: object, name: str = "callable") -> bool:
+        """Start from a function or any other callable, and tell whether any of the project's code is reached.
+
+        `name` is for the values that it brings along.
+        """
         walk = self._walk
         walk.callers = [self._names.module(self._home)]
         walk.follow(code)
@@ -70,7 +102,9 @@ class Tracer:
                 for unit in self._names.module(file).functions_at(*start):
                     maker = unit.with_class
                     walk.given(name, code, Visit((maker.scope.module.file, maker.qualname)), maker)
+        return bool(walk.units)
 
+    @_guarded
     def add_class_or_function(self, code: Any) -> None:
         """Start from something that serves a step, such as a resource. Of an object only the class counts."""
         held = closure_of(code) if isinstance(code, FunctionType) else ()
@@ -81,6 +115,7 @@ class Tracer:
         """Count a part of a file that is not Python."""
         self._walk.parts[file, name].add(text)
 
+    @_guarded
     def add_block(self, frame: FrameType | None) -> None:
         """Start from the `with` statement that a frame is entering, and from the one that it yields to."""
         walk, wanted, project = self._walk, True, os.path.join(code_root_of(self._home), "")
@@ -105,6 +140,7 @@ class Tracer:
                 self._walk.running.add(scope.module)
                 self._walk.enter(scope, dict(frame.f_locals))
 
+    @_guarded
     def add_operator(self, kind: str, step_id: str, arguments: Mapping[str, str | None]) -> None:
         """Start from the call that makes an operator. With each argument goes its text, if that is written.
 
@@ -115,8 +151,7 @@ class Tracer:
         walk.parts[module.file, "(operator)"].add(kind)
         calls = self._calls_that_make(module, kind, step_id) if arguments else []
         for name, text in arguments.items():
-            walk.finish()
-            before, part = set(walk.units), ("", ARGUMENT + name)
+            part = ("", ARGUMENT + name)
             units = [
                 Unit(unit.scope, "effect", keyword.value, [keyword.value])
                 for unit, call in calls
@@ -133,7 +168,7 @@ class Tracer:
             for unit in units:
                 walk.visit(unit, Visit(part))
             walk.finish()
-            folded = (unit.scan for unit in walk.units - before if unit.kind != "definition")
+            folded = (unit.scan for unit in walk.units if unit.digest in walk.parts.get(part, ()))
             texts = (str(text) for scan in folded for text in (*scan.constants, *scan.binds, *scan.keywords))
             self._arguments[name] = any(map(_is_sensitive, (name, text or "", *texts)))
 
@@ -152,8 +187,14 @@ class Tracer:
         return [pair for pair in calls if _names_step(pair[1], step_id, kind)]
 
     def reach(self) -> Reach:
+        return self._summary() or Reach(unseen=frozenset(["code that could not be traced"]))
+
+    @_guarded
+    def _summary(self) -> Reach | None:
         walk = self._walk
         walk.finish()
+        if self.has_failed:
+            return None
         if self._names.is_cut_short:
             return Reach(unseen=frozenset([f"code in more than {MOST_FILES} files"]))
         self._hide_secrets()
@@ -289,4 +330,4 @@ def _names_step(call: ast.Call, step_id: str, kind: str | None) -> bool:
 
 
 def _is_sensitive(text: str) -> bool:
-    return sounds_secret(text[:200]) or holds_credential(text) or looks_random(text)
+    return (" " not in text and sounds_secret(text[:200])) or holds_credential(text) or looks_random(text)

@@ -72,11 +72,8 @@ class Walk:
                 self.visit(guard, visit)
             for use in unit.scan.uses:
                 self._use(unit, use, visit._replace(quiet=True) if use[2] == "wiring" else visit)
-            is_loaded = (
-                unit.kind == "definition" and not visit.quiet and not getattr(unit.node, "decorator_list", ())
-            )
-            if is_loaded and "reads" in self.names.effects(unit):  # in a default, or in a class's body
-                self.unseen.add(unit.node.name)
+            if unit.kind == "definition" and not visit.quiet and self.names.reads_when_defined(unit):
+                self.unseen.add(unit.qualname)
 
     def enter(self, scope: Scope, values: Mapping[str, object] = _NOTHING) -> None:
         """Count the loose statements of a scope, and of those around it."""
@@ -223,6 +220,8 @@ class Walk:
         for module in meaning.modules:
             self.whole(module, visit.quiet)
         for name in meaning.outside:
+            if name.startswith("builtins.") and name not in words.REACHING_FURTHER:
+                continue
             self.libraries.update([name] * (name.partition(".")[0] not in OUR_PACKAGES))
             if name in words.ANY_NAME and not visit.quiet:
                 self.whole(unit.scope.module)

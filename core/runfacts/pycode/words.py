@@ -25,7 +25,7 @@ NOT_CODE = _words(
 STEP_LABELS = _words("key keys task_id dag_id output")  # attributes that only identify a step
 CONTEXTS = _words("context _context ctx kwargs")
 
-PRINTING = _words("print debug info warning error")
+PRINTING = _words("print debug info warning error len str repr round sum format join")
 CHANGING_AN_OBJECT = _words("append extend insert add update setdefault pop remove clear sort")
 CHANGING_THE_PROCESS = _words(
     "seed manual_seed set_seed set_option set_options set_config seterr setlocale setcontext chdir putenv "
@@ -51,5 +51,6 @@ READING = _words(
 ANY_NAME = _words("builtins.globals builtins.eval builtins.exec")
 IMPORTERS = ("importlib.import_module", "builtins.__import__")
 ANY_MODULE = (*IMPORTERS, "importlib.util.spec", "runpy.", "sys.modules")
+REACHING_FURTHER = frozenset((*ANY_NAME, *IMPORTERS))
 ONE_VARIABLE = _words("environ environb getenv getenvb EnvVar")
 ANY_VARIABLE = _words("expandvars BaseSettings decouple environs dotenv_values")
