@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.airflow.world import World, by_id, digest, gaps
+from tests.airflow.world import World, by_id, digest, gaps, parameters
 from tests.services.airflow_stack import AIRFLOW_2, CURRENT
 from tests.support import stored_manifests, write
 
@@ -36,7 +36,7 @@ def world(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("settings")
     world = World(folder, bin_folder=request.param, files=["options", "frames"])
     runs = [{"dag": dag} for dag in ("by_hand", "values", "gated", "no_store", "checks", "reruns", "reruns")]
-    runs.append({"dag": "reruns", "date": "2024-03-02"})
+    runs += [{"dag": "reruns", "date": "2024-03-02"}, {"dag": "variables"}]
     if world.stack.is_3:  # the other environment has neither Dagster nor pandas
         runs.append({"dag": "frames", "file": "frames.py"})
         world.python(write(world.data / "step.py", DAGSTER_STEP), env={"ASSET": "raw"})
@@ -160,3 +160,19 @@ def test_a_database_table_and_a_frame_in_xcom_get_table_digests(world_3):
     assert counts["inputs"][0]["producers"] == [world_3.id("frames.frame")] and "outputs" not in counts
     database = f"warehouse=sqlite:///{world_3.data}/warehouse.db"
     assert world_3.cli("verify", "x-orders", "--root", database).code == 0
+
+
+def test_a_variable_that_may_be_read_has_the_value_that_the_task_fetched(world):
+    in_code, in_template = world.run("variables.in_code"), world.run("variables.in_template")
+    assert parameters(in_code) == {"zone": "a", "var.zone": "MARKER-zone", "POKE_SECONDS": "0.1"}
+    assert {"other", "zone", "POKE_SECONDS"}.intersection(in_code["runtime"]["unseen"]) == {"other"}
+    assert parameters(in_template) == {"zone": "a", "rate": "MARKER-rate"}
+    assert "rate" not in in_template["runtime"]["unseen"]
+    fetched = (world.data / "secrets.log").read_text().split()
+    assert [fetched.count(name) for name in ("rate", "zone", "unused")] == [1, 1, 0]
+
+
+def test_a_task_says_whether_it_uses_its_dates(world):
+    steps = ("reruns.steady", "reruns.dated", "variables.in_code", "variables.in_template")
+    assert [world.run(step)["runtime"]["usesSchedule"] for step in steps] == [False, True, False, True]
+    assert "argument bash_command" in world.run("variables.in_template")["transformation"]["reached"]

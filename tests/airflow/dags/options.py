@@ -1,9 +1,10 @@
 """Airflow DAGs that need settings of their own, or the policy to be off."""
 
+import os
 import random
 from functools import partial
 
-from either_airflow import DAG, DATA, Asset, BashOperator, PythonOperator, at, task, write
+from either_airflow import DAG, DATA, Asset, BashOperator, PythonOperator, Variable, at, task, write
 
 import runfacts_airflow
 from runfacts_airflow import VerifyOperator, instrument, post_execute, pre_execute
@@ -110,3 +111,12 @@ with DAG("checks", schedule=None) as checks:
     VerifyOperator(task_id="verify_xcom", ref=sound.output["runfacts"])
 
 runfacts_airflow.instrument(checks)
+
+with DAG("variables", schedule=None, params={"zone": "a"}) as variables:
+    instrument(variables, read=["rate", "zone", "unused", "POKE_SECONDS"])
+
+    @task
+    def in_code():
+        write("out/variables.txt", Variable.get("zone") + Variable.get("other") + os.environ["POKE_SECONDS"])
+
+    in_code() >> BashOperator(task_id="in_template", bash_command="echo {{ var.value.rate }} {{ ds }}")
