@@ -33,6 +33,7 @@ from runfacts_airflow.source import look_ups
 from runfacts_airflow.task_run import TaskRun
 from runfacts_airflow.templates import DYNAMIC, References
 
+_IN_A_FILE = "\0"  # stands for a template's text, whose file is a code entry
 _CALL_FIELDS = ("op_args", "op_kwargs")
 _RETURNED_FIELDS = ("bash_command", "sql")  # `@task.bash` and `@task.sql` render what the function returns
 _ENVIRONMENT_FIELDS = ("env", "env_vars", "environment", "private_environment")
@@ -115,7 +116,7 @@ class ArgumentScan:
             elif callable(leaf) and not self._is_special(leaf):
                 self.functions.append(leaf)
             texts.append(self._text_in_code(path, os.fspath(leaf) if _is_local_path(leaf) else leaf))
-        if field in internals.given_arguments(self._task) and value is not None:
+        if field in internals.given_arguments(self._task) and value is not None and texts != [_IN_A_FILE]:
             self.code[field] = None if None in texts else "\n".join(filter(None, texts))
 
     def _text_in_code(self, path: Path, leaf: Any) -> str | None:
@@ -123,16 +124,17 @@ class ArgumentScan:
         field, keys = path[0], [key for key in path[1:] if key in self.written or isinstance(key, int)]
         is_number = isinstance(leaf, int | float) and not isinstance(leaf, bool)
         if not is_number and not isinstance(leaf, str):
-            return f"{keys!a} {leaf if leaf is None or isinstance(leaf, bool) else type(leaf).__name__}"
+            text = str(leaf) if leaf is None or isinstance(leaf, bool) else type(leaf).__name__
+            return text if len(path) == 1 else f"{keys!a} {text}"
         if (abs(leaf) in self._numbers) if is_number else (not leaf or leaf in self.written):
-            return leaf if len(path) == 1 and type(leaf) is str else f"{keys!a} {leaf!a}"
+            return str(leaf) if len(path) == 1 else f"{keys!a} {leaf!a}"
         endings = (
             tuple(self._task.template_ext) if field in self._task.template_fields and not is_number else ()
         )
         if endings and (file := self.references.file_holding(leaf, endings, self.written)):
             self.references.files.add(file)
-            return ""
-        return "" if endings and self._is_file_name(leaf) else None
+            return _IN_A_FILE
+        return _IN_A_FILE if endings and self._is_file_name(leaf) else None
 
     def _is_file_name(self, text: str) -> bool:
         return text.endswith(tuple(self._task.template_ext)) and "\n" not in text

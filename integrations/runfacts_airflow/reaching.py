@@ -44,12 +44,15 @@ def with_task_code(step: StepSpec, task: Task, loaded: TaskSnapshot, scan: Argum
         words |= reach.words
     uses_dates = scan.references.uses_dates or any(map(is_date, words))
     uses_dates = uses_dates or any(map(_DATE_IN_A_COMMAND.search, reach.words))
+    # A template file that is no longer there to be found may have held anything.
+    names_a_file = any(word.endswith(tuple(task.template_ext)) for word in reach.words)
+    lost = [name for name in task.template_fields if names_a_file and scan.code.get(name, "") is None]
     is_told = reach.parts and not (
-        reach.loses_context or scan.references.missing or reach.unseen & scan.code.keys()
+        lost or reach.loses_context or scan.references.missing or reach.unseen & scan.code.keys()
     )
     step = replace(
         step,
-        unseen=(*step.unseen, *(_OF_THIS_RUN & words)),
+        unseen=(*step.unseen, *lost, *(_OF_THIS_RUN & words)),
         uses_schedule=True if uses_dates else False if is_told else None,
     )
     step = with_reach(step, reach, project.settings)

@@ -164,9 +164,9 @@ def test_a_database_table_and_a_frame_in_xcom_get_table_digests(world_3):
 
 def test_a_variable_that_may_be_read_has_the_value_that_the_task_fetched(world):
     in_code, in_template = world.run("variables.in_code"), world.run("variables.in_template")
-    assert parameters(in_code) == {"zone": "a", "var.zone": "MARKER-zone", "POKE_SECONDS": "0.1"}
+    assert parameters(in_code) == {"zone": "a", "var.zone": "plain-zone", "POKE_SECONDS": "0.1"}
     assert {"other", "zone", "POKE_SECONDS"}.intersection(in_code["runtime"]["unseen"]) == {"other"}
-    assert parameters(in_template) == {"zone": "a", "rate": "MARKER-rate"}
+    assert parameters(in_template) == {"zone": "a", "rate": "plain-rate"}
     assert "rate" not in in_template["runtime"]["unseen"]
     fetched = (world.data / "secrets.log").read_text().split()
     assert [fetched.count(name) for name in ("rate", "zone", "unused")] == [1, 1, 0]

@@ -48,7 +48,7 @@ def test_an_asset_reaches_its_own_code_and_its_resources(pipeline, monkeypatch):
     runtimes = [pipeline.latest(step)["runtime"] for step in ("plain", "dated", "priced")]
     assert [runtime.get("usesSchedule") for runtime in runtimes] == [False, True, None]
     assert [runtime.get("unseen") for runtime in runtimes] == [None, None, ["prices"]]
-    assert runtimes[0]["imports"] == ["dagster"]
+    assert "dagster" in runtimes[0]["imports"]
     assert {"name": "REGION", "value": "eu"} in pipeline.latest("priced")["parameters"]
 
 

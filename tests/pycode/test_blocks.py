@@ -3,7 +3,7 @@
 import pytest
 
 from runfacts.errors import SettingsError
-from runfacts.pycode.reach import changed_parts
+from runfacts.pycode.edits import changed_parts
 from runfacts.settings import load_settings
 from tests.pycode.test_reach import EDIT
 from tests.support import everything_in
@@ -55,9 +55,9 @@ def test_an_edit_changes_the_part_that_holds_it(load, tmp_path, name):
         run_of(load, EDIT.sub(side, text), "p").transformation.reached for side in (r"\1", r"\2")
     )
     assert [key.removeprefix("p/") for key in before | after if before.get(key) != after.get(key)] == expected
-    if "given" not in name:
-        changed = changed_parts(before, {"p/main.py": str(tmp_path / "p/main.py")})
-        assert [key.removeprefix("p/") for key in changed] == expected
+    changed = changed_parts(before, {"p/main.py": str(tmp_path / "p/main.py")})
+    assert {key.removeprefix("p/") for key in changed} >= {*expected}
+    assert "given" in name or len(changed) == len(expected)
 
 
 UNSEEN = {

@@ -2,7 +2,8 @@
 
 import pytest
 
-from runfacts.pycode.reach import Tracer, changed_parts
+from runfacts.pycode.edits import changed_parts
+from runfacts.pycode.reach import Tracer
 from tests.pycode.test_reach import EDIT
 
 HEAD = """import os
@@ -31,6 +32,8 @@ EDITS = {
     "def make(n, c): Bash(task_id=n, command=c)\nmake('a', '<x|y>')": ["argument command"],
     "def make(n, c): Bash(task_id=n, command=c)\nmake('a', 'z')\nmake('b', '<x|y>')": [],
     "Bash(task_id='a', command='z')  # <x|y>\nBash(task_id='b', command='<x|y>')": [],
+    "Bash(task_id='a', command='<x|y>')\nBash(task_id='b', command='x')": ["argument command"],
+    "Bash(task_id='a', command='<x|y> --password {{ conn.db.password }}')": ["argument command"],
     "Bash(task_id='a', command='z', password='<x|y>')": ["main.py:(operator)"],
     "PW = '<x|y>'\nBash(task_id='a', cwd=f'/{PW}', command=f'login {PW}')": ["main.py:(operator)"],
 }
@@ -44,7 +47,7 @@ def test_an_edit_changes_the_argument_that_holds_it(load, text):
         set(),
     )
     if "make" not in text:
-        assert changed_parts(before, {"main.py": file}) == EDITS[text]
+        assert changed_parts(before, {"main.py": file}, "a") == EDITS[text]
 
 
 def test_a_value_from_outside_is_unseen_and_in_no_digest(load, monkeypatch):

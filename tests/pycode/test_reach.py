@@ -13,9 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import runfacts
+from runfacts.pycode.edits import changed_parts
 from runfacts.pycode.names import MOST_FILES
 from runfacts.pycode.packages import distributions_of
-from runfacts.pycode.reach import Tracer, changed_parts
+from runfacts.pycode.reach import Tracer
 from runfacts.pycode.scopes import Module
 from runfacts.pycode.syntax import Scan
 

@@ -162,11 +162,12 @@ class Examination:
         by_reach = [entry for entry in edited if self._local(entry) in files.values()]
         yield from (f"its code {entry.name} has changed" for entry in edited if entry not in by_reach)
         if by_reach:
-            from runfacts.pycode.reach import changed_parts
+            from runfacts.pycode.edits import changed_parts
 
-            key = (*run.transformation.reached.items(), *files.items())
+            task = ((run.context and run.context.step) or "").partition("[")[0]  # without its map index
+            key = (task, (*run.transformation.reached.items(), *files.items()))
             if key not in self._changed_parts:  # every partition's run asks the same
-                self._changed_parts[key] = changed_parts(run.transformation.reached, files)
+                self._changed_parts[key] = changed_parts(run.transformation.reached, files, task)
             if parts := self._changed_parts[key]:
                 yield f"its code has changed in {listed(parts, 3)}"
 

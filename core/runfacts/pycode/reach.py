@@ -10,7 +10,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial, wraps
+from functools import wraps
 from types import FrameType, FunctionType
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
@@ -30,7 +30,7 @@ ARGUMENT = "argument "  # how the name of an operator's argument starts. Such a 
 P = ParamSpec("P")
 T = TypeVar("T")
 _log = logging.getLogger("runfacts")
-_WITH = ast.With | ast.AsyncWith
+WITH = ast.With | ast.AsyncWith
 
 
 class Reach(NamedTuple):
@@ -128,7 +128,7 @@ class Tracer:
                 )
                 if wanted:
                     walk.running.add(module)
-                    wanted = _visit_block(walk, scope, frame.f_lineno, dict(frame.f_locals))
+                    wanted = visit_block(walk, scope, frame.f_lineno, dict(frame.f_locals))
                 else:
                     self._add_caller(scope, frame)
             frame = frame.f_back
@@ -174,7 +174,7 @@ class Tracer:
 
     def _calls_that_make(self, home: Module, kind: str, step_id: str) -> list[tuple[Unit, ast.Call]]:
         """Find calls by their `task_id`: in the pipeline's file, or else in those that it imports from."""
-        found = [pair for pair in home.calls_naming("task_id") if _names_step(pair[1], step_id, None)]
+        found = [pair for pair in home.calls_naming("task_id") if names_step(pair[1], step_id, None)]
         if found:
             return found
         meanings = (self._names.meaning(home.scope, (name,)) for name in home.scope.bindings)
@@ -184,7 +184,7 @@ class Tracer:
             for module in (*meaning.modules, *(unit.scope.module for unit in meaning.definitions()))
         }
         calls = (pair for module in {home, *imported} for pair in module.calls_naming("task_id"))
-        return [pair for pair in calls if _names_step(pair[1], step_id, kind)]
+        return [pair for pair in calls if names_step(pair[1], step_id, kind)]
 
     def reach(self) -> Reach:
         return self._summary() or Reach(unseen=frozenset(["code that could not be traced"]))
@@ -230,59 +230,9 @@ class Tracer:
             parts.pop(("", ARGUMENT + name), None)
 
 
-def changed_parts(reached: Mapping[str, str], files: Mapping[str, str]) -> list[str]:
-    """Return the keys of `reached` whose code has changed. `files` gives each file's path now.
-
-    A part that took something from the running step, such as a factory's argument, is always among them.
-    """
-    search = [folder for path in files.values() for folder in (os.path.dirname(path), code_root_of(path))]
-    names = Names(next(iter(files.values()), ""), {}, list(dict.fromkeys(search)))
-    modules = {name: names.module(path) for name, path in files.items()}
-    changed = []
-    for key, digest in reached.items():
-        file, _, name = ("", "", key) if key.startswith(ARGUMENT) else key.rpartition(":")
-        candidates = [modules[file]] if file in modules else [] if file else modules.values()
-        if candidates and not any(digest in _digests_now(names, module, name) for module in candidates):
-            changed.append(key)
-    return changed
-
-
-def _digests_now(names: Names, module: Module, name: str) -> Iterable[str]:
-    """Yield each digest that a part of this name could have now."""
-    names.globals[module.file] = {"__name__": "__main__"}
-    starts: list[Callable[[Walk], object]] = []
-    part = ("" if name.startswith(ARGUMENT) else module.file, name)
-    if name == "(operator)":
-        kinds = {word for _, call in module.calls_naming("task_id") for word in path_of(call.func)}
-        yield from (digest_of([kind]) for kind in (*kinds, ""))
-    for unit, call in module.calls_naming(name.removeprefix(ARGUMENT)) if not part[0] else ():
-        values = (keyword.value for keyword in call.keywords if ARGUMENT + str(keyword.arg) == name)
-        starts += (
-            partial(Walk.visit, unit=Unit(unit.scope, "effect", value, [value]), visit=Visit(part))
-            for value in values
-        )
-    for unit in module.scope.all_units() if name != "(module)" else ():
-        if unit.kind == "definition" and unit.qualname == name:
-            starts.append(partial(Walk.visit, unit=unit, visit=Visit(part)))
-        elif unit.kind == "definition" and f"{unit.qualname}.(body)" == name:
-            starts.append(partial(Walk.enter, scope=unit.inner))
-        elif isinstance(unit.node, _WITH) and f"{unit.scope.prefix}(block)" == name:
-            starts.append(partial(_visit_block, scope=unit.scope, line=unit.node.lineno, values={}))
-    if name in ("(module)", "(main)", "(all)"):
-        starts.append(
-            partial(Walk.whole, module=module) if name == "(all)" else partial(Walk.enter, scope=module.scope)
-        )
-    for start in starts:
-        walk = Walk(names)
-        walk.running = {module} if name.endswith("(block)") else set()
-        start(walk)
-        walk.finish()
-        yield digest_of(sorted(walk.parts[part]))
-
-
-def _visit_block(walk: Walk, scope: Scope, line: int, values: Mapping[str, object]) -> bool:
+def visit_block(walk: Walk, scope: Scope, line: int, values: Mapping[str, object]) -> bool:
     """Visit the block that is entered on a line. Tell whether it yields to another."""
-    headers = [unit for unit in scope.units if isinstance(unit.node, _WITH) and unit.node.lineno <= line]
+    headers = [unit for unit in scope.units if isinstance(unit.node, WITH) and unit.node.lineno <= line]
     if not headers or line > headers[-1].node.items[-1].context_expr.end_lineno:
         if scope.owner is None:  # it is entered by hand, so its end is not known
             walk.whole(scope.module)
@@ -315,7 +265,7 @@ def _named_by(names: Names, unit: Unit) -> Iterable[Unit]:
     return (maker for meaning in meanings for binding in meaning.bindings for maker in binding.units)
 
 
-def _names_step(call: ast.Call, step_id: str, kind: str | None) -> bool:
+def names_step(call: ast.Call, step_id: str, kind: str | None) -> bool:
     """Tell whether a call spells out a step's id, or is of this `kind` and may compute it."""
     given = next((keyword.value for keyword in call.keywords if keyword.arg == "task_id"), None)
     if isinstance(given, ast.Constant):
@@ -329,5 +279,6 @@ def _names_step(call: ast.Call, step_id: str, kind: str | None) -> bool:
     return re.search(rf"(?:^|\.){pattern}$", step_id) is not None
 
 
-def _is_sensitive(text: str) -> bool:
+def _is_sensitive(written: str) -> bool:
+    text = re.sub(r"(?:--[\w-]+[ =])?\{[{%].*?[%}]\}", "", written)  # a template holds no value
     return (" " not in text and sounds_secret(text[:200])) or holds_credential(text) or looks_random(text)

@@ -21,4 +21,4 @@ class CountingBackend(BaseSecretsBackend):
 
     def get_variable(self, key, team_name=None):
         _note(key)
-        return f"MARKER-{key}"
+        return f"plain-{key}" if key in ("rate", "zone") else f"MARKER-{key}"
