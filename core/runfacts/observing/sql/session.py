@@ -274,7 +274,8 @@ class Execution:
         kept = state.written or state.beneath is not None
         origin = state.origin if kept else (key, database.digest_now(key))
         self._set(found_state[0], ABSENT)
-        target = (*key[: -len(effect.to)], *effect.to)[-len(key) :] if database.contents else effect.to
+        stays = self._session.dialect in ("duckdb", "postgres", "sqlite")  # in its schema
+        target = (*key[:-1], effect.to[-1]) if stays else self._target(effect.to)[1]
         self._set((database, target), state._replace(written=True, origin=origin))
 
     def _locations(self, effect: Effect) -> list[str] | None:

@@ -44,7 +44,8 @@ _in_transaction: Any = vars(sqlite3.Connection)["in_transaction"]
 def install(_: ModuleType) -> None:
     connection = sqlite3.Connection
     for name in ("execute", "executemany", "executescript"):
-        watch_method(sqlite3.Cursor, name, _runs)  # which the connection's own methods call
+        watch_method(sqlite3.Cursor, name, _runs)
+        watch_method(connection, name, _runs)
     for name in ("backup", "blobopen", "deserialize"):
         watch_method(connection, name, lambda owner, *_, **__: _runs(owner, None))
     watch_method(connection, "commit", lambda owner: _ends(owner, commits=True))

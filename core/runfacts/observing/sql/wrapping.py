@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import logging
+import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple
@@ -48,6 +49,8 @@ def watch_method(owner: Any, name: str, describe: Describe, invoke: Callable[...
     @wraps(original)
     def watched(*args: Any, **kwargs: Any) -> Any:
         listener = current_listener()
+        if listener is not None and getattr(sys._getframe().f_back, "f_code", None) is watched.__code__:
+            listener = None  # one method of the driver's calls another, and the first has reported it
         end = None if listener is None else begin(listener, lambda: describe(*args, **kwargs))
         try:
             result = invoke(original, args, kwargs) if invoke else original(*args, **kwargs)
