@@ -49,7 +49,7 @@ def watch_method(owner: Any, name: str, describe: Describe, invoke: Callable[...
     @wraps(original)
     def watched(*args: Any, **kwargs: Any) -> Any:
         listener = current_listener()
-        if listener is not None and getattr(sys._getframe().f_back, "f_code", None) is watched.__code__:
+        if listener is not None and getattr(sys._getframe().f_back, "f_code", 0) is sys._getframe().f_code:
             listener = None  # one method of the driver's calls another, and the first has reported it
         end = None if listener is None else begin(listener, lambda: describe(*args, **kwargs))
         try:
