@@ -1,7 +1,9 @@
 """A healthy pipeline verifies as its data moves on, and a tampered or stale one does not."""
 
 import os
+import sqlite3
 import tempfile
+from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
@@ -55,6 +57,19 @@ def test_two_unrelated_steps_that_write_one_file_fail():
     result = verify("run:r")
     assert result.verdict == (1, "output-digest-mismatch")
     assert "left and right write one place" in advice(result)
+
+
+def test_two_steps_that_write_their_own_tables_in_one_declared_file_hold():
+    def execute(statement):
+        with closing(sqlite3.connect("app.db", isolation_level=None)) as database:
+            database.cursor().execute(statement)
+
+    for table in ("orders", "customers"):
+        with runfacts.record(table, outputs={table: "app.db"}, run_id="r"):
+            execute(f"create table {table} as select 1")
+    assert verify("run:r").verdict == (0, "superseded", "verification-complete")
+    execute("delete from orders")
+    assert verify("run:r").code == 1
 
 
 def test_a_branch_built_on_an_older_version_of_a_shared_input_fails():

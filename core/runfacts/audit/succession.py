@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from runfacts.audit.claims import Change, Claim
 from runfacts.audit.contents import Contents, same_digests
+from runfacts.evidence.roots import database_file
 from runfacts.model.manifest import Entry, Manifest, Role, Run
 from runfacts.model.paths import ancestors, below, tree_folder, tree_takes
 from runfacts.store.nodes import Node
@@ -197,6 +198,9 @@ def _place(entry: Entry) -> tuple[str | None, str]:
 
 
 def _read(run: Run, output: Entry) -> bool:
+    """Tell whether a step went on from an output. To write a table of a database file is to do so."""
+    if any(database_file(table.root) == output.location for table in run.outputs):
+        return True
     return any(entry.location == output.location and entry.same_content(output) for entry in run.inputs)
 
 

@@ -46,6 +46,12 @@ def outer_root(name: str | None) -> str | None:
     return file["outer"] if file else name
 
 
+def database_file(name: str | None) -> tuple[str | None, str] | None:
+    """Return the root and path of the database file that a root is named after, if it is."""
+    file = _DATABASE_FILE.fullmatch(name or "")
+    return (file["outer"], file["path"]) if file else None
+
+
 class Roots:
     """The configured roots, and the implicit ones that a recorder has come to use."""
 
