@@ -10,6 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import runfacts
+from runfacts.evidence.datasets import Dataset, Place
+from runfacts.recording.recorder import Recorder
+from runfacts.recording.step import Context, StepSpec
+from runfacts.settings import load_settings, with_default_root
 from runfacts.store import index, local_backend
 from runfacts.store.listings import split
 from runfacts.store.local_backend import LocalBackend
@@ -132,3 +136,15 @@ def test_a_changed_package_is_named_from_the_shared_listing_and_never_missed_wit
     result = cli("compare", "out~1", "out")
     assert "a listing of them is missing" in result.out
     assert "output-nondeterministic" not in result.rules
+
+
+def test_a_resumed_step_still_knows_the_files_that_a_large_folder_held_before_it():
+    fill(100)
+    lake = Dataset(id="lake", place=Place(path=str(Path("lake").absolute())))
+    spec = StepSpec(name="deferred", run_id="run", context=Context(orchestrator="python"), outputs=(lake,))
+    recorders = [Recorder(with_default_root(load_settings({"strict": True}))) for _ in range(2)]
+    recorders[0].begin(spec, resumable=True)
+    assert next(Path(".runfacts").rglob("*.start.json")).stat().st_size < 2000
+    write("lake/new", "new")
+    manifest = recorders[1].resume(spec).finish().manifest
+    assert [name for name, _, _ in manifest.listings[manifest.run.outputs[0].own]] == ["new"]
