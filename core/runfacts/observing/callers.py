@@ -42,6 +42,6 @@ def _verdict(module: object, file: str, function: str) -> bool | None:
         return None  # a watcher; our other work is paused
     if not file.startswith("<") and not is_library(file):
         return True
-    if name.startswith("airflow.") and function in _OPERATOR_METHODS:
+    if name.startswith(("airflow.", "cosmos.")) and function in _OPERATOR_METHODS:
         return True
     return False if _FOREIGN.match(name) else None

@@ -21,6 +21,7 @@ from runfacts.model.manifest import Entry, Gap, Role, SecretRef
 from runfacts.model.paths import Filter, ancestors, split_glob
 from runfacts.model.policy import SCHEDULING_PREFIX, Argument, Disclosure, disclose, joined
 from runfacts.model.reasons import CHILD_PROCESS
+from runfacts.observing.children.commands import Commands
 from runfacts.observing.entries import Account, labelled
 from runfacts.observing.grouping import RunLabels
 from runfacts.observing.hooks import report
@@ -112,6 +113,9 @@ class Activity(Touches):
                 recording.announce(replace(entry, id=self.short_name(location)))
 
     def add_input(self, dataset: Dataset, *, already_read: bool = False) -> None:
+        built = self.added.get(("output", dataset.id))
+        if built is not None and built.place == dataset.place:  # as when Python reads what dbt has built
+            return
         if (fitted := self._tables.fit("input", replace(dataset, observed=True))) is not None:
             self.added["input", fitted.id] = fitted
             for recording in self._open():
@@ -178,7 +182,7 @@ class Activity(Touches):
                 as_code = replace(entry, id=None, partition=None, root=code.root, path=code.path)
                 ledger.add_observed("code", replace(seen, entry=as_code), gap=touched.gap)
             else:
-                by_child = touched.is_new and CHILD_PROCESS in " ".join(self.unseen)
+                by_child = touched.is_new and (CHILD_PROCESS in self.unseen or Commands in self.parts)
                 ledger.add_observed("input", seen, gap=touched.gap, expects_producer=by_child)
             if entry.unresolved == "no-root":
                 parents.append(Upstream(dataset=entry.id, partition=entry.partition))

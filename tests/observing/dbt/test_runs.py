@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
+import duckdb
 import pytest
 
 import runfacts
@@ -87,6 +89,23 @@ def test_why_lists_each_change_and_verify_passes(runs):
     assert all(word in told for word in ("raw.orders", "fee", "vars.floor")), told
     assert "apply.sql" not in told
     assert cli("verify", "prod.total").code == 0
+
+
+def test_a_table_that_the_step_itself_wrote_is_no_input(runs, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(".", tmp_path / "copy"))
+    write(tmp_path / "dbt", "#!/bin/sh\nsleep 0.05; touch target/*.json target/run/shop/models/*.sql").chmod(
+        0o755
+    )
+    with runfacts.record("both") as recorded:
+        with duckdb.connect("wh.duckdb") as connection:
+            connection.execute("create or replace table raw.extra as select 1 as extra")
+        os.system(f"cd shop && {tmp_path}/dbt run -t prod; {tmp_path}/dbt test -t prod")
+        with duckdb.connect("wh.duckdb") as connection:
+            connection.execute("from prod.total").fetchall()
+    run = recorded.manifest.run
+    assert {"raw.extra", "prod.total"} <= {entry.path for entry in run.outputs} - {
+        entry.path for entry in run.inputs
+    }
 
 
 def test_the_artifacts_of_an_earlier_run_are_not_taken(runs, tmp_path):

@@ -22,7 +22,7 @@ from airflow.providers.standard.operators.bash import BashOperator
 from airflow.sdk import DAG
 from cosmos import ProfileConfig
 from cosmos.constants import InvocationMode
-from cosmos.operators import DbtRunLocalOperator, DbtSeedLocalOperator
+from cosmos.operators.local import DbtRunLocalOperator, DbtSeedLocalOperator
 
 SHOP = Path(__file__).parents[1] / "shop"
 profile = ProfileConfig("shop", "prod", profiles_yml_filepath=SHOP / "profiles.yml")

@@ -20,14 +20,13 @@ from runfacts.evidence.drivers.addresses import file_of
 from runfacts.evidence.drivers.contents import Contents
 from runfacts.evidence.observe import options_for
 from runfacts.model.table import Table, TableOptions
-from runfacts.observing.dbt.options import Options, read_text
+from runfacts.observing.dbt.options import Options, read_text, selection_of
 from runfacts.observing.dbt.profiles import Target
 from runfacts.settings import Settings
 
 _PARENT = re.compile(r"""\b(?:ref|source)\s*\((?:\s*['"][^'"]*['"]\s*,)?\s*['"]([^'"]+)['"]""")
 _RENAMED = re.compile(r"""\b(?:alias|identifier)\s*[=:]\s*['"]?(\w+)""")
 _SNAPSHOT = re.compile(r"""\{%-?\s*snapshot\s+(\w+)|\bname:\s*['"]?(\w+)(?=[^-]*\brelation:)""")
-_SELECTING = ("-s", "--select", "-m", "--models")
 
 
 class Guess(NamedTuple):
@@ -127,7 +126,7 @@ def guess_from_text(options: Options, tables: Collection[str]) -> Guess:
             models.update(dict.fromkeys(_snapshots(text) or [stem], text))
         elif ending in (".yml", ".yaml"):
             yaml += read_text(file).lower()
-    selected = {word.rpartition(".")[2] for word in _selection(options)}
+    selected = {word.lower().rpartition(".")[2] for word in selection_of(options) or ()}
     selected = selected if selected and selected <= models.keys() else set(models)
     read = set(_PARENT.findall(yaml))
     for name in (pending := list(selected)):
@@ -158,12 +157,3 @@ def _files(options: Options) -> Iterator[str]:
         for path in options.project.get(key) or [default]:
             for folder, _, names in os.walk(os.path.join(options.project_folder, path)):
                 yield from (os.path.join(folder, name) for name in names)
-
-
-def _selection(options: Options) -> Iterator[str]:
-    is_selecting = False
-    for word in (word or "?" for word in options.words):
-        if word.startswith("-"):
-            is_selecting = word in _SELECTING
-        elif is_selecting:
-            yield from word.lower().split()

@@ -26,6 +26,7 @@ _FLAGS = (
     "event-time-start",
     "event-time-end",
 )
+_SELECTING = ("-s", "--select", "-m", "--model", "--models")
 _ENV_VAR = re.compile(
     r"""\{\{\s*env_var\(\s*(['"])(\w+)\1\s*(?:,\s*(['"]?)(.*?)\3\s*)?\)\s*(?:\|\s*\w+\s*)*\}\}"""
 )
@@ -90,6 +91,22 @@ def _flags(invocation: Invocation) -> dict[str, str]:
         if flag.startswith("--") and flag[2:] in _FLAGS:
             flags[flag[2:]] = value if equals else following or ""
     return flags
+
+
+def selection_of(options: Options) -> list[str] | None:
+    """Return the words that follow `--select`. None if the command may get others from elsewhere."""
+    if command_of(options.words) == "retry" or any(
+        options.env.get(f"DBT_{name}") for name in ("SELECT", "ENGINE_SELECT")
+    ):
+        return None
+    selected, is_selecting = [], False
+    for word in options.words:
+        if word is None:
+            return None
+        flag, _, value = word.partition("=") if word.startswith("-") else ("", "", word)
+        is_selecting = flag in _SELECTING if flag else is_selecting
+        selected += value.split() if is_selecting else []
+    return selected
 
 
 def rendered(value: object, env: Mapping[str, str | None]) -> str | None:

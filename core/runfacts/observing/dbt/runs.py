@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,12 +20,23 @@ from runfacts.observing.children.words import Invocation
 from runfacts.observing.dbt.code import Node
 from runfacts.observing.dbt.earlier import EarlierTables, Guess
 from runfacts.observing.dbt.nodes import BUILT_KINDS, Model, Project, is_file
-from runfacts.observing.dbt.options import BUILDING, OPAQUE, Options, command_of, options_of, parse_yaml
+from runfacts.observing.dbt.options import (
+    BUILDING,
+    OPAQUE,
+    Options,
+    command_of,
+    options_of,
+    parse_yaml,
+    selection_of,
+)
 from runfacts.observing.listener import Listener
+from runfacts.observing.sql.tables import StepTables
 from runfacts.settings import Settings
 
 NO_ARTIFACTS = "a run of dbt whose artifacts were not found"
 OPERATION = "a dbt operation"
+
+_TARGET = ("target", "profile")
 
 _log = logging.getLogger("runfacts")
 
@@ -58,16 +70,10 @@ class DbtRun:
         """Return the project as this run parsed it. dbt writes that before it builds anything."""
         if self._project is None and (manifest := self._artifact("manifest.json")):
             self._results = self._artifact("run_results.json")
-            is_same_run = self._results.get("metadata", manifest["metadata"]).get(
-                "invocation_id"
-            ) == manifest["metadata"].get("invocation_id")
-            if (is_same_run or len(self._commands) > 1) and self._is_own(self._results):
-                given = self._results.get("args", {})
-                options = self._building[-1]
-                resolved = {flag: given[flag] for flag in ("target", "profile") if given.get(flag)}
-                self._project = Project(
-                    manifest, options._replace(flags={**options.flags, **resolved}), self._settings
-                )
+            if self._is_own(manifest):
+                given, options = self._results.get("args", {}), self._building[-1]
+                flags = {**options.flags, **{flag: given[flag] for flag in _TARGET if given.get(flag)}}
+                self._project = Project(manifest, options._replace(flags=flags), self._settings)
         return self._project
 
     def built(self) -> list[Node]:
@@ -131,25 +137,17 @@ class DbtRun:
             else None
         )
 
-    def _is_own(self, results: Mapping[str, Any]) -> bool:
-        """Tasks that run at once may share the folder. Each selects other models."""
-        given = results.get("args", {})
-        selected = [
-            word for key in ("select", "exclude") for text in given.get(key) or () for word in text.split()
-        ]
-        own = [word for options in self._commands for word in options.words]
-        if (
-            None in own
-            or "retry" in own
-            or any(
-                name.startswith("DBT_") and name.endswith(("SELECT", "EXCLUDE"))
-                for name in self._commands[-1].env
-            )
-        ):
-            return True
-        text = " ".join(map(str, own))
-        selects = any(word in ("-s", "--select", "-m", "--models") for word in self._commands[-1].words)
-        return all(word in text for word in selected) and not (selects and "select" in given and not selected)
+    def _is_own(self, manifest: Mapping[str, Any]) -> bool:
+        """Tell whether the artifacts are of these commands. Tasks that run at once may share a folder."""
+        if len({tuple(map(options.flags.get, _TARGET)) for options in self._commands}) > 1:
+            return False  # the manifest names only the last one's tables
+        ids = {
+            artifact["metadata"].get("invocation_id") for artifact in (manifest, self._results) if artifact
+        }
+        selected = " ".join(self._results.get("args", {}).get("select") or ()).split()
+        selections = [selection_of(options) for options in self._commands]
+        is_ours = not self._results or any(words is None or words == selected for words in selections)
+        return is_ours and (len(ids) == 1 or len(self._commands) > 1)
 
     def _artifact(self, name: str) -> Mapping[str, Any]:
         """Read an artifact, unless it is an earlier run's or is being written."""
@@ -188,7 +186,7 @@ class DbtRuns:
             self._listener.misses(NO_ARTIFACTS)
             return []
         by_folder: dict[str, list[Options]] = {}
-        for invocation in invocations:
+        for invocation in dropwhile(lambda first: command_of(first.words) not in BUILDING, invocations):
             if options := options_of(invocation):
                 by_folder.setdefault(options.artifacts_folder, []).append(options)
             else:
@@ -218,9 +216,7 @@ class DbtRuns:
             if model.output is not None and is_file(model.output):
                 listener.wrote(model.output.id)
             elif model.output is not None:
-                listener.add_output(
-                    replace(model.output, incremental=False, observed=True), already_written=True
-                )
+                listener.add_output(replace(model.output, incremental=False), already_written=True)
             for file in model.code.files:
                 listener.add_code(file)
             listener.add_reached(model.code.reached)
@@ -250,7 +246,8 @@ class DbtRuns:
         dataset = read.dataset
         if is_file(dataset):
             self._listener.reads(dataset.id, pattern=is_pattern(dataset.id), late=True)
-            return
-        self._listener.add_input(replace(dataset, observed=True), already_read=read.is_late)
-        if dataset.place.unresolved is not None:
+        elif dataset.place.unresolved is not None:
+            self._listener.add_input(dataset)
             self._listener.add_parent(dataset.id)
+        elif not self._listener.part(StepTables).has_written(dataset):
+            self._listener.add_input(dataset, already_read=read.is_late)

@@ -68,6 +68,16 @@ class StepTables:
             self.databases[key] = kind(self, url, dialect, connection)
         return self.databases[key]  # type: ignore[return-value]
 
+    def has_written(self, table: Dataset) -> bool:
+        """Tell whether the step's own statements have written a table."""
+        place = (table.place.database, table.place.path)
+        return any(
+            (found.place.database, found.place.path) == place
+            for database in self.databases.values()
+            for key, state in database.states.items()
+            if state.written and (found := table_dataset(database.url, key, self.listener.settings))
+        )
+
     def unique_id(self, role: Role, name: str, database: Database) -> str:
         """Put the database's name before a table's, if another database has taken that id."""
         return (
