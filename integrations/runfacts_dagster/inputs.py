@@ -153,6 +153,10 @@ class StepInputs:
         path = returned_path(value)
         if path is not None:
             pointed = replace(load.declared, place=Place(path=path))
+            stored = draft.recording.input_entry(managed.id, managed.partition)
+            if says_nothing and load.is_hashed and stored and stored.producers:
+                # The parent's output is the path itself: it picked a file, and did not write it.
+                says_nothing, pointed = False, replace(pointed, expects_producer=False)
             draft.add_input(
                 pointed if says_nothing else replace(pointed, id=f"{pointed.id}#path"), load.upstream
             )

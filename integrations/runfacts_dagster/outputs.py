@@ -6,8 +6,7 @@ from typing import Any
 import dagster as dg
 from msgspec.structs import replace
 
-from runfacts.adapter.recording import as_opened
-from runfacts.adapter.settings import Settings
+from runfacts.adapter.recording import Recorder, as_opened
 from runfacts.adapter.steps import Dataset, Gap, Place, is_frame
 from runfacts_dagster import internals
 from runfacts_dagster.declared import PATH, URI, fill, for_partition, holds_paths, location_in, returned_path
@@ -21,9 +20,10 @@ from runfacts_dagster.manifest_draft import ManifestDraft
 class StepOutputs:
     """Decides where each output of one running step lies."""
 
-    def __init__(self, context: StepExecutionContext, settings: Settings, managers: Managers) -> None:
+    def __init__(self, context: StepExecutionContext, recorder: Recorder, managers: Managers) -> None:
         self._context = context
-        self._settings = settings
+        self._recorder = recorder
+        self._settings = recorder.settings
         self._managers = managers
 
     def expected(self, described: OpDescription, partitions: Sequence[str | None]) -> list[Dataset]:
@@ -61,8 +61,12 @@ class StepOutputs:
             else:
                 # One frame that holds many partitions is the content of none of them.
                 managed = replace(base, place=places[draft.partition])
-                found = _with_value(
-                    self._with_frame(managed, value if len(drafts) == 1 else None), value, named, hinted
+                found = self._with_value(
+                    draft,
+                    self._with_frame(managed, value if len(drafts) == 1 else None),
+                    value,
+                    named,
+                    hinted,
                 )
             self._keep(draft, found, value)
             draft.is_stored = value is not None
@@ -81,7 +85,9 @@ class StepOutputs:
             place = self._managers.locate(draft.described.stored[name], context, [None])[None]
             self._keep(
                 draft,
-                _with_value(self._with_frame(replace(base, place=place), value), value, named, hinted),
+                self._with_value(
+                    draft, self._with_frame(replace(base, place=place), value), value, named, hinted
+                ),
                 value,
             )
         elif named or hinted or not draft.from_body:
@@ -123,6 +129,32 @@ class StepOutputs:
     def _set_version(self, key: Any) -> str | None:
         return self._context.get_data_version(key).value if self._context.has_data_version(key) else None
 
+    def _with_value(
+        self,
+        draft: ManifestDraft,
+        managed: Dataset,
+        value: object,
+        named: Dataset | None,
+        hinted: Dataset | None,
+    ) -> list[Dataset]:
+        """Return the entries of an output whose value went to an IO manager."""
+        path = returned_path(value)
+        if path is not None and not self._points_to_source(draft, managed, path):
+            named = named or replace(managed, place=Place(path=path), frame=None)
+            if managed.place.format == "pickle":
+                return [named]
+        if managed.place.path is None:
+            return [replace(named or hinted or managed, frame=managed.frame)]
+        if named is None or named.place.path == managed.place.path:
+            return [managed]
+        # The body wrote one file and the manager another, which is the one that later steps load.
+        return [named, replace(managed, id=f"{managed.id}#stored", incremental=False)]
+
+    def _points_to_source(self, draft: ManifestDraft, managed: Dataset, path: str) -> bool:
+        """A step that merely picks a file has the choice as its output. The file is its readers' source."""
+        pointed = replace(managed, place=Place(path=path), frame=None)
+        return managed.place.format == "pickle" and self._recorder.is_source(draft.recording.step, pointed)
+
     def _with_frame(self, dataset: Dataset, value: object) -> Dataset:
         is_asked = self._settings.tables or dataset.table
         is_kept = is_asked if is_frame(value) else dataset.place.format == "pickle"
@@ -138,23 +170,6 @@ def _stored_value(context: dg.OutputContext, output: Any) -> object:
     """Return what the IO manager was given. None stands for nothing, too: its pickle attests to nothing."""
     is_absent = context.dagster_type.is_nothing or output.value is internals.NoValueSentinel
     return None if is_absent else output.value
-
-
-def _with_value(
-    managed: Dataset, value: object, named: Dataset | None, hinted: Dataset | None
-) -> list[Dataset]:
-    """Return the entries of an output whose value went to an IO manager."""
-    path = returned_path(value)
-    if path is not None:
-        named = named or replace(managed, place=Place(path=path), frame=None)
-        if managed.place.format == "pickle":
-            return [named]
-    if managed.place.path is None:
-        return [replace(named or hinted or managed, frame=managed.frame)]
-    if named is None or named.place.path == managed.place.path:
-        return [managed]
-    # The body wrote one file and the manager another, which is the one that later steps load.
-    return [named, replace(managed, id=f"{managed.id}#stored", incremental=False)]
 
 
 def _only_output(draft: ManifestDraft, base: Dataset) -> Dataset:

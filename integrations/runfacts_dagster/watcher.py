@@ -61,7 +61,7 @@ class StepWatcher:
         self._recorder = Recorder(self._settings, self._warn)
         managers = Managers(context, self._settings)
         self._inputs = StepInputs(context, self._recorder, managers)
-        self._outputs = StepOutputs(context, self._settings, managers)
+        self._outputs = StepOutputs(context, self._recorder, managers)
         self._drafts: list[ManifestDraft] = []
         self._by_output: dict[str, list[ManifestDraft]] = defaultdict(list)
         self._postponed: list[ManifestDraft] = []

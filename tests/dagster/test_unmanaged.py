@@ -1,6 +1,8 @@
 """Assets that never touch an IO manager, or that hand it only None or a path."""
 
+import json
 import sys
+import time
 from pathlib import Path
 
 import dagster as dg
@@ -8,7 +10,7 @@ import pytest
 
 import runfacts
 from tests.dagster.helpers import gaps, inputs, metadata, outputs, unseen, verify_as_shown
-from tests.support import write
+from tests.support import cli, write
 
 
 def on_spec():
@@ -149,6 +151,36 @@ def test_a_step_that_is_handed_a_path_has_that_file_as_its_input(pipeline):
     assert gaps(pipeline.latest("counted")) == []
     write("out/report.csv", "edited\n")
     pipeline.run(defs, "counted", succeeds=False)
+
+
+def test_a_file_that_an_asset_only_picks_is_the_source_of_its_readers(pipeline):
+    write("in/a.csv", "1")
+    write("in/b.csv", "333")
+    time.sleep(0.05)  # past the file clock's tick
+
+    class Choice(dg.Config):
+        name: str = "a.csv"
+
+    @dg.asset
+    def picked(config: Choice) -> str:
+        return f"in/{config.name}"
+
+    @dg.asset
+    def counted(picked):
+        return len(Path(picked).read_text())
+
+    def causes(**config):
+        pipeline.run(defs, run_config={"ops": {"picked": {"config": config}}})
+        answer = json.loads(cli("why", "counted", "--store", pipeline.store, "--json").out)
+        return {cause["kind"]: cause.get("files") or cause["name"] for cause in answer["causes"]}
+
+    defs = pipeline.define([picked, counted], root=pipeline.folder)
+    result = pipeline.run(defs)
+    assert (gaps(pipeline.latest("picked")), verify_as_shown(result, "counted").code) == ([], 0)
+    write("in/a.csv", "22")
+    time.sleep(0.05)
+    assert causes() == {"source": ["in/a.csv"]}
+    assert causes(name="b.csv") == {"source": ["in/b.csv"], "parameter": "name"}
 
 
 def test_an_asset_that_once_stored_a_value_and_now_a_path_does_not_trip_the_gate(pipeline):

@@ -151,6 +151,16 @@ def test_a_change_above_a_declared_link_is_only_a_suspect():
     assert named(why("model")) == [("nondeterministic", "model")]
 
 
+def test_an_edit_does_not_put_the_parent_of_both_runs_in_doubt():
+    write("raw.csv", "1")
+    step("clean", {"raw": "raw.csv"})
+    for _ in range(2):
+        step("daily", {"clean": "out/clean"}, after=["clean"], unseen=(NETWORK,))
+        write("out/clean", "edited")
+    answer = why("daily")
+    assert (named(answer), answer["trailEnds"]) == ([("edited-outside", "clean")], [])
+
+
 def test_what_a_failed_attempt_left_is_not_blamed_on_an_outsider():
     line_of_three()
     recording = begin("clean", {"raw": "raw.csv"}, {"clean": "out/clean"})

@@ -12,6 +12,7 @@ Nothing here harms the step. A failure is logged once and kept in `Receipt.probl
 `strict` is set. Interrupts always get through, and so does GateError.
 """
 
+from runfacts.store.producers import MOST_RUNS, ProducerFinder
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
@@ -124,6 +125,19 @@ class Recorder:
         roots = self._work.observer.roots
         entries = [declare(dataset, roots) for dataset in (first, second)]
         return len({table_key(entry, roots) or (entry.root, entry.path) for entry in entries}) == 1
+
+    def is_source(self, step: StepSpec, dataset: Dataset) -> bool:
+        """Tell whether a dataset's files are older than this observed step, and no recorded run wrote there."""
+        writes = self.file_state([dataset]).last_writes
+        if self.activity is None or not (writes and 0 < writes[0] < self._work.began_ns):
+            return False
+        entry = declare(dataset, self._work.observer.roots)
+        with suppress(StoreError):
+            finder = ProducerFinder(
+                self._work.catalog, outline(step, self.settings).environment, most=MOST_RUNS
+            )
+            return next(finder.writers_at(entry), None) is None and not finder.was_cut_short
+        return False
 
     def path_of(self, dataset: Dataset) -> str:
         """Return where a dataset lies below its root, which is an observed file's id."""

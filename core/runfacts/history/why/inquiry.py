@@ -212,10 +212,13 @@ class _Inquiry:
 
     def _follow_declared(self, visit: Visit) -> bool:
         """Go up the links that no digest proves. Tell whether anything there may have changed."""
-        ids = [self._catalog.get(manifest.id).declared for manifest in (visit.before, visit.after)]
+        nodes = [self._catalog.get(manifest.id) for manifest in (visit.before, visit.after)]
+        ids = [node.declared for node in nodes]
         sides: list[dict[str, list[Manifest]]] = [{}, {}]
         doubts = []
-        for own, other, side in zip(ids, map(set, reversed(ids)), sides, strict=True):
+        for own, other, side in zip(
+            ids, (set(node.upstream) for node in reversed(nodes)), sides, strict=True
+        ):
             for node in (self._catalog.get(parent) for parent in own if parent not in other):
                 if node.manifest is None:
                     doubts.append(f"the manifest {node.id[:12]} ({node.problem})")
