@@ -12,7 +12,6 @@ Nothing here harms the step. A failure is logged once and kept in `Receipt.probl
 `strict` is set. Interrupts always get through, and so does GateError.
 """
 
-from runfacts.store.producers import MOST_RUNS, ProducerFinder
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
@@ -38,6 +37,7 @@ from runfacts.recording.step import StepSpec, Upstream, outline
 from runfacts.recording.workspace import Workspace
 from runfacts.settings import Settings
 from runfacts.store.attempts import slot_prefix
+from runfacts.store.producers import MOST_RUNS, ProducerFinder
 
 
 class LastOutput(Struct, frozen=True):
@@ -127,7 +127,7 @@ class Recorder:
         return len({table_key(entry, roots) or (entry.root, entry.path) for entry in entries}) == 1
 
     def is_source(self, step: StepSpec, dataset: Dataset) -> bool:
-        """Tell whether a dataset's files are older than this observed step, and no recorded run wrote there."""
+        """Tell whether its files are older than this observed step, and no recorded run wrote there."""
         writes = self.file_state([dataset]).last_writes
         if self.activity is None or not (writes and 0 < writes[0] < self._work.began_ns):
             return False
