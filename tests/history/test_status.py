@@ -195,6 +195,9 @@ def test_staleness_passes_a_step_that_ends_in_no_dataset():
     step("publish", after=["check"])
     write("raw.csv", "2")
     assert status() == (0, {"publish": "stale"})
+    step("check", {"raw": "raw.csv"}, {}, run="again")
+    step("archive", after=["check"], run="again")
+    assert status() == (0, {"publish": "stale"}), "it has missed the second check"
 
 
 def test_edited_code_makes_stale():

@@ -59,8 +59,11 @@ class Present:
         # Beside the heads, the runs that they rest on and that no dataset ends in, such as one that
         # only hands on a value, or whose table a later step updates.
         self.runs = {node.id: node for node in heads if node.manifest}
+        self._whole = {
+            latest.heads[None].node.id for latest in self.datasets.values() if None in latest.heads
+        }
         self.links: dict[str, list[Link]] = {}
-        pending = sorted(self.runs.values(), key=lambda node: node.manifest.run.time if node.manifest else 0)
+        pending = sorted(self.runs.values(), key=_time)
         self._slots = {slot_of(node.manifest.run): node for node in pending if node.manifest}
         while pending:
             node = pending.pop()
@@ -97,13 +100,23 @@ class Present:
             if head and rerun and rerun.run.transformation.id == run.transformation.id:
                 producer = head.node
             elif producer.id not in self.runs:
-                producer = self._slots.setdefault(slot_of(run), producer)
+                producer = self._standing_for(producer, slot_of(run), node)
             if producer.id != node.id:
                 yield Link(producer, entry, written)
+
+    def _standing_for(self, producer: Node, slot: Slot, reader: Node) -> Node:
+        """Return the newest known run of the producer's step, unless a whole dataset has missed that run."""
+        newest = self._slots.setdefault(slot, producer)
+        is_missed = reader.id in self._whole and _time(newest) > _time(reader)
+        return producer if is_missed else newest
 
 
 def slot_of(run: Run) -> Slot:
     return run.transformation.id, run.context.step if run.context else None, run.partition
+
+
+def _time(node: Node) -> int:
+    return node.manifest.run.time if node.manifest else 0
 
 
 def _source_of(entry: Entry, producer: Node) -> Entry | None:
@@ -163,23 +176,19 @@ def _last_of_each(
         partitions = {output.partition for output in outputs if output.id == latest.id}
         if like is not None and (run is None or slot_of(run)[:2] != slot_of(like)[:2]):
             continue
-        if like is not None and not partitions and is_setback(attempt) and names_outputs(declared):
+        if like is not None and not partitions and _is_setback(attempt) and not all(map(is_xcom, declared)):
             continue  # the same block, at work on other datasets
         partitions = {None} if is_whole else partitions or {run.partition if run else None}
-        if is_setback(attempt):
+        if _is_setback(attempt):
             yield from ((partition, attempt) for partition in partitions - settled)
         if is_whole:
             return
         settled |= {None, *partitions}  # an attempt of no known partition counts only as the very last
 
 
-def is_setback(attempt: AttemptView) -> bool:
+def _is_setback(attempt: AttemptView) -> bool:
     record = attempt.record
     return record is not None and (record.outcome != "succeeded" or record.manifest_id is None)
-
-
-def names_outputs(outputs: Iterable[Entry]) -> bool:
-    return not all(map(is_xcom, outputs))
 
 
 def last_attempts(catalog: Catalog) -> dict[str, AttemptView]:
