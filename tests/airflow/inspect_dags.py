@@ -58,6 +58,7 @@ def switched_on():
     return {
         "marked": marks(on) == len(on.dags["kinds"].tasks),
         "serialized alike": serialized(off) == serialized(on),
+        "traces nothing": "runfacts.pycode.reach" not in sys.modules,
         "copied": copied.unmap.args[0] is copied,
         "pickled": bool(pickle.loads(pickle.dumps(vars(shapes.get_task("imported"))["_runfacts_loaded"]))),
     }

@@ -69,7 +69,7 @@ def test_every_example_dag_still_imports_and_can_be_described(seen):
 def test_lineage_given_to_partial_is_described(seen):
     """open-metadata/OpenMetadata#32577: mapped tasks lose their lineage."""
     step = seen["steps"]["complete.mapped"]
-    assert [one["location"] for one in (*step["inputs"], *step["outputs"])] == [
+    assert [dataset["place"]["path"] for dataset in (*step["inputs"], *step["outputs"])] == [
         "in/raw.csv",
         "out/{{ ti.map_index }}.csv",
     ]

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import runfacts
 from runfacts.pycode.edits import changed_parts
-from runfacts.pycode.names import MOST_FILES
+from runfacts.pycode.names import MOST_BYTES
 from runfacts.pycode.packages import distributions_of
 from runfacts.pycode.reach import Tracer
 from runfacts.pycode.scopes import Module
@@ -202,13 +202,21 @@ def test_tracing_imports_nothing(load):
 
 
 def test_code_that_cannot_be_traced_is_unseen(load):
-    names = "".join(f"#file m{number}.py\nfrom m{number + 1} import *\n" for number in range(MOST_FILES + 1))
-    reach = reach_of(load(f"def step():\n import m0\n return m0.f()\n{names}"))
-    assert (reach.parts, reach.unseen) == ({}, {"code in more than 200 files"})
+    for body in (
+        f"\n import big\n return big.f()\n#file big.py\n{'#' * MOST_BYTES}",
+        f"return {'lambda: ' * 400}1",
+    ):
+        reach = reach_of(load(f"def step(): {body}"))
+        assert (reach.parts, reach.unseen) == ({}, {"code that could not be traced"})
 
-    nested = "lambda: " * 400
-    reach = reach_of(load(f"def step(): return {nested}1"))
-    assert (reach.parts, reach.unseen) == ({}, {"code that could not be traced"})
+
+def test_a_distribution_that_lies_beside_the_project_is_a_library(load):
+    main = load(
+        "import geo, own\ndef step(): return geo.f(), own.f()\n#file own.py\ndef f(): pass\n"
+        "#file geo/__init__.py\ndef f(): pass\n#file pygeo-1.0.dist-info/RECORD\ngeo/__init__.py,,\n"
+    )
+    assert {key.partition(":")[0] for key in parts_of(main)} == {"main.py", "own.py"}
+    assert distributions_of(reach_of(main).libraries) == ("pygeo",)
 
 
 def test_a_file_has_one_digest_however_it_was_saved():

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from runfacts.pycode.names import Names
+from runfacts.pycode.names import Names, TooMuchCodeError
 from runfacts.pycode.project import code_root_of
 from runfacts.pycode.reach import ARGUMENT, WITH, names_step, visit_block
 from runfacts.pycode.scopes import Module, Unit
@@ -20,6 +20,13 @@ def changed_parts(reached: Mapping[str, str], files: Mapping[str, str], step_id:
 
     A part that took something from the running step, such as a factory's argument, is always among them.
     """
+    try:
+        return _changed(reached, files, step_id)
+    except (TooMuchCodeError, RecursionError):
+        return list(reached)
+
+
+def _changed(reached: Mapping[str, str], files: Mapping[str, str], step_id: str) -> list[str]:
     search = [folder for path in files.values() for folder in (os.path.dirname(path), code_root_of(path))]
     names = Names(next(iter(files.values()), ""), {}, list(dict.fromkeys(search)))
     modules = {name: names.module(path) for name, path in files.items()}
@@ -41,6 +48,7 @@ def _digests(names: Names, module: Module, name: str, step_id: str) -> Iterator[
         yield from (digest_of([kind]) for kind in (*kinds, ""))
     for start in _starts(module, Visit(part)) if part[0] else _arguments(module, Visit(part), step_id):
         walk = Walk(names)
+        walk.only = part
         walk.running = {module} if name.endswith("(block)") else set()
         start(walk)
         walk.finish()

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from runfacts.pycode import words
 from runfacts.pycode.files import is_installed, is_library
+from runfacts.pycode.packages import is_vendored
 from runfacts.pycode.project import OUR_PACKAGES, code_root_of, globals_of, read_source
 from runfacts.pycode.scopes import Module, Scope, Unit, module_of
 from runfacts.pycode.syntax import Path
@@ -19,8 +20,14 @@ from runfacts.pycode.syntax import Path
 # "reads" is of a file, a server or the clock; "may read" is any call of a library that is not known.
 Effect = Literal["builds", "records", "changes the process", "reads", "may read"]
 
-MOST_FILES = 200  # a library that is not installed as one must not cost a step minutes
+# A library that is taken for the project must not cost a step minutes. Each is a second or two of work.
+MOST_BYTES = 2 << 20
+_MOST_LOOK_UPS = 500_000
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+
+
+class TooMuchCodeError(Exception):
+    """A step reaches more code than is worth its time."""
 
 
 class Binding(NamedTuple):
@@ -55,8 +62,8 @@ class Names:
         self._sources, self._search = sources, (*search, os.path.dirname(home), code_root_of(home))
         top = os.path.relpath(home, code_root_of(home)).partition("/")[0]
         package = os.path.dirname(home) if top in words.FRAMEWORKS else os.path.join(code_root_of(home), top)
-        self._installed = (f"{package}/", home) if is_installed(home) else ()
-        self.is_cut_short = False
+        self._installed = (f"{package}/", home) if is_installed(home) or is_vendored(home) else ()
+        self._bytes = self._look_ups = 0
         self._modules: dict[str, Module] = {}
         self._packages: dict[str, _Package | None] = {}
         self._meanings: dict[tuple[Scope, Path], Meaning] = {}
@@ -66,16 +73,23 @@ class Names:
     def is_own(self, file: str) -> bool:
         """Tell whether a file is the project's. An installed project lies among the libraries."""
         is_foreign = is_library(file) or file.startswith(("<frozen", _OURS))
-        return file.startswith(self._installed) or not is_foreign
+        return file.startswith(self._installed) or not (is_foreign or is_vendored(file))
 
     def module(self, file: str) -> Module:
         if file not in self._modules:
             path = file if file.startswith("<") else os.path.abspath(file)
             source = self._sources.get(path) or self._sources.get(os.path.realpath(path))
-            self._modules[file] = module_of(path, read_source(path) if source is None else source)
+            source = read_source(path) if source is None else source
+            self._bytes += len(source or b"")
+            if self._bytes > MOST_BYTES:
+                raise TooMuchCodeError
+            self._modules[file] = module_of(path, source)
         return self._modules[file]
 
     def meaning(self, scope: Scope, path: Path) -> Meaning:
+        self._look_ups += 1
+        if self._look_ups > _MOST_LOOK_UPS:
+            raise TooMuchCodeError
         if (found := self._meanings.get((scope, path))) is None:
             found = self._meanings[scope, path] = Meaning([], [], [], [])
             if not self._look_up(scope, path, found, set()):
@@ -122,8 +136,7 @@ class Names:
             return
         for part in parts:
             package = package and _package_in(package.folders, part)
-        self.is_cut_short |= len(self._modules) > MOST_FILES
-        while package is not None and not self.is_cut_short:
+        while package is not None:
             module = self.module(package.file) if package.file else None
             if module and module.file not in self.globals:
                 self.globals[module.file] = _loaded(name, module.file)

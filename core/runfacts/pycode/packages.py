@@ -1,5 +1,6 @@
 """Which installed distribution a library's name comes from."""
 
+import glob
 import os
 import sys
 from collections.abc import Iterable
@@ -12,11 +13,38 @@ from runfacts.pycode.files import is_installed
 _SHARED = {"airflow": 4, "google": 3, "azure": 3}
 
 
+def is_vendored(file: str) -> bool:
+    """Tell whether a file belongs to a distribution that `pip install --target` put somewhere."""
+    folders = (os.path.join(os.path.abspath(folder), "") for folder in map(str, sys.path))
+    holding = (folder for folder in folders if file.startswith(folder))
+    return any(file[len(folder) :].partition("/")[0] in _installed_in(folder) for folder in holding)
+
+
+@lru_cache(maxsize=64)
+def _installed_in(folder: str) -> frozenset[str]:
+    """Name the files and folders at the top of a folder that a distribution there lists as its own."""
+    names: set[bytes] = set()
+    for info in glob.glob(f"{glob.escape(folder)}*.dist-info"):
+        names.update(line.replace(b",", b"/").partition(b"/")[0] for line in _record_of(info).splitlines())
+    return frozenset(map(os.fsdecode, names))
+
+
+def _record_of(info: str) -> bytes:
+    """Return a distribution's list of its files."""
+    with (
+        suppress(FileNotFoundError, NotADirectoryError, PermissionError),
+        open(f"{info}/RECORD", "rb") as record,
+    ):
+        return record.read()
+    return b""
+
+
 def distributions_of(names: Iterable[str]) -> tuple[str, ...]:
     """Return the distributions that hold these dotted names, spelled as `Runtime.packages` has them."""
     paths = {tuple(parts[: _SHARED.get(parts[0], 1)]) for parts in (name.split(".") for name in names)}
+    places = (os.path.join(os.path.abspath(folder), "") for folder in map(str, sys.path))
     folders = [
-        folder for folder in map(str, sys.path) if is_installed(f"{folder}/") and os.path.isdir(folder)
+        place for place in places if os.path.isdir(place) and (is_installed(place) or _installed_in(place))
     ]
     wanted = (path for path in paths if path[0] not in sys.stdlib_module_names)
     return tuple(sorted({name for path in wanted for folder in folders for name in _holders(folder, path)}))
@@ -36,12 +64,8 @@ def _holders(folder: str, path: tuple[str, ...]) -> list[str]:
     for name in sorted(
         infos, key=lambda name: (-sum(_spelled(part) in name for part in path), len(name), name)
     ):
-        with (
-            suppress(FileNotFoundError, NotADirectoryError),
-            open(f"{folder}/{infos[name]}/RECORD", "rb") as record,
-        ):
-            if any(map((b"\n" + record.read()).__contains__, marks)):
-                return [name]
+        if any(map((b"\n" + _record_of(folder + infos[name])).__contains__, marks)):
+            return [name]
     return []
 
 

@@ -145,9 +145,7 @@ class _Project:
             return None
         source = read_source(self._prefix + path)
         if source is None:
-            source = b"\0" + os.urandom(
-                16
-            )  # a module that cannot be read must not equal itself in another run
+            source = b"\0" + os.urandom(16)  # so that it does not equal itself in another run
         return _LoadedModule(
             attributes, attributes.get("__spec__"), self._prefix + path, source, _row_of(path, source)
         )

@@ -18,7 +18,7 @@ from runfacts.errors import is_interrupt
 from runfacts.model.plain import looks_random
 from runfacts.model.text import holds_credential
 from runfacts.pycode.functions import closure_of, functions_behind
-from runfacts.pycode.names import MOST_FILES, Names
+from runfacts.pycode.names import Names
 from runfacts.pycode.project import code_root_of
 from runfacts.pycode.scopes import Module, Scope, Unit, taken_from_outside
 from runfacts.pycode.syntax import digest_of, path_of
@@ -54,7 +54,7 @@ def _guarded(method: Callable[Concatenate["Tracer", P], T]) -> Callable[Concaten
         collects = gc.isenabled()
         gc.disable()  # a tree is many objects and no garbage, and an orchestrator's heap is slow to search
         try:
-            return method(tracer, *given, **named)
+            return None if tracer.has_failed else method(tracer, *given, **named)
         except Exception as error:
             if is_interrupt(error):
                 raise
@@ -190,13 +190,9 @@ class Tracer:
         return self._summary() or Reach(unseen=frozenset(["code that could not be traced"]))
 
     @_guarded
-    def _summary(self) -> Reach | None:
+    def _summary(self) -> Reach:
         walk = self._walk
         walk.finish()
-        if self.has_failed:
-            return None
-        if self._names.is_cut_short:
-            return Reach(unseen=frozenset([f"code in more than {MOST_FILES} files"]))
         self._hide_secrets()
         scans = [unit.scan for unit in walk.units]
         constants = (constant for scan in scans for constant in scan.constants if type(constant) is str)

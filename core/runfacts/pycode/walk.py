@@ -52,6 +52,7 @@ class Walk:
         self.running: set[Module] = set()  # those with a block in progress, whose variables may vary
         self.recorded: Collection[str] = ()  # the names that the block's call of `record` was given
         self.follows_definitions = True
+        self.only: Part | None = None  # the one part that is wanted
         self._pending: list[tuple[Unit, Visit]] = []
         self._met: dict[tuple[object, ...], object] = {}
 
@@ -59,7 +60,7 @@ class Walk:
         if unit.kind == "definition":
             values = visit.values if unit.scope.parent else _NOTHING
             visit = Visit((unit.scope.module.file, unit.qualname), values, visit.quiet)
-        if self._is_new(unit, visit):
+        if self.only in (None, visit.part) and self._is_new(unit, visit):
             self._pending.append((unit, visit))
 
     def finish(self) -> None:
