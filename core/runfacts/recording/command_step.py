@@ -13,7 +13,7 @@ from runfacts.model.plain import is_plain
 from runfacts.model.policy import Argument, disclose
 from runfacts.observing.children.foreground import Ended, run_in_foreground
 from runfacts.observing.children.words import named_by
-from runfacts.observing.listener import Listener, current_listener, paused
+from runfacts.observing.listener import Listener, listener_here, paused
 from runfacts.recording.current import anchored
 from runfacts.recording.guard import Guard
 from runfacts.recording.recorder import recorded
@@ -53,8 +53,8 @@ def record_command(
                 step_name = name or ".".join(filter(None, (task.name, own_name)))
                 if not settings.skips(step_name):
                     step = _step(step_name, words, task, inputs, outputs, settings)
-                    recording.enter_context(recorded(step, settings))
-        listener = current_listener()
+                    recording.enter_context(recorded(step, settings, runs_python=False))
+        listener = listener_here()
         with paused():
             ended = run_in_foreground(words, listener or Listener(), follow=follow and listener is not None)
         if ended.code:

@@ -7,7 +7,11 @@ import msgspec
 from runfacts.model import plan, reasons  # noqa: F401
 from runfacts.model.attempt import Start
 from runfacts.model.manifest import Manifest
-from runfacts.pycode import literals  # noqa: F401
+from runfacts.observing import install  # noqa: F401
+from runfacts.pycode import (
+    literals,  # noqa: F401
+    reach,  # noqa: F401
+)
 from runfacts.pycode.project import modules_outside_libraries
 from runfacts.recording import current, locators, recorder  # noqa: F401
 from runfacts.recording.runtime import installed_packages

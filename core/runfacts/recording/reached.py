@@ -1,8 +1,11 @@
 """Putting what a step reaches into its description, and into its manifest."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -13,11 +16,12 @@ from runfacts.model.manifest import Entry, Run
 from runfacts.model.policy import Argument, disclose, joined
 from runfacts.model.text import printable
 from runfacts.pycode.project import code_root_of, project_sources
-from runfacts.pycode.reach import Reach, Tracer
-from runfacts.pycode.walk import ANY_ENVIRONMENT
 from runfacts.recording.code import declare_code
 from runfacts.recording.step import StepSpec
 from runfacts.settings import Settings
+
+if TYPE_CHECKING:  # `runfacts run` traces no Python, and starts sooner without it
+    from runfacts.pycode.reach import Reach, Tracer
 
 _IN_A_COMMAND = re.compile(r"\$\{?([A-Za-z_]\w*)")
 
@@ -29,6 +33,8 @@ def tracer_for(
     is_known: Callable[[object], bool] = lambda value: False,
 ) -> Tracer:
     """Return a tracer that reads the project's modules as they were loaded. `home` defines the pipeline."""
+    from runfacts.pycode.reach import Tracer
+
     return Tracer(home, project_sources(code_root, code), is_known)
 
 
@@ -36,6 +42,8 @@ def with_reach(step: StepSpec, reach: Reach, settings: Settings, environment: It
     """Add what a step reaches. `environment` names the variables that it uses by way of its orchestrator."""
     used = {*reach.environment, *environment}
     if settings.read:
+        from runfacts.pycode.walk import ANY_ENVIRONMENT
+
         used.update(name for text in reach.words for name in _IN_A_COMMAND.findall(text))
         # A name may be handed to a helper that looks it up. A lowercase word is as likely a column's.
         spelled = reach.words if ANY_ENVIRONMENT in used else ()

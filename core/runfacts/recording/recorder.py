@@ -24,7 +24,6 @@ from runfacts.evidence.datasets import Dataset, Place, declare, place_of
 from runfacts.evidence.roots import Root
 from runfacts.model.attempt import Outcome
 from runfacts.model.times import format_time
-from runfacts.observing.install import install
 from runfacts.observing.listener import listening, watch
 from runfacts.recording.activity import Activity
 from runfacts.recording.attempt import Recording
@@ -78,16 +77,22 @@ class Recorder:
         recording.start(late=True, resume=True)
         return recording
 
-    def activate(self, target: Declares, *, is_watched: bool = True) -> Callable[[], None]:
+    def activate(
+        self, target: Declares, *, is_watched: bool = True, runs_python: bool = True
+    ) -> Callable[[], None]:
         """Make `current()` declare to `target`, and observe the step, until the returned function is called.
 
-        Unless `is_watched`, only the code that runs inside `watching()` is observed.
+        Unless `is_watched`, only the code that runs inside `watching()` is observed. A step that only runs a
+        command, and so not `runs_python`, starts sooner without the watchers of this process.
         """
         undo = ExitStack()
         undo.callback(make_current(target, self.settings))
         with Guard("what the step touches", strict=self.settings.strict, warn=self._work.warn)():
             if self.settings.observe:
-                install()
+                if runs_python:
+                    from runfacts.observing.install import install
+
+                    install()
                 self._work.activity = Activity(
                     self._work.observer, self._work.recordings, lambda: self._work.catalog
                 )
@@ -160,12 +165,12 @@ class Recorder:
 
 
 @contextmanager
-def recorded(step: StepSpec, settings: Settings) -> Iterator[Recording]:
+def recorded(step: StepSpec, settings: Settings, *, runs_python: bool = True) -> Iterator[Recording]:
     """Record a block as one attempt: begin, make it `current()`, finish and end."""
     recorder = Recorder(settings)
     recording = recorder.begin(step)
     outcome: Outcome = "failed"
-    deactivate = recorder.activate(recording)
+    deactivate = recorder.activate(recording, runs_python=runs_python)
     error = None
     try:
         yield recording

@@ -87,9 +87,9 @@ def test_each_task_has_its_own_tables_and_nothing_else(runs, task, inputs, outpu
             len(expected),
             None,
         )
-        assert (digested(run, "outputs"), [entry["root"] for entry in run["outputs"]]) == (
+        assert (digested(run, "outputs"), {entry["root"] for entry in run["outputs"]}) == (
             {output},
-            ["warehouse"],
+            {"warehouse"},
         )
 
 

@@ -44,18 +44,16 @@ _SECRET_FLAG = re.compile(
 _REDIRECTIONS: dict[str, Use] = {"<": "read", ">": "write", ">|": "write", "&>": "write", ">&": "write"}
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S)
 _SUBSTITUTION = r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|`[^`]*`"
-_TOKEN = re.compile(
-    rf"""(?:[ \t\r]|\\\n|\#[^\n]*)+
+# Left as text, so that a command with no shell line does not pay to compile them.
+_TOKEN = rf"""(?sx)(?:[ \t\r]|\\\n|\#[^\n]*)+
     | (?P<end>[;|\n()]|&(?!>)) | [<>](?=\()
     | \d*(?P<redirection><<<|<<-?|&?>>|&>|>[|&]?|<[&>]?)
     | (?P<word>(?:
         '[^']*' | "(?:{_SUBSTITUTION}|\\.|\$(?!\()|[^"\\`$])*" | {_SUBSTITUTION} | \$\{{[^}}]*\}} | \\.
         | [^\s;|&()<>'"`\\]
     )+)
-    """,
-    re.S | re.X,
-)
-_PIECE = re.compile(rf"""{_SUBSTITUTION}|\$\{{[^}}]*\}}|\$(?:[A-Za-z_]\w*|[\d@*#?$!])|\\.|.""", re.S)
+    """
+_PIECE = rf"""(?s){_SUBSTITUTION}|\$\{{[^}}]*\}}|\$(?:[A-Za-z_]\w*|[\d@*#?$!])|\\.|."""
 _VARIABLE = re.compile(r"\$\{?[#!]?([A-Za-z_]\w*|\d)(?:(:?-)([^$`'\"}]*))?(\}?$)?")
 
 
@@ -242,7 +240,7 @@ class _Reader:
         word = re.sub(r"^(\w+=)?~(?=/|$)", r"\1${HOME}", word)
         position = 0
         while position < len(word):
-            piece = word[position] if quote == "'" else _PIECE.match(word, position)[0]  # type: ignore[index]
+            piece = word[position] if quote == "'" else re.compile(_PIECE).match(word, position)[0]  # type: ignore[index]
             position += len(piece)
             if piece in ("'", '"') and quote in ("", piece):
                 quote = "" if quote else piece
@@ -313,7 +311,7 @@ def _tokens(line: str) -> Iterator[tuple[str, str]]:
     """Split a shell line into words, redirections, ends of commands, and expanded here-documents."""
     position, previous = 0, ""
     delimiters: list[str] = []
-    while token := _TOKEN.match(line, position):
+    while token := re.compile(_TOKEN).match(line, position):
         position = token.end()
         if kind := token.lastgroup:
             yield kind, token[kind]
