@@ -38,7 +38,7 @@ for number in range(25):
 
 def noting(engine: str, connection: object, label: str) -> None:
     def repeat(*, observe: bool) -> float:
-        with runfacts.record("step", inputs={}, outputs={}, observe=observe):
+        with runfacts.record("step", inputs={}, outputs={}, observe=observe) as recorded:
             connection.execute(*STATEMENTS[label](0))
             connection.execute("BEGIN")
             start = time.perf_counter()
@@ -46,6 +46,8 @@ def noting(engine: str, connection: object, label: str) -> None:
                 connection.execute(*STATEMENTS[label](number))
             seconds = time.perf_counter() - start
             connection.execute("ROLLBACK")
+        if observe and not recorded.manifest.run.inputs:
+            raise SystemExit(f"{engine}'s statements were not seen")
         return seconds / REPEATS * 1000
 
     bare, watched = (min(repeat(observe=observe) for _ in range(3)) for observe in (False, True))

@@ -86,6 +86,10 @@ class Listener:
         """Tell whether a file belongs to Python, the system, the store or the orchestrator."""
         return False
 
+    def is_off_limits(self, path: str) -> bool:
+        """Tell whether a file is ignored or is named like a secret. `reads` then notes only its name."""
+        return False
+
     def is_known_noise(self, path: str) -> bool:
         """Tell at once whether a path, as it was spelt, has been found to be of no account."""
         return False
@@ -106,6 +110,9 @@ class Listener:
 
     def consumes(self, dataset: Dataset) -> None:
         """The step has dropped or renamed a table that is its input."""
+
+    def will_write_table(self, dataset: Dataset) -> None:
+        """The step is about to write a table, which may not last until it is an output."""
 
     def last_inputs(self, database: str) -> list[Entry]:
         """Return the tables of a database's file that the step was seen to read in its last run."""

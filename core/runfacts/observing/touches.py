@@ -83,6 +83,9 @@ class Touches(Listener):
     def is_noise(self, path: str) -> bool:
         return self.kinds.is_noise(path)
 
+    def is_off_limits(self, path: str) -> bool:
+        return bool(self.kinds.is_ignored(path)) or self.kinds.is_named_secret(path)
+
     def has_read(self, location: str) -> bool:
         real = self._real(location)
         return (

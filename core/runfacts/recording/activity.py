@@ -122,6 +122,7 @@ class Activity(Touches):
                 recording.add_input(fitted, already_read=already_read)
 
     def add_output(self, dataset: Dataset, *, already_written: bool = False) -> None:
+        self._tables.written.update(filter(None, [self._tables.key_of(dataset)]))
         if (fitted := self._tables.fit("output", replace(dataset, observed=True))) is not None:
             self.added["output", fitted.id] = fitted
             for recording in self._open():
@@ -129,6 +130,12 @@ class Activity(Touches):
 
     def consumes(self, dataset: Dataset) -> None:
         self._tables.consumed.update(filter(None, [self._tables.key_of(dataset)]))
+
+    def will_write_table(self, dataset: Dataset) -> None:
+        if self._announced < _MOST_ANNOUNCED and (fitted := self._tables.fit("output", dataset)) is not None:
+            self._announced += 1
+            for recording in self._open()[:1]:
+                recording.announce(declare(fitted, self.looker.observer.roots))
 
     def last_inputs(self, database: str) -> list[Entry]:
         names = {recording.step.name for recording in self._recordings}

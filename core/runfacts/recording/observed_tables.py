@@ -42,8 +42,6 @@ class ObservedTables:
         key = self.key_of(dataset)
         if key is None and dataset.place.unresolved != "no-root":
             return dataset
-        if key is not None and role == "output":
-            self.written.add(key)
         declared = self.declared(key) if key else {}
         if role in declared:
             return None

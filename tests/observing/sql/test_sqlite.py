@@ -9,6 +9,7 @@ import pytest
 import sqlalchemy
 
 from tests.observing.sql.helpers import running, seen, step, unseen
+from tests.support import cli
 
 
 @pytest.fixture(autouse=True)
@@ -68,3 +69,32 @@ def test_pandas_and_sqlalchemy_are_seen_through_their_driver():
 
     run = step("frames", work)
     assert (seen(run), unseen(run)) == (({"t": 1}, {"u": 1}), [])
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"), [("credentials.db", {}), ("cache.db", {"ignore": ["cache.db"]})]
+)
+def test_an_ignored_or_secret_database_is_only_named(file, settings):
+    sql = partial(running, partial(sqlite3.connect, file))
+    sql("CREATE TABLE t AS SELECT 1 AS n")()
+    run = step("read", sql("INSERT INTO t SELECT * FROM t"), **settings)
+    assert seen(run) == ({}, {})
+    assert any(file in name for name in run["runtime"]["unseen"])
+
+
+def test_what_a_failed_step_wrote_is_no_edit_outside_the_pipeline():
+    sql = partial(running, partial(sqlite3.connect, "app.db"))
+
+    def fail():
+        sql("UPDATE a SET n = 2")()
+        raise RuntimeError
+
+    step("load", sql("CREATE TABLE a AS SELECT 1 AS n"))
+    copy = sql("DROP TABLE IF EXISTS b", "CREATE TABLE b AS SELECT * FROM a")
+    step("copy", copy)
+    with pytest.raises(RuntimeError):
+        step("load", fail)
+    step("copy", copy)
+    answer = cli("why", "b", "--json").json
+    assert "edited-outside" not in [cause["kind"] for cause in answer["causes"]]
+    assert "failed" in str(answer)

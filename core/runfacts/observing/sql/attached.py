@@ -2,13 +2,23 @@
 
 import os
 
+from runfacts.evidence.databases import root_named_for
+from runfacts.evidence.drivers.addresses import file_of
 from runfacts.evidence.drivers.contents import Key
 from runfacts.model.table import Table
+from runfacts.observing.listener import Listener
 from runfacts.observing.sql.effects import Effect
 from runfacts.observing.sql.session import Session
 from runfacts.observing.sql.tables import UNTOUCHED, Database, State, StepTables, Unrecorded
 
 MEMORY = ":memory:"
+
+
+def is_data(listener: Listener, url: str) -> bool:
+    """Tell whether the tables of a database's file may be read. To name it as a root is to say so."""
+    file = file_of(url)
+    is_left_alone = listener.is_noise(file) or listener.is_off_limits(file)
+    return not is_left_alone or root_named_for(url, listener.settings) is not None
 
 
 class InMemory(Unrecorded):
@@ -48,9 +58,11 @@ class AttachingSession(Session):
             return self.in_memory(step, alias)
         if not file:
             return OutOfSight(step, "", self.dialect, alias)
-        if step.listener.is_noise(file):
-            return Unrecorded(step, "", self.dialect, alias)
-        return step.database(self.file_kind, f"{self.dialect}:///{file}", self.dialect)
+        if is_data(step.listener, url := f"{self.dialect}:///{file}"):
+            return step.database(self.file_kind, url, self.dialect)
+        if not step.listener.is_noise(file):
+            step.listener.reads(file)
+        return Unrecorded(step, "", self.dialect, alias)
 
     def in_memory(self, step: StepTables, alias: str) -> Database:
         return InMemory(step, "", self.dialect, alias)

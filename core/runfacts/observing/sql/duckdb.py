@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 from runfacts.evidence.budget import UnresolvedError
 from runfacts.evidence.drivers import driver_for
 from runfacts.observing.listener import current_listener
+from runfacts.observing.sql.attached import is_data
 from runfacts.observing.sql.duckdb_tables import DuckDBFile, DuckDBSession
 from runfacts.observing.sql.effects import Effect
 from runfacts.observing.sql.session import Execution
@@ -246,14 +247,14 @@ def _connecting(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _before_locking(step: StepTables, path: str) -> None:
     """Do now, and not while other writers wait, whatever needs no lock."""
-    if path and ":" not in path and not step.listener.is_noise(path := os.path.realpath(path)):
+    if path and ":" not in path and is_data(step.listener, url := f"duckdb:///{os.path.realpath(path)}"):
         from runfacts.observing.sql.statements import effects
 
         effects("FROM t", "duckdb")  # loads the parser
         with suppress(UnresolvedError):
             driver_for("duckdb://")
         with step.lock:
-            step.database(DuckDBFile, f"duckdb:///{path}", "duckdb").opening()
+            step.database(DuckDBFile, url, "duckdb").opening()
 
 
 def _making_cursor(original: Callable[..., Any]) -> Callable[..., Any]:

@@ -159,6 +159,7 @@ class Execution:
     def _set(self, found: Found, state: State) -> None:
         database, key = found
         database.before_write(key)
+        database.announce(key)
         self._undo.setdefault(found, database.states.get(key))
         database.states[key] = state
 

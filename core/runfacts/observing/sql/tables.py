@@ -102,6 +102,7 @@ class Database:
         self.inputs: dict[Key, Dataset] = {}
         self.defined: set[str] = set()  # the routines that the step made
         self._sought: set[Key] = set()
+        self._announced: set[Key] = set()
 
     @property
     def label(self) -> str:
@@ -180,6 +181,14 @@ class Database:
 
     def before_write(self, key: Key) -> None:
         """The last moment at which a table has its earlier rows."""
+
+    def announce(self, key: Key) -> None:
+        """Tell the store of a write, so that a step that fails after it is not taken for an outside edit."""
+        if key not in self._announced and (self.is_file or self.has_root):
+            self._announced.add(key)
+            self.listener.will_write_table(
+                table_dataset(self.url, key, self.listener.settings, connection=self.connection)
+            )
 
     def output(self, key: Key, state: State) -> Dataset:
         return self.dataset(key, "output", view=state.beneath is not None)
