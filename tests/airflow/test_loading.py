@@ -58,7 +58,9 @@ def test_installed_but_not_enabled_it_changes_nothing(seen):
 
 
 def test_the_policy_leaves_the_serialized_dag_as_it_was(seen):
-    assert seen["switched_on"] == {"marked": True, "serialized alike": True, "copied": True, "pickled": True}
+    assert seen["switched_on"] == dict.fromkeys(
+        ("marked", "serialized alike", "traces nothing", "copied", "pickled"), True
+    )
 
 
 def test_every_example_dag_still_imports_and_can_be_described(seen):

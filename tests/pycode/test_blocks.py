@@ -67,6 +67,8 @@ UNSEEN = {
     "a = argparse.Namespace(n=time.time(), m=3)\nwith s(parameters={'n': a.n}) as run: put(a.n)": [],
     "r = os.getenv('HOSTNAME', 'x')\nwith s(parameters={'r': r}) as run: put(r)": [],
     "for n in 1, 2:\n with s(parameters={'n': n}) as run:\n  if n: m = 1\n  else: m = 2\n  put(m)": [],
+    "for _ in 1, 2:\n with s() as run, contextlib.closing(open('o.txt', 'w')) as f, f: f.write('x')": [],
+    "with open(__file__) as f, s() as run: put(f.read())": ["f"],
     "def go(rate):\n with s() as run: put(rate)\n return run\nrun = go(3)": ["rate"],
     "for n in 1, 2:\n with s() as run: put(n)": ["n"],
     "t = time.time()\nwith s() as run: put(t)": ["t"],

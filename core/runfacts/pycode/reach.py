@@ -236,21 +236,20 @@ def visit_block(walk: Walk, scope: Scope, line: int, values: Mapping[str, object
             walk.visit(scope.owner, Visit(("", ""), values))
         return False
     header = headers[-1]
-    calls = {item: Unit(scope, "effect", item, [item.context_expr]) for item in header.node.items}
-    others = [
-        item for item, call in calls.items() if len(calls) > 1 and "records" not in walk.names.effects(call)
-    ]
-    body: list[ast.stmt] = (
-        [ast.With(others, header.node.body, lineno=line, end_lineno=line)] if others else header.node.body
-    )
-    walk.recorded = {path[0] for item in calls.keys() - others for path, _, _, _ in calls[item].scan.uses}
+    items = header.node.items
+    calls = [Unit(scope, "effect", item, [item.context_expr]) for item in items]
+    place = next((place for place, call in enumerate(calls) if "records" in walk.names.effects(call)), 0)
+    # The items before it have run unobserved, like any earlier statement.
+    later = ast.With(items[place + 1 :], header.node.body, lineno=line, end_lineno=line)
+    body: list[ast.stmt] = [later] if later.items else later.body
+    walk.recorded = {path[0] for path, _, _, _ in calls[place].scan.uses}
     inner, taken = Scope(scope.module, body, scope), taken_from_outside(body, set())
     inner.bindings = {
         name: [unit for unit in units if unit.kind == "import"]
         for name, units in inner.bindings.items()
         if name not in taken
     }
-    inner.bindings |= {name: [] for item in calls.keys() - others for name in path_of(item.optional_vars)[:1]}
+    inner.bindings |= {name: [] for name in path_of(items[place].optional_vars)[:1]}
     block = Unit(inner, "effect", header.node, [ast.Module(body, [])])
     walk.visit(block, Visit((scope.module.file, f"{scope.prefix}(block)"), values))
     return scope.owner is not None and any(isinstance(node, ast.Yield) for node in ast.walk(header.node))

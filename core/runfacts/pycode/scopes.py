@@ -194,7 +194,7 @@ module_of = lru_cache(maxsize=128)(Module)
 def branches_of(node: Any) -> list[tuple[list[object], list[ast.stmt]]]:
     """Split a compound statement into headers and bodies. A `match` stays whole."""
     if isinstance(node, ast.If | ast.While | ast.For | ast.AsyncFor):
-        header = [node.test] if hasattr(node, "test") else [node.target, node.iter]
+        header = [node.test] if hasattr(node, "test") else [node.iter, node.target]
         return [([type(node).__name__, *header], node.body), (["else", *header], node.orelse)]
     if isinstance(node, ast.With | ast.AsyncWith):
         return [(["with", *node.items], node.body)]
@@ -210,9 +210,10 @@ def taken_from_outside(body: list[ast.stmt], assigned: set[str]) -> set[str]:
     for node in body:
         ends = []
         for header, inside in branches_of(node) or [([node], [])]:
-            scan = Scan(header)
-            taken |= {path[0] for path, _, _, _ in scan.uses} - assigned
-            ends.append(assigned | scan.binds)
+            ends.append(set(assigned))
+            for scan in (Scan([part]) for part in header):  # an item of `with` may use an earlier one
+                taken |= {path[0] for path, _, _, _ in scan.uses} - ends[-1]
+                ends[-1] |= scan.binds
             taken |= taken_from_outside(inside, ends[-1])
         assigned |= set.intersection(*ends)
     return taken

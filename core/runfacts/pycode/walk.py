@@ -295,6 +295,8 @@ class Walk:
             elif units[0].kind == "parameter":
                 self.unseen.add(name)
             return visit if units[0].kind == "parameter" and not self.running else visit._replace(quiet=True)
+        if not self._is_new((name, units[0], id(value)), Visit(("", ""))):
+            return visit
         reads = any(not self.names.effects(unit).isdisjoint(("reads", "may read")) for unit in units)
         if reads or self._was_changed(name, units, value):
             self.unseen.add(name)
