@@ -108,6 +108,8 @@ def test_the_runs_date_becomes_the_partition():
         ("a/2024/03/01/x.csv", ("a/{partition}/x.csv", "2024-03-01")),
         ("year=2024/month=03/day=01/x", ("year={partition}/x", "2024-03-01")),
         ("x_20240301T060000.csv", ("x_{partition}.csv", "2024-03-01T060000")),
+        ("views-2024030106.gz", ("views-{partition}.gz", "2024-03-01T06")),
+        ("views-20240301-060000.gz", ("views-{partition}.gz", "2024-03-01-060000")),
         ("eu/queue.csv", ("{partition}/queue.csv", "eu")),
         ("x-2024-03-02.csv", ("x-2024-03-02.csv", None)),
     ],

@@ -9,7 +9,7 @@ MOST_FILES = 20  # of one folder, that are entries of their own
 _PART = re.compile(
     r"(?i)(?:(?:part|chunk|shard|data|batch)[-_.]?\d+\b|\d{5}|[0-9a-f]{8}-?[0-9a-f]{4}|_SUCCESS$|_(?:common_)?metadata$)"
 )
-_TIME = r"(?P<time>[T_ ]\d\d[:-]?\d\d[:-]?\d\d(?:Z|\+00:?00)?)?"
+_TIME = r"(?P<time>[T_ -]\d\d[:-]?\d\d[:-]?\d\d(?:Z|\+00:?00)?|T?[012]\d(?:[0-5]\d){0,2})?"
 
 
 def group(paths: Iterable[str]) -> dict[str, list[str]]:
@@ -63,7 +63,8 @@ class RunLabels:
         for pattern, label in self._patterns:
             bounded = re.compile(rf"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])")
             if found := bounded.search(name):
-                partition = partition or label + (found.groupdict().get("time") or "")
+                time = found.groupdict().get("time") or ""
+                partition = partition or label + ("T" if time[:1].isdigit() else "") + time
                 name = bounded.sub("{partition}", name)
             elif files and all(map(bounded.search, files)):
                 partition = partition or label

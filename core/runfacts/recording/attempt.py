@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from runfacts.errors import GateError, RecordingError, StoreError
 from runfacts.evidence.clocks import file_clock
 from runfacts.evidence.datasets import Dataset, declare
+from runfacts.evidence.drivers import is_database
 from runfacts.model.attempt import OVERLAP, START_SCHEMA, Outcome, Start
 from runfacts.model.manifest import Entry, Gap, Manifest, Role, Run
 from runfacts.model.policy import joined
@@ -68,6 +69,7 @@ class Recording:
         self._process = os.getpid()
         self._child_declared = mmap.mmap(-1, 1)  # one byte, shared with forked children
         self._amendments = 0
+        self._announced: set[object] = set()  # the places of the observed outputs that the store knows of
         self._late = False
         self._whole = False  # false while the ledger may lack something that was declared
         self._started = False
@@ -102,6 +104,7 @@ class Recording:
         """Tell the store that the step is about to write a place which it has not declared."""
         with suppress(StoreError):
             self._work.store.attempts.index_outputs(self._attempt_id or "", self._start, [output])
+            self._announced.add(output.location)
             self._rivals.excuse_ended(output)
 
     def was_seen_to_write(self) -> bool:
@@ -208,6 +211,7 @@ class Recording:
                 self._settle()
                 manifest = self._seal()
                 self._write_start()
+                self._index_unannounced(manifest.run)
                 try:
                     publish(manifest, self._attempt_id, self._work.store)
                 except UnsignedError as error:
@@ -350,7 +354,19 @@ class Recording:
             found = activity.settle(self._ledger, self.step)
             self._written = found.written
             self.add_upstream(found.parents)
-            self.step = replace(self.step, arguments=joined(found.arguments, self.step.arguments))
+            arguments = joined(found.arguments, self.step.arguments)
+            # A connection that a root is named after stands for that database, whose tables are seen.
+            seen_into = {name for name, base in self._settings.roots.items() if is_database(base)}
+            seen_into &= {secret.name for secret in arguments.secret_refs if secret.source == "other"}
+            unseen = tuple(name for name in arguments.unseen if name not in seen_into)
+            self.step = replace(self.step, arguments=replace(arguments, unseen=unseen))
+
+    def _index_unannounced(self, run: Run) -> None:
+        """A command's files are known only afterwards, and an edit to one must find its last writer."""
+        files = (output for output in run.outputs if output.observed and output.kind == "file")
+        if late := [output for output in files if output.location not in self._announced]:
+            with suppress(StoreError):
+                self._work.store.attempts.index_outputs(self._attempt_id or "", self._start, late)
 
     def _with_stand_ins(self, run: Run) -> Run:
         others = [

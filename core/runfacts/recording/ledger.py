@@ -212,6 +212,7 @@ class Ledger:
 
     def close(self, run: Run) -> Run:
         """Hash the outputs, look at the inputs again, and complete the run."""
+        run = self._without_generated_code(run) if run.observed else run
         gaps = {*run.gaps, *self.gaps}
         outputs, left = list(self._observed["output"]), []
         for key, watched in self.outputs.items():
@@ -275,6 +276,17 @@ class Ledger:
             outputs=tuple(outputs),
             gaps=tuple(gaps),
         )
+
+    def _without_generated_code(self, run: Run) -> Run:
+        """Make an input of each template that a recorded step wrote, such as a file of INSERT statements."""
+        code = []
+        for entry in run.transformation.code:
+            is_template = entry.kind == "file" and not (entry.path or "").endswith(".py")
+            if is_template and self.has_producer(Observation(entry)):
+                self.add_observed("input", Observation(replace(entry, id=entry.path, observed=True)))
+            else:
+                code.append(entry)
+        return replace(run, transformation=replace(run.transformation, code=tuple(code)))
 
     def _take_lake_output(self, lake: LakeOutput, gaps: set[Gap]) -> list[Entry]:
         entry = lake.seen.entry

@@ -45,6 +45,8 @@ def system(line):
         ("cat in.txt >> old.txt", "in.txt old.txt", "old.txt"),
         ("sed -i s/a/c/ old.txt", "old.txt", "old.txt"),
         ("mv in.txt out.txt", "in.txt", "out.txt"),
+        ("gzip in.txt", "in.txt", "in.txt.gz"),
+        ("gzip -c in.txt > out.txt.gz; gunzip --force out.txt.gz", "in.txt", "out.txt"),
         (
             "sort in.txt > tmp; mv tmp out.txt; chmod 640 old.txt; false && echo > old.txt; true",
             "in.txt",

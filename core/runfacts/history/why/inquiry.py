@@ -21,7 +21,7 @@ from runfacts.history.why.steps import StepFindings, other_writer
 from runfacts.history.why.updates import Updates, is_earlier_state
 from runfacts.model.attempt import gaps_of
 from runfacts.model.documents import DocumentError
-from runfacts.model.manifest import Entry, Gap, Manifest
+from runfacts.model.manifest import Entry, Gap, Manifest, Run
 from runfacts.model.reasons import explain as explain_word
 from runfacts.model.reasons import meaning
 from runfacts.model.text import listed
@@ -99,7 +99,7 @@ class _Inquiry:
         if not pairs and outputs:
             self.book.end(start, start.step, f"The baseline has no digest of {start.output} to compare.")
         elif not pairs:
-            remedy = meaning("outputs-undeclared").remedy
+            remedy = _remedy_for_no_output(start.after.run)
             self.book.end(start, start.step, f"{start.step} has no recorded output.", remedy)
         names = listed([pair.entry.name for pair in changed])
         for pair in changed:
@@ -152,7 +152,8 @@ class _Inquiry:
         took_a_change, updates, is_untied = self._input_changes(visit, found)
         # A step that was seen in full took nothing from a parent but its inputs.
         is_seen = is_fully_seen(found.baseline) and is_fully_seen(found.candidate)
-        doubts_above = bool(is_untied or doubts or not is_seen) and self._follow_declared(visit)
+        is_in_doubt = bool(is_untied or doubts)
+        doubts_above = (is_in_doubt or not is_seen) and self._follow_declared(visit, idle_too=is_in_doubt)
         step.rivals(explained=changed_itself or took_a_change)
         if not (changed_itself or took_a_change):
             step.unexplained(updates, sure=differs and not (doubts or doubts_above))
@@ -210,8 +211,11 @@ class _Inquiry:
         parents = (self._catalog.get(parent).manifest for parent in self._catalog.get(reader.id).declared)
         return any(output.id == entry.id for parent in parents if parent for output in parent.run.outputs)
 
-    def _follow_declared(self, visit: Visit) -> bool:
-        """Go up the links that no digest proves. Tell whether anything there may have changed."""
+    def _follow_declared(self, visit: Visit, *, idle_too: bool) -> bool:
+        """Go up the links that no digest proves. Tell whether anything there may have changed.
+
+        A parent that was seen to write nothing can still have handed on a value, so `idle_too` follows it.
+        """
         nodes = [self._catalog.get(manifest.id) for manifest in (visit.before, visit.after)]
         ids = [node.declared for node in nodes]
         sides: list[dict[str, list[Manifest]]] = [{}, {}]
@@ -230,7 +234,8 @@ class _Inquiry:
                 doubts.append(step)
             for before, after in zip(old, new, strict=False) if len(old) == len(new) else ():
                 verdicts = {pair.verdict for pair in self._differences(before, after).outputs}
-                if not verdicts or verdicts & {"differs", "unknown"}:
+                is_idle = not verdicts and is_fully_seen(before.run) and is_fully_seen(after.run)
+                if (idle_too or not is_idle) and (not verdicts or verdicts & {"differs", "unknown"}):
                     doubts.append(step)
                     name = listed([output.name for output in after.run.outputs], 2) or step
                     self._pending[False].append(
@@ -241,6 +246,12 @@ class _Inquiry:
             message = f"{visit.step} comes after {names}, but no digest shows what it took from there."
             self.book.end(visit, visit.step, message, "Declare what the step reads as its inputs.")
         return bool(doubts)
+
+
+def _remedy_for_no_output(run: Run) -> str | None:
+    if is_fully_seen(run) and run.context and run.context.orchestrator == "airflow":
+        return "It wrote no file or table. If its result is an XCom value, set xcom = true."
+    return meaning("outputs-undeclared").remedy
 
 
 def _is_only_relabelled(pair: Pair) -> bool:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from runfacts.errors import is_interrupt
 from runfacts.model.plain import is_plain
 from runfacts.model.policy import Argument
+from runfacts.model.reasons import NETWORK
 from runfacts.observing.children.words import Invocation, Named, named_by
 from runfacts.observing.listener import Listener, paused
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 ENVIRONMENT = "the environment of a command"
 NOT_LOOKED_AT = "a command that could not be looked at"
+
+_DOWNLOADERS = frozenset({"curl", "wget", "aria2c"})
 
 _log = logging.getLogger("runfacts")
 
@@ -127,6 +130,8 @@ class Commands:
         for location, _, is_secret in named.candidates:
             if is_secret and os.path.isfile(location):  # any other word may be the secret itself
                 self._listener.hides(location)
+        if any(invocation.program in _DOWNLOADERS for invocation in named.invocations):
+            self._listener.misses(NETWORK)
         if named.variables:
             self._listener.add_arguments(
                 [Argument(name, env[name], "environment", name) for name in named.variables]

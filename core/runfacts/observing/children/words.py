@@ -31,6 +31,13 @@ _RUNNERS = frozenset({"uv", "poetry", "pipenv", "pdm", "hatch", "pixi"})  # as i
 _READ_NO_FILE = frozenset(
     {"echo", "printf", "test", "[", "[[", "ls", "rm", "touch", "mkdir", "chmod", "chown"}
 )
+# These write beside their operand, under its name with or without a suffix.
+_COMPRESSORS = {
+    **dict.fromkeys(("gzip", "gunzip", "pigz", "unpigz"), ".gz"),
+    **dict.fromkeys(("bzip2", "bunzip2"), ".bz2"),
+    **dict.fromkeys(("xz", "unxz"), ".xz"),
+    **dict.fromkeys(("zstd", "unzstd"), ".zst"),
+}
 _SECRET_FLAGS = {
     **dict.fromkeys(("ssh", "scp", "sftp", "autossh", "ssh-copy-id", "age"), ("-i", "-F")),
     **dict.fromkeys(("mysql", "mysqldump", "mariadb"), ("--defaults-file", "--defaults-extra-file")),
@@ -171,6 +178,8 @@ class _Reader:
             name, equals, value = word.partition("=")
             if not word.startswith("-"):
                 self._add(word, use, is_secret=follows_secret_flag)
+                if word and (suffix := _COMPRESSORS.get(program)):
+                    self._add(word.removesuffix(suffix) if word.endswith(suffix) else word + suffix, "write")
             elif not word.startswith("--") and not equals:  # as in -oout.csv
                 self._add(word[2:], is_secret=_is_secret_flag(program, word[:2]))
             for text in filter(None, (value, word if word.startswith("@") else "")):  # curl's @FILE
