@@ -445,3 +445,53 @@ def test_the_baseline_can_be_a_date(monkeypatch):
 def test_a_date_that_is_a_partition_names_that_partition():
     ids = [step("daily", partition=f"2024-03-0{day}") for day in "123"]
     assert why("daily", "--baseline", "2024-03-01")["baseline"]["id"] == ids[0]
+
+
+def test_yesterdays_file_is_not_paired_with_todays():
+    days = ["2024-03-01", "2024-03-02"]
+    for count, day in enumerate(days, 1):
+        step(
+            "load",
+            None,
+            {"rows": "rows"},
+            partition=day,
+            writes={f"rows/{day}": day},
+            parameters={"size": count},
+        )
+        with runfacts.record("total", run_id=day):
+            write("total", "".join(Path("rows", known).read_text() for known in days[:count]))
+    assert [kind for kind, _ in named(why("total"))] == ["parameter", "partition"]
+
+
+def test_the_parent_whose_output_was_edited_is_no_end_of_the_trail():
+    for run in ("mon", "tue"):
+        step("clean", run=run)
+        if run == "tue":
+            write("out/clean", "edited")
+        step("daily", {"clean": "out/clean"}, run=run, after=["clean"], unseen=("a command",))
+    answer = why("daily")
+    assert (named(answer), answer["trailEnds"]) == ([("edited-outside", "clean")], [])
+
+
+def test_a_date_is_the_cause_if_the_step_uses_it_and_nothing_else_differs():
+    for day in ("mon", "tue"):
+        when = {"runfacts.data_interval_start": day}
+        step("fetch", writes={"out/fetch": day}, parameters=when, uses_schedule=True)
+        step("load", {"fetch": "out/fetch"}, writes={"out/load": day}, parameters=when, uses_schedule=False)
+    answer = why("load")
+    assert (named(answer), answer["causes"][0]["step"], answer["certain"]) == (
+        [("schedule", "schedule")],
+        "fetch",
+        True,
+    )
+
+
+def test_an_edit_to_any_of_a_steps_observed_outputs_is_found():
+    for is_edited in (False, True):
+        with runfacts.record("split"):
+            write("parts/a", "a"), write("parts/b", "b")
+        if is_edited:
+            write("parts/a", "edited"), write("parts/b", "edited")
+        with runfacts.record("join"):
+            write("joined", content("parts/a") + content("parts/b"))
+    assert named(why("join")) == [("edited-outside", "parts/a"), ("edited-outside", "parts/b")]

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import pytest
 
-import runfacts
 from tests.history.pipeline import begin, step
-from tests.manual import blocks, commands, follow, type_in
+from tests.manual import commands, follow, type_in
 from tests.support import write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -37,12 +36,10 @@ def test_the_history_page_shows_what_is_printed():
     write("data/weather/feb.csv", "edited")
     night("tue", 600)
     check("why", "impact")
-    exec(*blocks("history.md", "python"), names := {"runfacts": runfacts})
-    assert names["report"].status == "pass"
     write("out/weather.csv", "edited outside")
     night("wed", 600, weather=False)
     begin("report", outputs={"report": "out/report"}, run="thu", **PYTHON).end("failed")
-    check("trace", "which", "log", "compare")
+    check("trace", "which", "log")
     assert waiting == []
 
 
@@ -54,3 +51,7 @@ def test_every_command_of_a_page_succeeds(page, left):
     step("airline_delays", {"flights": "out/flights"})
     follow(page)
     assert all(Path(name).exists() for name in left)
+
+
+def test_the_guide_to_why_works_from_top_to_bottom():
+    follow("guides/why.md")

@@ -74,6 +74,8 @@ class Succession:
         """The same step has run again, for the next partition or the next update in place."""
         own, entry = claim.manifest, claim.entry
         updated, fed_a_partition = self._history()
+        if claim.role == "code" and (unmoved := self._same_reach(claim, change)):
+            return unmoved
         is_past = own.id in updated or (own.id in fed_a_partition and claim.role != "code")
         if not is_past and (claim.role != "input" or not _partitions(own.run)):
             return None
@@ -85,9 +87,22 @@ class Succession:
         ):
             return None
         for _, later, its in self._later(claim.role, claim, change):
-            is_next = later.id != own.id and later.run.transformation.id == own.run.transformation.id
+            is_next = later.id != own.id and _is_same_step(later.run, own.run)
             moved_on = is_past or _partitions(later.run) != _partitions(own.run)
             if is_next and moved_on and self._differ(entry, its, change.file):
+                return later
+        return None
+
+    def _same_reach(self, claim: Claim, change: Change) -> Manifest | None:
+        """A later run of the step shows that the edits to a file are to nothing that the step reaches."""
+        run = claim.manifest.run
+        for _, later, its in self._later("code", claim, change):
+            is_alike = (
+                _is_same_step(later.run, run)
+                and later.run.transformation.reached == run.transformation.reached
+            )
+            is_covered = any(key.startswith(f"{claim.entry.path}:") for key in run.transformation.reached)
+            if is_alike and is_covered and self._differ(claim.entry, its, change.file):
                 return later
         return None
 
@@ -195,6 +210,12 @@ def _place(entry: Entry) -> tuple[str | None, str]:
     if entry.is_tree or entry.location is None:
         return entry.root, tree_folder(entry.path or "", entry.kind)
     return entry.location
+
+
+def _is_same_step(first: Run, second: Run) -> bool:
+    """One that was renamed still writes the same datasets."""
+    ids = [{output.id for output in run.outputs} for run in (first, second)]
+    return first.transformation.id == second.transformation.id or bool(ids[0] and ids[0] == ids[1])
 
 
 def _read(run: Run, output: Entry) -> bool:

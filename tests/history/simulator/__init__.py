@@ -34,18 +34,19 @@ class Change:
 
 @dataclass
 class Score:
-    counts: Counter = field(default_factory=Counter)
+    checks: Counter = field(default_factory=Counter)
+    tallies: Counter = field(default_factory=Counter)
     faults: list = field(default_factory=list)
 
     def check(self, name, holds, detail):
-        self.counts[name] += 1
+        self.checks[name] += 1
         if not holds:
             self.faults.append((name, detail))
 
     @property
     def named(self):
         """The share of the planted changes that were named as causes, once for each dataset they reached."""
-        return self.counts["named as causes"] / self.counts["change is listed"]
+        return self.tallies["named as causes"] / max(self.checks["change is listed"], 1)
 
 
 def play(seed, score):
@@ -53,8 +54,9 @@ def play(seed, score):
     rng = random.Random(seed)
     pipeline = Pipeline.generate(rng)
     pipeline.run_day()
-    for _ in range(rng.choice((0, 0, 1, 2))):  # these changes are old news by the last day
-        _plant(rng.choice(CHANGES[:-1]), pipeline, rng, {})
+    earlier = []
+    for _ in range(rng.choice((0, 0, 0, 1, 2))):  # these changes are old news by the last day
+        earlier.append(_plant(rng.choice(CHANGES[:-1]), pipeline, rng, {}))
         pipeline.run_day()
     edits = {}
     planted = [_plant(kind, pipeline, rng, edits) for kind in rng.sample(CHANGES, rng.randint(1, 3))]
@@ -66,10 +68,10 @@ def play(seed, score):
     def check(name, holds, detail):
         score.check(name, holds, f"seed {seed}: {detail}")
 
-    _ask_why(pipeline, planted, check, score.counts)
+    _ask_why(pipeline, planted, check, score.tallies)
     _ask_impact(pipeline, rng, check)
     if not is_edited:
-        _verify(pipeline, rng, check, score.counts)
+        _verify(pipeline, [*earlier, *planted], rng, check, score.tallies)
 
 
 def _plant(kind, pipeline, rng, edits):
@@ -126,10 +128,11 @@ def _of_every_day(pipeline):
         if step.form in ("dated", "lake"):
             yield Change("parameter", "day", below, step.name)
         if step.form == "lake":  # its readers gain a file
-            yield from (Change(kind, f"out/{step.name}", below) for kind in ("partition", "input"))
+            yield Change("partition", pipeline.days[-1], below)
+            yield Change("input", step.place(pipeline.days[-1]), below)
 
 
-def _ask_why(pipeline, planted, check, counts):
+def _ask_why(pipeline, planted, check, tallies):
     daily = list(_of_every_day(pipeline))
     for step in pipeline.steps:
         result = cli("why", step.name + step.suffix, "--json")
@@ -148,7 +151,7 @@ def _ask_why(pipeline, planted, check, counts):
             is_cause = any(map(change.is_named_by, answer["causes"]))
             is_listed = is_cause or any(map(change.is_named_by, answer["suspects"]))
             check("change is listed", is_listed, f"{step.name} lacks {change.kind} {change.word}")
-            counts["named as causes"] += is_cause
+            tallies["named as causes"] += is_cause
 
 
 def _ask_impact(pipeline, rng, check):
@@ -164,13 +167,18 @@ def _ask_impact(pipeline, rng, check):
         )
 
 
-def _verify(pipeline, rng, check, counts):
+def _verify(pipeline, planted, rng, check, tallies):
     last = pipeline.steps[-1]
     questions = ([last.name + last.suffix, "--chain"], [f"run:{pipeline.days[-1]}"])
-    for question in questions:
+    # A partition that is still in use, and was built by code that has changed since, is stale.
+    lakes = {
+        step.name for step in pipeline.steps if step.form == "lake" and last.name in pipeline.below([step])
+    }
+    has_stale_partition = any(change.kind == "code" and change.reaches & lakes for change in planted)
+    for question in questions[has_stale_partition:]:
         result = cli("verify", *question)
         check("healthy does not fail", result.code != 1, f"verify {question[0]}: {result.verdict}")
-        counts["healthy passes"] += result.code == 0
+        tallies["healthy passes"] += result.code == 0
     step = rng.choice([step for step in pipeline.steps if last.name in pipeline.below([step])])
     harm = rng.choice(("tampered", "removed", "stale source", "stale code"))
     if harm == "stale source":

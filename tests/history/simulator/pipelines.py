@@ -136,12 +136,12 @@ class Pipeline:
     @classmethod
     def generate(cls, rng):
         steps = []
-        for name in ("load", "clean", "join", "sum", "rank", "send")[: rng.randint(3, 6)]:
+        for name in ("load", "clean", "join", "sum", "rank")[: rng.randint(3, 5)]:
             step = Step(
                 name=f"{name}_step",
                 form=rng.choice(FORMS),
                 parents=rng.sample(steps, min(len(steps), rng.randint(1, 2))),
-                source_is_table=rng.random() < 0.25,
+                source_is_table=rng.random() < 0.15,
                 declares_inputs=rng.random() < 0.3,
                 declares_output=rng.random() < 0.4,
                 rate=rng.choice(RATES[:2]),

@@ -29,6 +29,7 @@ class Inputs:
         self.contents = Contents(catalog.listing)
         self.book = book
         self.follow = follow
+        self._latest_first: dict[str, list[Entry]] = {}  # each baseline's inputs that steps wrote
         self._origins: dict[str, dict[tuple[str | None, str | None], InputOrigin]] = {}
 
     def explain(self, visit: Visit, pair: Pair) -> None:
@@ -39,6 +40,8 @@ class Inputs:
             self.book.cause(
                 visit, "input", pair.entry.name, f"{visit.step} {reads} {pair.entry.name}.", files=place
             )
+            if after is not None:
+                self._explain_arrival(visit, after)
             return
         if is_sliced(before) or is_sliced(after):
             explain_slices(self, self._catalog, visit, pair, before, after)
@@ -67,12 +70,31 @@ class Inputs:
                 name, noun = (dataset, "partitions") if len(entries) > 1 else (entries[0].name, "partition")
                 message = f"{visit.step} {verb} the {noun} {names} of {dataset}."
                 self.book.cause(visit, "partition", name, message, files=[entry.path for entry in entries])
-        known = [entry for entry in visit.before.run.inputs if entry.id == dataset and entry.producers]
-        then = self.writers(visit.before, max(known, key=_by_partition)).of_whole() if known else SOURCE
         for entry in arrived:
-            now = self.writers(visit.after, entry).of_whole()
-            self._report_writer(visit, entry, now, "candidate", entry.name, [entry.path or ""])
-            self.follow_arrival(visit, then, now)
+            self._explain_arrival(visit, entry)
+
+    def _explain_arrival(self, visit: Visit, entry: Entry) -> None:
+        """Hold an input that the baseline lacks against the last one that it had from the same step."""
+        writers = self.writers(visit.after, entry)
+        now = writers.of_file(entry.path, []) if entry.kind == "file" and entry.path else writers.of_whole()
+        self._report_writer(visit, entry, now, "candidate", entry.name, [entry.path or ""])
+        if now.manifest is None:
+            return
+        step = now.manifest.run.transformation.id
+        if visit.before.id not in self._latest_first:
+            produced = (other for other in visit.before.run.inputs if other.producers)
+            self._latest_first[visit.before.id] = sorted(produced, key=_by_partition, reverse=True)
+        read = self._latest_first[visit.before.id]
+        siblings = (then for other in read for then in self.writers(visit.before, other).runs)
+        for then in siblings:
+            if (
+                then.manifest
+                and then.output
+                and now.output
+                and (then.manifest.run.transformation.id == step or then.output.id == now.output.id)
+            ):
+                self.follow_arrival(visit, then, now)
+                return
 
     def is_unproduced_value(self, visit: Visit, pair: Pair) -> bool:
         """A part of a value that a step passed on is no source, though no output has its digest."""
@@ -324,8 +346,8 @@ def _prefix(tree: Entry) -> str:
     return "" if folder == "." else folder + "/"
 
 
-def _by_partition(entry: Entry) -> list[str]:
-    return in_order(entry.partition or "")
+def _by_partition(entry: Entry) -> tuple[list[str], list[str]]:
+    return in_order(entry.partition or ""), in_order(entry.path or "")
 
 
 def _what(pair: Pair, files: Sequence[Paths], *, partly: bool) -> str:

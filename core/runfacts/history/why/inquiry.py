@@ -26,6 +26,7 @@ from runfacts.model.reasons import explain as explain_word
 from runfacts.model.reasons import meaning
 from runfacts.model.text import listed
 from runfacts.store.catalog import Catalog
+from runfacts.store.nodes import Node
 from runfacts.store.refs import Resolved
 
 # Answers that are at hand, by the ids of their baseline and candidate. The trail need not pass them again.
@@ -220,13 +221,12 @@ class _Inquiry:
         ids = [node.declared for node in nodes]
         sides: list[dict[str, list[Manifest]]] = [{}, {}]
         doubts = []
-        for own, other, side in zip(
-            ids, (set(node.upstream) for node in reversed(nodes)), sides, strict=True
-        ):
+        readers, others = (visit.before, visit.after), [set(node.upstream) for node in reversed(nodes)]
+        for reader, own, other, side in zip(readers, ids, others, sides, strict=True):
             for node in (self._catalog.get(parent) for parent in own if parent not in other):
                 if node.manifest is None:
                     doubts.append(f"the manifest {node.id[:12]} ({node.problem})")
-                else:
+                elif not any(_was_edited_since(node, entry) for entry in reader.run.inputs):
                     side.setdefault(node.manifest.run.transformation.id, []).append(node.manifest)
         for step in sorted(sides[0].keys() | sides[1].keys()):
             old, new = (sorted(side.get(step, []), key=_slot) for side in sides)
@@ -252,6 +252,13 @@ def _remedy_for_no_output(run: Run) -> str | None:
     if is_fully_seen(run) and run.context and run.context.orchestrator == "airflow":
         return "It wrote no file or table. If its result is an XCom value, set xcom = true."
     return meaning("outputs-undeclared").remedy
+
+
+def _was_edited_since(parent: Node, entry: Entry) -> bool:
+    """Such a parent is no producer, but the input that was changed already tells of it."""
+    return entry.producer_unknown and any(
+        output.same_content(entry) is False for output in parent.outputs_like(entry)
+    )
 
 
 def _is_only_relabelled(pair: Pair) -> bool:

@@ -27,10 +27,13 @@ def rejoined(pairs: list[Pair], catalog: Catalog) -> list[Pair]:
         lambda entry: bool(entry.producers or pairs[0].role == "output"),
     ]
     counts = Counter(pair.entry.id for pair in pairs)
+    pairs = list(_by_place_first(pairs))
     for key in keys:
         sides: dict[object, tuple[list[Entry], list[Entry]]] = {}
         for pair in pairs:
-            is_one_of_many = pair.entry.partition is not None and counts[pair.entry.id] > 1
+            is_one_of_many = (
+                key is not keys[0] and pair.entry.partition is not None and counts[pair.entry.id] > 1
+            )
             if not ((pair.baseline and pair.candidate) or is_one_of_many) and key(pair.entry):
                 sides.setdefault(key(pair.entry), ([], []))[pair.baseline is None].append(pair.entry)
         for [before], [after] in (side for side in sides.values() if len(side[0]) == len(side[1]) == 1):
@@ -39,6 +42,28 @@ def rejoined(pairs: list[Pair], catalog: Catalog) -> list[Pair]:
             pairs = [pair for pair in pairs if pair.entry is not before and pair.entry is not after]
             pairs.append(replace(joined, baseline=before))
     return pairs
+
+
+def _by_place_first(pairs: list[Pair]) -> Iterator[Pair]:
+    """Yesterday's file has another id today, since only a run's own date is cut from one."""
+    old, new = (
+        {entry.location for entry in side if entry and entry.observed and entry.location}
+        for side in ([pair.baseline for pair in pairs], [pair.candidate for pair in pairs])
+    )
+    for pair in pairs:
+        before, after = pair.baseline, pair.candidate
+        if (
+            before
+            and after
+            and before.location != after.location
+            and (before.location in new or after.location in old)
+        ):
+            yield from (
+                Pair(pair.role, before, None, "differs", "is only in the baseline"),
+                Pair(pair.role, None, after, "differs", "is only in the candidate"),
+            )
+        else:
+            yield pair
 
 
 def split_partitions(pairs: list[Pair]) -> Iterator[Pair]:

@@ -1,0 +1,10 @@
+from tests.history.simulator import LEAST_NAMED, Score, play
+
+
+def test_fifty_histories_get_true_answers(here, tmp_path_factory, monkeypatch):
+    score = Score()
+    for seed in range(50):
+        monkeypatch.chdir(tmp_path_factory.mktemp("history"))
+        play(seed, score)
+    assert score.faults == []
+    assert score.named >= LEAST_NAMED
