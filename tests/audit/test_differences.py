@@ -53,6 +53,14 @@ def test_a_change_in_reached_code_is_named(edited, parts, message):
     assert f"git diff {'a' * 12} {'b' * 12} -- ':/*dags/{edited[0]}'" in result.err
 
 
+def test_code_that_is_no_longer_reached_is_not_said_to_be_edited():
+    result = compare(code(), code(parts={"shop.py:net": "1", "config of net": "1"}))
+    assert sorted(result.messages("transformation-differs")) == [
+        "The code in dags/shop.py is no longer used: net.",
+        "The config of net is no longer used.",
+    ]
+
+
 def test_bytes_decide_where_one_run_does_not_say_what_it_reaches():
     old = {"transformation": replace(code()["transformation"], reached={})}
     assert compare(code(["shop.py"]), old).said == (1, "transformation-differs")

@@ -77,3 +77,19 @@ def test_a_parent_that_was_seen_to_do_nothing_ends_no_trail(unseen, causes):
         step("ensure", outputs={}, run=day, unseen=unseen)
         step("fetch", writes={"out/fetch": day}, run=day, after=["ensure"], unseen=(NETWORK,))
     assert named(why("fetch")) == causes
+
+
+def test_an_edit_is_found_in_an_input_that_the_baseline_did_not_read():
+    write("raw.csv", "1")
+    step("rates", {"raw": "raw.csv"})
+    step("report", {"raw": "raw.csv"})
+    write("out/rates", "edited")
+    step("report", {"raw": "raw.csv", "rates": "out/rates"})
+    assert named(why("report")) == [("edited-outside", "rates"), ("input", "rates")]
+
+
+def test_a_list_whose_items_have_shifted_is_one_cause():
+    for pages in ({"a", "b", "c"}, {"b", "c", "d"}):
+        step("count", parameters={"pages": pages})
+    [cause] = why("count")["causes"]
+    assert cause["message"] == 'The parameter pages of count changed from ["a", "b", "c"] to ["b", "c", "d"].'

@@ -18,6 +18,8 @@ _WORDS = {
     "(block)": "the recorded block",
     "(body)": "the body",
 }
+# Of code that only one of the runs reaches, and that nobody edited.
+_USE = {"added": "is now used", "removed": "is no longer used"}
 
 
 class CodeChange(NamedTuple):
@@ -108,7 +110,7 @@ def _in_words(part: str) -> str:
 
 
 def _in_argument(name: str, how: str, edited: tuple[str, ...]) -> CodeChange:
-    detail = how if how == "changed" else f"was {how}"
+    detail = how if how == "changed" else f"was {how}" if name.startswith("argument ") else _USE[how]
     return CodeChange(name, detail + (f" in {' or '.join(edited)}" if edited else ""), edited)
 
 
@@ -121,6 +123,9 @@ def _in_file(
         if how in names
     ]
     detail = ("changed " if "changed" in names else "changed: ") + "; ".join(clauses)
+    if not is_edited and "changed" not in names and len(names) == 1:
+        [(how, group)] = names.items()
+        detail = f"{_USE[how]}: {listed(list(map(_in_words, group)))}"
     if elsewhere and "changed" in names:
         detail += f", {'or in' if is_edited else 'through'} a value from {' or '.join(elsewhere)}"
     parts = tuple(_in_words(name) for group in names.values() for name in group if name not in _WORDS)

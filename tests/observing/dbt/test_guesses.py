@@ -3,6 +3,7 @@
 import pytest
 
 from runfacts.observing.children.words import named_by
+from runfacts.observing.dbt.code import ProjectCode
 from runfacts.observing.dbt.earlier import guess_from_text
 from runfacts.observing.dbt.options import options_of, selection_of
 from runfacts.observing.dbt.profiles import Target
@@ -79,3 +80,14 @@ def test_the_guess_goes_through_views_and_keeps_to_the_selection(options):
     )
     assert (tables & set(total.read), set(total.changed_in_part)) == ({"orders", "rates"}, set())
     assert tables & set(everything.changed_in_part) == {"book", "history"}
+
+
+def test_a_setting_for_one_model_is_no_code_of_another(options):
+    node = {"resource_type": "seed", "name": "a", "fqn": ["shop", "a"], "package_name": "shop", "config": {}}
+
+    def reached(seeds):
+        given = options("cd shop && dbt seed")._replace(project={"seeds": seeds})
+        return ProjectCode({"metadata": {"project_name": "shop"}}, given).of(node, [], []).reached
+
+    assert reached({}) == reached({"shop": {"+tags": ["x"], "b": {"+quote_columns": True}}})
+    assert reached({}) != reached({"shop": {"a": {"+quote_columns": True}}})

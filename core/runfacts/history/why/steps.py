@@ -1,16 +1,21 @@
 """One step apart from its inputs: its own changes, their rivals, and what is left to blame."""
 
+import re
 from collections.abc import Iterator
 
 from runfacts.audit.compare_rules import HUNT, other_suspects
-from runfacts.audit.differences import Differences, Fact
+from runfacts.audit.differences import Differences, Fact, shown
 from runfacts.audit.pairs import Pair
 from runfacts.history.why.causes import Causes, Visit
 from runfacts.model.listings import ListingSource, changed_files
+from runfacts.model.manifest import Run
 from runfacts.model.paths import join, tree_folder
 from runfacts.model.policy import SCHEDULING_PREFIX
 from runfacts.model.reasons import NETWORK
 from runfacts.model.text import listed
+
+_ITEM = re.compile(r"(.+)\.([0-9]{1,6})")
+_MOST_ITEMS = 20  # of a list that is shown whole
 
 
 class StepFindings:
@@ -28,7 +33,7 @@ class StepFindings:
         book, visit = self._book, self._visit
         changed = (fact for fact in self._found.facts if fact.verdict == "differs")
         facts = [fact for fact in changed if fact.kind != "id" and not _is_scheduling(fact)]
-        for fact in facts:
+        for fact in _with_whole_lists(facts, self._found):
             if fact.kind == "code":
                 message, key = _code_message(fact, self._step)
                 book.cause(
@@ -122,6 +127,28 @@ def other_writer(visit: Visit) -> str:
 
 def _is_scheduling(fact: Fact) -> bool:
     return fact.kind == "parameter" and fact.name.startswith(SCHEDULING_PREFIX)
+
+
+def _with_whole_lists(facts: list[Fact], found: Differences) -> Iterator[Fact]:
+    """Make one fact of a list in which several items differ, since one that is taken out shifts the rest."""
+    lists: dict[object, list[Fact]] = {}
+    for fact in facts:
+        item = _ITEM.fullmatch(fact.name) if fact.kind == "parameter" else None
+        lists.setdefault(item[1] if item else fact, []).append(fact)
+    for name, items in lists.items():
+        if isinstance(name, str) and len(items) > 1:
+            before, after = (_items_of(name, run) for run in (found.baseline, found.candidate))
+            if before and after and max(len(before), len(after)) <= _MOST_ITEMS:
+                detail = f"changed from [{', '.join(before)}] to [{', '.join(after)}]"
+                yield Fact("parameter", name, "differs", detail)
+                continue
+        yield from items
+
+
+def _items_of(name: str, run: Run) -> list[str]:
+    matches = ((_ITEM.fullmatch(parameter.name), parameter) for parameter in run.parameters)
+    items = {int(match[2]): parameter for match, parameter in matches if match and match[1] == name}
+    return ["(withheld)" if items[at].withheld else shown(items[at].value) for at in sorted(items)]
 
 
 def _code_message(fact: Fact, step: str) -> tuple[str, object]:

@@ -142,15 +142,16 @@ class ProjectCode:
             yield _Part(file, f"{name} properties"), _json({**section, "columns": columns})
 
     def _project_config(self, node: Node) -> Iterator[object]:
-        """Yield the settings of `dbt_project.yml` on the way down to a node."""
+        """Yield the settings of each level of `dbt_project.yml` that has any, on the way down to a node."""
         level = self._options.project.get(node["resource_type"] + "s")
         for name in (*node["fqn"], None):
             if isinstance(level, dict):
-                yield {
+                own = {
                     key: value
                     for key, value in level.items()
                     if str(key).startswith("+") or key in node["config"] or not isinstance(value, dict)
                 }
+                yield from [own] if _bare(own) else ()
                 level = level.get(name)
 
     def _default_vars(self, node: Node, used: frozenset[str]) -> dict[str, object]:
