@@ -174,6 +174,27 @@ def test_a_table_that_two_steps_update_in_place_goes_by_both():
     assert status() == (1, {table: "edited"})
 
 
+def test_a_delta_table_goes_by_its_present_rows():
+    import pyarrow as pa
+    from deltalake import DeltaTable, write_deltalake
+
+    def append():
+        write_deltalake("table", pa.table({"n": [1]}), mode="append")
+
+    def load():
+        with runfacts.record("load", outputs={"table": "table"}):
+            append()
+
+    load(), load()
+    step("sum", {"table": Dataset(id="table", place=Place(path="table"))})
+    DeltaTable("table").optimize.compact()
+    assert status() == (0, {})
+    load()
+    assert status() == status("--records-only") == (0, {"sum": "stale"})
+    append()
+    assert status() == (1, {"table": "edited", "sum": "stale"})
+
+
 def test_a_file_that_a_later_step_moves_or_removes_is_not_missing():
     write("in.txt", "1")
     for _ in range(2):

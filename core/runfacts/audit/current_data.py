@@ -91,6 +91,8 @@ class RecordedData(CurrentData):
         pass
 
     def observe(self, entry: Entry) -> Observation:
+        if entry.snapshot is not None:  # in a fresh look, an unread file is one that is gone
+            return Observation(replace(entry, snapshot=replace(entry.snapshot, unread=0)))
         if (claim := self._latest.get(_key(entry))) is None:
             return Observation(entry)
         digests = claim.entry.digests.values() if entry.is_tree else ()
