@@ -1,4 +1,4 @@
-"""dagster-dbt on DuckDB: dbt's starter project in its own scaffold, and one with every kind of node."""
+"""dagster-dbt: dbt's starter project in its own scaffold, and one with every kind of node."""
 
 import importlib
 import os
@@ -7,14 +7,17 @@ import subprocess
 import sys
 from importlib.resources import files
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import dagster as dg
 import duckdb
+import psycopg
 import pytest
 
 from tests.dagster.helpers import gaps, inputs, metadata, outputs, parameters, unseen, verify_as_shown
 from tests.observing.dbt.shop import RAW, digested, edit, make_shop, with_dbt
-from tests.support import cli, write
+from tests.services.postgres import postgres
+from tests.support import REPOSITORY, cli, write
 
 BIN = Path(sys.executable).parent
 FIRST, SECOND = "my_first_dbt_model", "my_second_dbt_model"
@@ -138,3 +141,27 @@ def test_each_asset_is_what_the_run_built(pipeline, monkeypatch, offline_dbt):
     ) == (1, False)
     assert "SHOP_REGION" in unseen(pipeline.latest("total"))
     assert pipeline.cli("verify", "exported@b", "--chain", "--root", ".").code == 0
+
+
+@pytest.mark.services
+def test_a_components_results_stream_from_postgresql(pipeline, monkeypatch, offline_dbt):
+    from dagster_dbt import DbtProject, DbtProjectComponent
+
+    monkeypatch.setenv("PATH", with_dbt(REPOSITORY / ".venv-dbt" / "bin")["PATH"])
+    with postgres("shop") as url:
+        address = {"host": "127.0.0.1", "port": urlsplit(url).port, "dbname": "shop"}
+        make_shop({"type": "postgres", "user": "postgres", "password": "", **address})
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute(
+                RAW + "create schema prod; create table prod.book (total int, region text, extra int)"
+            )
+        subprocess.run(["dbt", "parse", "--quiet"], cwd="shop", check=True)
+        component = DbtProjectComponent(project=DbtProject(pipeline.folder / "shop", target="prod"))
+        built = component.build_defs_from_state(dg.ComponentTree.for_test().load_context, None)
+        result = pipeline.run(pipeline.define(built.assets, root=".", roots={"warehouse": url}))
+
+        total, ledger = pipeline.latest("total"), pipeline.latest("ledger")
+        assert (digested(total, "inputs"), gaps(total)) == ({"prod.staged", "prod.rates", "raw.orders"}, [])
+        assert (digested(ledger, "inputs"), gaps(ledger)) == ({"prod.total", "raw.extra", "prod.book"}, [])
+        assert [side(ledger)["ledger"]["table"]["rows"] for side in (inputs, outputs)] == [0, 1]
+        assert verify_as_shown(result, "ledger", "--chain").code == 0

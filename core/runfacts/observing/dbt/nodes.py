@@ -92,6 +92,7 @@ class Project:
             *(hook["sql"] for when in ("pre", "post") for hook in node["config"].get(f"{when}-hook", ())),
         ]
         doubts = {
+            "dbt": True,  # its version, its adapter's, and the profile's settings
             "dbt's --vars": given_vars is None and code.vars,
             "a variable that dbt's env_var() reads": "" in code.env_vars,
             "a dbt hook": not all(map(_HARMLESS_HOOK.fullmatch, hooks)),
