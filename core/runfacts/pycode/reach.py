@@ -264,7 +264,7 @@ def names_step(call: ast.Call, step_id: str, kind: str | None) -> bool:
     """Tell whether a call spells out a step's id, or is of this `kind` and may compute it."""
     given = next((keyword.value for keyword in call.keywords if keyword.arg == "task_id"), None)
     if isinstance(given, ast.Constant):
-        return re.search(rf"(?:^|\.){re.escape(str(given.value))}(?:__\d+)?$", step_id) is not None
+        return f".{step_id}".endswith(f".{given.value!s}")
     if given is None or kind not in path_of(call.func):
         return False
     pieces = given.values if isinstance(given, ast.JoinedStr) else [given]
