@@ -495,3 +495,13 @@ def test_an_edit_to_any_of_a_steps_observed_outputs_is_found():
         with runfacts.record("join"):
             write("joined", content("parts/a") + content("parts/b"))
     assert named(why("join")) == [("edited-outside", "parts/a"), ("edited-outside", "parts/b")]
+
+
+@pytest.mark.parametrize("read_as", ["build", "sales"])
+def test_an_edit_to_a_file_that_was_moved_is_found(read_as):
+    for edit in ("", "edited"):
+        step("build")
+        os.replace("out/build", "sales.csv")
+        write("sales.csv", content("sales.csv") + edit)
+        step("sum", {read_as: "sales.csv"})
+    assert named(why("sum")) == [("edited-outside", read_as)]

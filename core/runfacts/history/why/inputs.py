@@ -150,7 +150,7 @@ class Inputs:
         """`partly`: these writers account for `files` only, and not for all of the input."""
         entry, what = pair.entry, _what(pair, files, partly=partly)
         paths = [second for _, second in files] or ([entry.path] if entry.path else [])
-        if now.kind == "source" and pair.baseline and pair.baseline.location == entry.location:
+        if now.manifest is None and pair.baseline and pair.baseline.location == entry.location:
             now = self._edited_after_move(visit, then, entry) or now
         for side, writer in (("baseline", then), ("candidate", now)):
             self._report_writer(visit, entry, writer, side, what, paths)
@@ -170,9 +170,8 @@ class Inputs:
         moved, run = then.output, visit.after.run
         if then.kind != "run" or moved is None or not entry.digests or overlap(moved, entry):
             return None
-        latest = next(
-            self._catalog.writers_of(moved.id or "", None, Scope(run.environment, before=run.time)), None
-        )
+        last = next(self._catalog.attempts_on(moved, Scope(run.environment, before=run.time)), None)
+        latest = last.node if last and last.record and last.record.outcome == "succeeded" else None
         for output in latest.outputs_like(moved) if latest else ():
             if latest and output.same_content(entry) is False:
                 return Authorship("outside", latest.manifest, output)
