@@ -140,7 +140,8 @@ def test_each_asset_is_what_the_run_built(pipeline, monkeypatch, offline_dbt):
         "vars.floor" in parameters(pipeline.latest("ledger")),
     ) == (1, False)
     assert "SHOP_REGION" in unseen(pipeline.latest("total"))
-    assert pipeline.cli("verify", "exported@b", "--chain", "--root", ".").code == 0
+    # fetch_row_counts() changes the working directory from several threads, and may leave it changed.
+    assert pipeline.cli("verify", "exported@b", "--chain", "--root", pipeline.folder).code == 0
 
 
 @pytest.mark.services
@@ -148,6 +149,7 @@ def test_a_components_results_stream_from_postgresql(pipeline, monkeypatch, offl
     from dagster_dbt import DbtProject, DbtProjectComponent
 
     monkeypatch.setenv("PATH", with_dbt(REPOSITORY / ".venv-dbt" / "bin")["PATH"])
+    monkeypatch.setenv("PGUSER", "postgres")  # the command that is shown has no login
     with postgres("shop") as url:
         address = {"host": "127.0.0.1", "port": urlsplit(url).port, "dbname": "shop"}
         make_shop({"type": "postgres", "user": "postgres", "password": "", **address})
