@@ -118,14 +118,14 @@ def main(length: int = 200, earlier: int = 100_000) -> None:
     heading("Dagster")
     alone = base.seconds / length * 1000
     detail = f"{length} small assets, in-process; Dagster alone takes {alone:.0f} ms for each"
-    row("Added to a step", (few.seconds - base.seconds) / length * 1000, " ms", detail, at_most=25)
+    row("Added to a step", (few.seconds - base.seconds) / length * 1000, " ms", detail, at_most=20)
     added = (many.seconds - base.seconds) / length * 1000
     row(
         f"Added to a step, with {earlier:,} manifests stored",
         added,
         " ms",
         "earlier runs of the same assets",
-        at_most=25,
+        at_most=20,
     )
     row(
         "Run with the full store, against a new one",

@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import command, heading, row, scratch, side_by_side
 from shapes import GIB, KIB, SHAPES, make_files, record, require
 
-TARGETS = dict(zip(SHAPES, (1.8, 1.0, 2.0), strict=True))
+TARGETS = dict(zip(SHAPES, (1.4, 1.25, 1.3), strict=True))
 MEMORY_DISK = "/dev/shm"
 
 
@@ -34,7 +34,7 @@ def start_up() -> None:
         verify = record(folder, *(f"data/000/{number:07}.bin" for number in range(3)))
         ours, bare = side_by_side(command(verify, folder), command([sys.executable, "-c", "pass"]), rounds=21)
     detail = f"{ours.seconds * 1000:.0f} ms against {bare.seconds * 1000:.0f} ms"
-    row("Verify three files, to `python -c pass`", ours.seconds / bare.seconds, "x", detail, at_most=8)
+    row("Verify three files, to `python -c pass`", ours.seconds / bare.seconds, "x", detail, at_most=4)
 
 
 def growth() -> None:

@@ -46,7 +46,7 @@ def shown_progress(*, quiet: bool = False) -> Iterator[Progress]:
 def hashing_budget(*, quiet: bool = False) -> Iterator[Budget]:
     """Yield a budget with no time limit, which shows its progress on a terminal."""
     with shown_progress(quiet=quiet) as progress:
-        yield Budget(progress=progress.advance)
+        yield Budget(progress=progress.advance, may_fork=True)
 
 
 def add_question_flags(parser: argparse.ArgumentParser, *, roots: bool = False) -> None:

@@ -15,9 +15,19 @@ class UnresolvedError(Exception):
 
 
 class Budget:
-    """The hashing time of one step. Without a limit it reads no clock."""
+    """The hashing time of one step. Without a limit it reads no clock.
 
-    def __init__(self, seconds: float | None = None, progress: Callable[[int], None] | None = None) -> None:
+    `may_fork` says that the process is our own command line, and no user's program.
+    """
+
+    def __init__(
+        self,
+        seconds: float | None = None,
+        progress: Callable[[int], None] | None = None,
+        *,
+        may_fork: bool = False,
+    ) -> None:
+        self.may_fork = may_fork
         self._left = seconds
         self._deadline: float | None = None
         self._progress = progress

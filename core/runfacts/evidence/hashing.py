@@ -1,8 +1,11 @@
-"""Hashing open files in constant memory. Never map one: a file truncated meanwhile would kill the process."""
+"""Hashing open files in constant memory.
+
+Only a fork maps a file, since a mapped file that is truncated kills the process that reads it.
+"""
 
 import mmap
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Sequence, Sized
 from contextlib import closing
 from typing import TypeVar
 
@@ -10,6 +13,7 @@ from runfacts.evidence.budget import Budget
 from runfacts.model.canonical import new_hasher
 
 _BLOCK_BYTES = 1024 * 1024
+_WINDOW_BYTES = 64 * 1024 * 1024  # of a file, that are mapped at once
 _BUFFERS_AHEAD = 4
 _MOST_CORES = 8
 _MOST_THREADS_PER_FILE = 4  # a block is read three times as fast as it is hashed, so more would only wait
@@ -33,8 +37,22 @@ def hash_descriptor(
 
     With several `cores`, they share the hashing of each block, and a thread reads the next ones meanwhile.
     """
-    hashers = [new_hasher(algorithm, threads=min(cores, _MOST_THREADS_PER_FILE)) for algorithm in algorithms]
-    with closing((_blocks_read_ahead if cores > 1 else _blocks)(descriptor)) as blocks:
+    blocks = (_blocks_read_ahead if cores > 1 else _blocks)(descriptor)
+    return _hash_blocks(blocks, size, algorithms, budget, min(cores, _MOST_THREADS_PER_FILE))
+
+
+def hash_mapped(
+    descriptor: int, size: int, algorithms: Sequence[str], budget: Budget, *, cores: int
+) -> list[str] | None:
+    """Hash a file's first `size` bytes without copying them. Call this only in a fork."""
+    return _hash_blocks(_windows(descriptor, size), size, algorithms, budget, cores)
+
+
+def _hash_blocks(
+    blocks: Generator[Sized, None, None], size: int, algorithms: Sequence[str], budget: Budget, threads: int
+) -> list[str] | None:
+    hashers = [new_hasher(algorithm, threads=threads) for algorithm in algorithms]
+    with closing(blocks):
         for block in blocks:
             for hasher in hashers:
                 hasher.update(block)
@@ -43,6 +61,14 @@ def hash_descriptor(
             if size <= 0:  # a file can grow as fast as we read; its caller stats it again
                 break
     return None if size else [hasher.hexdigest() for hasher in hashers]
+
+
+def _windows(descriptor: int, size: int) -> Generator[mmap.mmap, None, None]:
+    for start in range(0, size, _WINDOW_BYTES):
+        length = min(_WINDOW_BYTES, size - start)
+        with mmap.mmap(descriptor, length, access=mmap.ACCESS_READ, offset=start) as window:
+            window.madvise(mmap.MADV_SEQUENTIAL)
+            yield window
 
 
 def _new_buffer() -> memoryview:

@@ -9,17 +9,19 @@ import math
 import os
 import stat
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import BinaryIO
+from itertools import chain, pairwise
+from typing import BinaryIO, TypeVar
 
 from runfacts.errors import is_interrupt
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.clocks import clock_skew
 from runfacts.evidence.database_files import SIDE_FILES, is_database_file, pending_logs
 from runfacts.evidence.drivers import Hashed, Stamp, pack_local_stamp
-from runfacts.evidence.hashing import core_count, hash_descriptor, in_threads
-from runfacts.model.canonical import Listing, hasher_type
+from runfacts.evidence.forks import can_fork, in_forks
+from runfacts.evidence.hashing import core_count, hash_descriptor, hash_mapped, in_threads
+from runfacts.model.canonical import Hasher, Listing, hasher_type
 from runfacts.model.listings import link_digest
 from runfacts.model.manifest import Kind
 from runfacts.model.paths import Filter, is_pattern, split_glob
@@ -32,6 +34,8 @@ from runfacts.store.descriptors import HEAD_BYTES, PAGE_BYTES
 _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _SMALL_BYTES = 128 * 1024  # below this, threads cost more than they gain
 _LARGE_BYTES = 16 * 1024 * 1024
+_FILES_PER_FORK = 2_000  # fewer take less time than a fork does
+_BYTES_PER_FORK = 32 * 1024 * 1024
 _REASONS = {
     errno.ENOENT: "not-found",
     errno.ENOTDIR: "not-found",
@@ -40,6 +44,9 @@ _REASONS = {
     errno.EPERM: "permission-denied",
     errno.ENAMETOOLONG: "name-too-long",
 }
+
+
+R = TypeVar("R")
 
 
 def _stamp(info: os.stat_result) -> Stamp:
@@ -139,21 +146,41 @@ class LocalFiles:
 
     def hash(self, algorithms: Sequence[str], budget: Budget) -> Hashed:
         listings: dict[str, Listing] = {algorithm: [] for algorithm in algorithms}
-        stamps, large, databases = self._hash_small(listings, budget)
+        stamps: list[Stamp] = []
+        large: list[int] = []
+        databases: list[str] = []
+        makers = {algorithm: hasher_type(algorithm) for algorithm in algorithms}  # a fork must not import
+        for part in self._in_parts(lambda files, budget: files._hash_small(makers, budget), budget):
+            some_listings, some_stamps, some_large, some_databases = part
+            for listing, rows in zip(listings.values(), some_listings, strict=True):
+                listing += rows
+            large += (len(stamps) + index for index in some_large)
+            stamps += some_stamps
+            databases += some_databases
         self._check_logs(databases)
-        cores = core_count() if large else 1
-
-        def hash_large(index: int) -> None:
-            name, size, _ = listings[algorithms[0]][index]
-            digests = self._hash_large(name, size, algorithms, budget, math.ceil(cores / len(large)))
-            for digest, listing in zip(digests, listings.values(), strict=True):
+        files = [listings[algorithms[0]][index][:2] for index in large]
+        found = self._hash_in_forks(files, algorithms, budget) or self._hash_in_threads(
+            files, algorithms, budget
+        )
+        for index, (name, size) in zip(large, files, strict=True):
+            for digest, listing in zip(found[name], listings.values(), strict=True):
                 listing[index] = (name, size, digest)
-
-        in_threads(hash_large, large, budget, cores)
         descriptors.close_unneeded()
         self._check_logs(databases)
         self._check_unchanged(stamps, budget)
         return Hashed(listings, stamps)
+
+    def _in_parts(self, work: Callable[["LocalFiles", Budget], R], budget: Budget) -> list[R]:
+        """Work on the files in order: in a few forks if they are many, or else all at once."""
+        count = min(len(self.names) // _FILES_PER_FORK, core_count()) if can_fork(budget) else 1
+        if count > 1:
+            parts = [copy.copy(self) for _ in range(count)]
+            ends = pairwise(len(self.names) * number // count for number in range(count + 1))
+            for part, (start, end) in zip(parts, ends, strict=True):
+                part.names = self.names[start:end]
+            if results := in_forks(work, parts, budget):
+                return results
+        return [work(self, budget)]
 
     def _real(self, name: str) -> bytes:
         return self._targets.get(name) or self._folder + name.encode()
@@ -177,14 +204,15 @@ class LocalFiles:
         return None if self.kind == "file" else name
 
     def _hash_small(
-        self, listings: dict[str, Listing], budget: Budget
-    ) -> tuple[list[Stamp], list[int], list[str]]:
-        """Stamp every file and hash the small ones. Return stamps, the others' indices, and the databases.
+        self, makers: Mapping[str, Callable[[bytes], Hasher]], budget: Budget
+    ) -> tuple[list[Listing], list[Stamp], list[int], list[str]]:
+        """Stamp every file and hash the small ones. Return rows, stamps, the others' indices and databases.
 
         With many small files this loop is most of the time, so it calls as little as it can: a file that is
         no database, and that the process does not have open, is opened and closed directly.
         """
-        hashers = [(hasher_type(algorithm), listing.append) for algorithm, listing in listings.items()]
+        listings: dict[str, Listing] = {algorithm: [] for algorithm in makers}
+        hashers = [(makers[algorithm], listing.append) for algorithm, listing in listings.items()]
         stamps: list[Stamp] = []
         large: list[int] = []
         databases: list[str] = []
@@ -228,7 +256,7 @@ class LocalFiles:
                     budget.spend(len(data))
         except OSError as error:
             raise _unresolved(error, name and self._culprit(name)) from None
-        return stamps, large, databases
+        return list(listings.values()), stamps, large, databases
 
     def _check_logs(self, databases: list[str]) -> None:
         for name in databases:
@@ -236,14 +264,49 @@ class LocalFiles:
                 if pending_logs(self._real(name)):
                     raise UnresolvedError("database-log-pending", self._culprit(name))
 
+    def _hash_in_threads(
+        self, files: list[tuple[str, int]], algorithms: Sequence[str], budget: Budget
+    ) -> dict[str, list[str]]:
+        """Return the digests of large files, given by name and size."""
+        cores = core_count() if files else 1
+
+        def work(file: tuple[str, int]) -> tuple[str, list[str]]:
+            return file[0], self._hash_large(*file, algorithms, budget, math.ceil(cores / len(files)))
+
+        return dict(in_threads(work, files, budget, cores))
+
+    def _hash_in_forks(
+        self, files: list[tuple[str, int]], algorithms: Sequence[str], budget: Budget
+    ) -> dict[str, list[str]] | None:
+        """As `_hash_in_threads`, but sooner. Return None if forks are not allowed, not worth it, or fail."""
+        if not can_fork(budget) or sum(size for _, size in files) < _BYTES_PER_FORK:
+            return None
+        cores = core_count()
+
+        def work(share: list[tuple[str, int]], budget: Budget) -> list[tuple[str, list[str]]]:
+            return [
+                (file[0], self._hash_large(*file, algorithms, budget, cores, hash_mapped)) for file in share
+            ]
+
+        count, by_size = min(cores, len(files)), sorted(files, key=lambda file: file[1])
+        results = in_forks(work, [by_size[number::count] for number in range(count)], budget)
+        return dict(chain(*results)) if results else None
+
     def _hash_large(
-        self, name: str, size: int, algorithms: Sequence[str], budget: Budget, cores: int
+        self,
+        name: str,
+        size: int,
+        algorithms: Sequence[str],
+        budget: Budget,
+        cores: int,
+        hash_very_large: Callable[..., list[str] | None] = hash_descriptor,
     ) -> list[str]:
         try:
             with descriptors.opened(self._real(name), _OPEN_FLAGS) as descriptor:
-                digests = hash_descriptor(
-                    descriptor, size, algorithms, budget, cores=cores if size > _LARGE_BYTES else 1
-                )
+                if size > _LARGE_BYTES:
+                    digests = hash_very_large(descriptor, size, algorithms, budget, cores=cores)
+                else:
+                    digests = hash_descriptor(descriptor, size, algorithms, budget, cores=1)
         except OSError as error:
             raise _unresolved(error, self._culprit(name)) from None
         if digests is None:
@@ -253,7 +316,7 @@ class LocalFiles:
     def _check_unchanged(self, stamps: list[Stamp], budget: Budget) -> None:
         """Look again after the last file, so that the digest is of one moment of the whole tree."""
         try:
-            now = self.stamps()
+            now = list(chain(*self._in_parts(lambda files, _: files.stamps(), budget)))
         except UnresolvedError:
             raise UnresolvedError("changed-while-read") from None
         if now != stamps:
