@@ -153,7 +153,7 @@ class LocalFiles:
         for part in self._in_parts(lambda files, budget: files._hash_small(makers, budget), budget):
             some_listings, some_stamps, some_large, some_databases = part
             for listing, rows in zip(listings.values(), some_listings, strict=True):
-                listing += rows
+                listing.extend(rows)
             large += (len(stamps) + index for index in some_large)
             stamps += some_stamps
             databases += some_databases
