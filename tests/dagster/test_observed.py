@@ -5,6 +5,7 @@ from pathlib import Path
 
 import dagster as dg
 
+from runfacts.observing.grouping import MOST_FILES
 from tests.support import write
 
 
@@ -94,3 +95,26 @@ def test_each_partition_stands_for_its_own_file_also_in_one_run(pipeline):
     pipeline.run(pipeline.define([daily], root=pipeline.folder), tags=tags)
     for day in ("2024-01-01", "2024-01-02"):
         assert places(pipeline.latest("daily", day)) == {"daily": f"out/{day}.txt"}
+
+
+def test_more_assets_and_partitions_than_a_folder_keeps_apart_each_get_their_own_file(pipeline):
+    names = [f"n{number}" for number in range(MOST_FILES + 1)]
+
+    @dg.multi_asset(specs=[dg.AssetSpec(name) for name in names])
+    def split():
+        for name in names:
+            write(f"out/{name}.csv", name)
+        yield from (dg.MaterializeResult(asset_key=name) for name in names)
+
+    @dg.asset(
+        partitions_def=dg.StaticPartitionsDefinition(names), backfill_policy=dg.BackfillPolicy.single_run()
+    )
+    def sliced(context) -> None:
+        for name in context.partition_keys:
+            write(f"sliced/{name}.csv", name)
+
+    pipeline.run(pipeline.define([split], root=pipeline.folder))
+    assert places(pipeline.latest("n1")) == {"n1": "out/n1.csv"}
+    tags = {"dagster/asset_partition_range_start": names[0], "dagster/asset_partition_range_end": names[-1]}
+    pipeline.run(pipeline.define([sliced], root=pipeline.folder), tags=tags)
+    assert places(pipeline.latest("sliced", "n1")) == {"sliced": "sliced/n1.csv"}

@@ -1,5 +1,7 @@
 """The multiprocess executor, where each step loads the definitions anew in a process of its own."""
 
+import os
+
 import dagster as dg
 
 from tests.dagster.helpers import inputs, metadata, parameters, verify_as_shown
@@ -23,6 +25,8 @@ def rows(context: dg.AssetExecutionContext, config: Size) -> None:
 
 @dg.asset(deps=[rows])
 def length():
+    with open("unit.txt") as unit, open("note.txt", "w") as note:
+        note.write(unit.read())
     return os.path.getsize("rows.txt")
 
 @dg.asset(metadata={"runfacts/path": "half.txt"})
@@ -50,6 +54,7 @@ def job():
 
 def test_a_retry_a_chain_and_a_killed_step(pipeline):
     file = write(pipeline.folder / "spread.py", DEFINITIONS)
+    write("unit.txt", "bytes")
     import spread
 
     job = dg.build_reconstructable_job("spread", "job", reconstructor_working_directory=str(file.parent))
@@ -65,6 +70,15 @@ def test_a_retry_a_chain_and_a_killed_step(pipeline):
     ]
     assert parameters(pipeline.latest("rows")) == {"count": 3}
     assert inputs(pipeline.latest("length"))["rows"]["producers"] == [pipeline.id_of("rows")]
+    undeclared = [
+        [
+            os.path.basename(entry["path"])
+            for entry in pipeline.latest("length")[side]
+            if entry.get("observed")
+        ]
+        for side in ("inputs", "outputs")
+    ]
+    assert undeclared == [["unit.txt"], ["note.txt"]]
 
     # What the killed step left is nobody's output, and is not an edit from outside either.
     pipeline.run(spread.defs, "survivor")

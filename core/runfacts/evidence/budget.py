@@ -1,5 +1,6 @@
 """How long hashing may go on, and who is told of its progress."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -32,19 +33,25 @@ class Budget:
         self._deadline: float | None = None
         self._progress = progress
         self._cancelled = False
+        self._users = 0
+        self._lock = threading.RLock()
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Count the time spent inside, so that the step's own work is not charged."""
-        if self._left is None or self._deadline is not None:
+        """Count the time that any thread spends inside, so that the step's own work is not charged."""
+        if self._left is None:
             yield
             return
-        self._deadline = deadline = time.monotonic() + self._left
+        with self._lock:
+            self._users += 1
+            deadline = self._deadline = self._deadline or time.monotonic() + self._left
         try:
             yield
         finally:
-            self._left = deadline - time.monotonic()
-            self._deadline = None
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._left, self._deadline = deadline - time.monotonic(), None
 
     def cancel(self) -> None:
         """Stop the threads that still hash, because the one that waits for them was interrupted."""
@@ -54,7 +61,8 @@ class Budget:
         """Report bytes read, and raise UnresolvedError once the time is used up."""
         if self._progress is not None:
             self._progress(size)
-        if self._cancelled or (self._deadline is not None and time.monotonic() > self._deadline):
+        deadline = self._deadline
+        if self._cancelled or (deadline is not None and time.monotonic() > deadline):
             raise UnresolvedError("time-limit")
 
 

@@ -47,7 +47,7 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _opens(listener: Listener, path: Any, mode: object, flags: int) -> None:
-    if isinstance(path, int) or flags & (os.O_DIRECTORY | getattr(os, "O_PATH", 0)):
+    if isinstance(path, int) or not os.fspath(path) or flags & (os.O_DIRECTORY | getattr(os, "O_PATH", 0)):
         return
     if mode is None and not os.path.lexists(path) and not flags & os.O_CREAT:
         return  # os.open does not say which folder a name is relative to
@@ -64,13 +64,25 @@ def _renames(listener: Listener, source: Any, target: Any, source_in: int, targe
 
 
 def _links(listener: Listener, source: Any, target: Any, source_in: int, target_in: int) -> None:
-    listener.reads(absolute(source, source_in))
+    listener.copies(absolute(source, source_in), absolute(target, target_in))
     listener.writes(absolute(target, target_in))
 
 
 def _truncates(listener: Listener, path: Any, length: int) -> None:
     if not isinstance(path, int):
         listener.writes(absolute(path), keeps_content=length > 0)
+
+
+def _copies(listener: Listener, source: Any, target: Any) -> None:
+    listener.copies(absolute(source), absolute(target))
+
+
+def _touches(listener: Listener, path: Any, times: object, nanoseconds: object, inside: int) -> None:
+    """To touch a marker is to write it, whether or not an earlier run has left one."""
+    if times is None and nanoseconds is None and not isinstance(path, int):
+        marker = absolute(path, inside)
+        if os.path.isfile(marker):
+            listener.writes(marker, keeps_content=True)
 
 
 def _lists(listener: Listener, folder: Any) -> None:
@@ -92,6 +104,8 @@ _EVENTS: dict[str, Callable[..., object]] = {
     "os.rename": _renames,
     "os.link": _links,
     "os.truncate": _truncates,
+    "os.utime": _touches,
+    "shutil.copyfile": _copies,
     "os.remove": lambda listener, path, inside: listener.removes(absolute(path, inside)),
     "shutil.rmtree": lambda listener, path, *_: listener.removes(absolute(path)),
     "os.mkdir": lambda listener, path, _, inside: listener.makes_folder(absolute(path, inside)),

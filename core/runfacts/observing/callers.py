@@ -7,7 +7,10 @@ from types import FrameType
 
 from runfacts.pycode.files import is_library
 
-_PYTHON = r"importlib|_frozen_importlib\w*|zipimport|pkgutil|logging|linecache|traceback|warnings|structlog"
+_PYTHON = (
+    r"importlib(?!\.resources)|_frozen_importlib\w*|zipimport|pkgutil|logging|linecache|traceback|warnings"
+    r"|structlog"
+)
 _DAGSTER = (
     r"dagster\._core\.(?:instance|log_manager|events|telemetry\w*|launcher|secrets|instance_for_test"
     r"|storage\.(?:event_log|runs|schedules|\w*compute_log\w*|root))|dagster_(?:shared|postgres|mysql)"
@@ -31,6 +34,8 @@ def is_steps_call(*, by_default: bool = True) -> bool:
         verdict = _verdict(frame.f_globals.get("__name__"), code.co_filename, code.co_name)
         if verdict is not None:
             return verdict
+        if code.co_name in _OPERATOR_METHODS and "context" in code.co_varnames[:2]:
+            return True  # an operator of any package
         frame = frame.f_back
     return by_default
 
@@ -42,6 +47,6 @@ def _verdict(module: object, file: str, function: str) -> bool | None:
         return None  # a watcher; our other work is paused
     if not file.startswith("<") and not is_library(file):
         return True
-    if name.startswith(("airflow.", "cosmos.")) and function in _OPERATOR_METHODS:
+    if name.startswith("airflow.") and function in _OPERATOR_METHODS:
         return True
     return False if _FOREIGN.match(name) else None

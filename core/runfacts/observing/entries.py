@@ -60,11 +60,12 @@ class Account:
         return [Touched(location, seen) for location, seen, _ in self._grouped(looks)]
 
     def inputs(self, written: Mapping[str, Stamp | None]) -> Iterator[Touched]:
-        touches = self._touches
+        touches, discarded = self._touches, self._touches.discarded()
         looks = {
             location: look
-            for location, look in touches.read.items()
-            if not (touches.is_inside(location, touches.made) and not os.path.lexists(location))
+            for location, look in touches.read.copy().items()
+            if location not in discarded
+            and not (touches.is_inside(location, touches.made) and not os.path.lexists(location))
         }
         for location in [file for file in looks if file in self.programs or is_code(file)]:
             for _, seen, _ in self._grouped({location: looks[location]}):
@@ -73,7 +74,9 @@ class Account:
                 )
         for location, seen, files in self._grouped(looks):
             yield self._input(location, seen, {file: looks[file].stamp for file in files}, written)
-        for location, seen in touches.trees.items():
+        for location, seen in touches.trees.copy().items():
+            if location in discarded:
+                continue
             folder, names = tree_folder(location, seen.entry.kind), seen.files.names if seen.files else []
             stamps = {join(folder, name): stamp for name, stamp in zip(names, seen.stamps, strict=True)}
             entry = replace(seen.entry, id=touches.short_name(location))

@@ -14,12 +14,13 @@ from runfacts.settings import Settings
 from runfacts.urls import is_url
 
 _SYSTEM = (
-    r"/(?:proc|sys|dev(?!/shm/|/stdin|/fd/)|etc|s?bin|lib\w*|(?:var/)?run|var/(?:cache|lib/(?:dpkg|apt))|System"
-    r"|private/etc|nix/store|usr/(?:local/)?(?:s?bin|lib\w*|share|include|etc|ssl))/"
+    r"/(?:proc|sys|dev(?!/shm/|/stdin|/fd/)|etc|s?bin|lib(?:x?32|64)?|(?:var/)?run(?!/media/)"
+    r"|var/(?:cache|lib/(?:dpkg|apt))|System|private/etc|nix/store"
+    r"|usr/(?:local/)?(?:s?bin|lib\w*|share|include|etc|ssl))/"
 )
 _ANYWHERE = (
     r"/(?:(?:site|dist)-packages|__pycache__|\.git|\.runfacts|\.cache|\.duckdb/extensions|\.config/matplotlib)"
-    r"(?:/|$)|\.(?:pyc|pth|lock|lck|pid|so(?:\.\d+)*|dylib)$|\.(?:dist|egg)-info(?:/|$)"
+    r"(?:/|$)|\.(?:pyc|lock|lck|pid|so(?:\.\d+)*|dylib)$|\.(?:dist|egg)-info(?:/|$)"
     r"|/(?:runfacts\.toml|pyvenv\.cfg|airflow\.cfg|airflow\.db(?:-\w+)?|dagster\.yaml)$"
 )
 _MOUNTED = re.compile(r"/secrets?/|/\.\.data/|/\.\.\d{4}_")

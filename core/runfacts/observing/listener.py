@@ -45,8 +45,14 @@ class Listener:
     def reads(self, location: str, *, pattern: bool = False, late: bool = False) -> None:
         """The step is about to read a file, a folder or what a `pattern` matches. `late`: it has."""
 
-    def writes(self, location: str, *, keeps_content: bool = False) -> None:
-        """The step is about to write a file, or files in a folder. `keeps_content` is append or update."""
+    def writes(self, location: str, *, keeps_content: bool = False, is_object: bool = False) -> None:
+        """The step is about to write a file, or files in a folder.
+
+        `keeps_content` is append or update. `is_object`: the URL is known to be no prefix.
+        """
+
+    def copies(self, source: str, target: str) -> None:
+        """The step is about to copy or link a file. The write itself is reported apart."""
 
     def reads_table(self, location: str, version: Snapshot | None = None, *, is_old: bool = False) -> None:
         """The step is about to read a Delta or Iceberg table. `is_old`: it chose the version itself."""

@@ -3,7 +3,6 @@
 import os
 import stat
 import time
-from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from runfacts.evidence.budget import Budget, UnresolvedError
@@ -14,7 +13,7 @@ from runfacts.evidence.hashing import core_count, hash_descriptor
 from runfacts.evidence.observe import Observer
 from runfacts.model.manifest import Entry
 from runfacts.store import descriptors
-from runfacts.urls import is_url
+from runfacts.urls import is_url, scheme_of
 
 TIME_LIMIT = "observe-time-limit"
 DATABASE = "database"  # not a reason that is recorded: such a file is handed to the watcher of SQL
@@ -53,9 +52,30 @@ def settled(info: os.stat_result) -> Stamp:
     return stamp_of(info)
 
 
-def files_below(folder: str) -> Iterator[str]:
-    for parent, _, names in os.walk(folder):
-        yield from (f"{parent}/{name}" for name in names)
+def _files_below(folder: str) -> list[str]:
+    return [f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names]
+
+
+class RealPaths:
+    """Resolves links, and remembers what it found of each folder."""
+
+    def __init__(self) -> None:
+        self._folders: dict[str, str] = {}
+
+    def __call__(self, location: str, *, follow: bool = True) -> str:
+        """Return the one spelling of a path or a URL. Unless `follow`, its last name stays as it is."""
+        if is_url(location):
+            scheme = "s3" if scheme_of(location) == "s3a" else scheme_of(location)
+            return f"{scheme}://{location.partition('://')[2].rstrip('/')}"
+        folder, _, name = location.rstrip("/").rpartition("/")
+        if name in ("", ".", "..") or (follow and os.path.islink(location)):
+            return os.path.realpath(location)
+        if (real := self._folders.get(folder)) is None:
+            real = self._folders[folder] = os.path.realpath(folder or "/").rstrip("/")
+        return f"{real}/{name}"
+
+    def forget(self) -> None:
+        self._folders.clear()
 
 
 class Looker:
@@ -76,6 +96,18 @@ class Looker:
             return found[1][0] if found and found[0].kind == "file" else None
         info = try_stat(location)
         return stamp_of(info) if info and stat.S_ISREG(info.st_mode) else None
+
+    def stamps_below(self, location: str) -> dict[str, Stamp] | None:
+        """Return the files in a folder or a prefix, each with a settled stamp. None if it is neither."""
+        if is_url(location):
+            found = self.observer.try_stat(self.entry(location))
+            if found is None or found[0].kind == "file":
+                return None
+            return dict(zip((f"{location}/{name}" for name in found[0].names), found[1], strict=True))
+        if not os.path.isdir(location):
+            return None
+        infos = ((file, try_stat(file)) for file in _files_below(location))
+        return {file: settled(info) for file, info in infos if info and stat.S_ISREG(info.st_mode)}
 
     def open(self, location: str) -> BinaryIO:
         if not is_url(location):

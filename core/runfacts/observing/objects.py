@@ -46,7 +46,8 @@ def _calls_aws(listener: Listener, arguments: Mapping[str, Any]) -> bool:
     if operation in _S3_READS:
         listener.reads(_url(request))
     elif operation in _S3_WRITES:
-        listener.writes(_url(request))
+        if not request["Key"].endswith("/"):  # a folder's marker
+            listener.writes(_url(request), is_object=True)
     elif operation in _S3_LISTS:
         listener.lists(f"s3://{request['Bucket']}/{request.get('Prefix', '')}")
     elif operation in ("DeleteObject", "DeleteObjects"):
@@ -79,7 +80,7 @@ def _opens(listener: Listener, arguments: Mapping[str, Any]) -> None:
         if "r" in mode and "+" not in mode:
             listener.reads(url)
         else:
-            listener.writes(url, keeps_content="a" in mode or "r" in mode)
+            listener.writes(url, keeps_content="a" in mode or "r" in mode, is_object=True)
 
 
 def _calls_fsspec(listener: Listener, arguments: Mapping[str, Any]) -> bool:
@@ -98,7 +99,7 @@ def _calls_fsspec(listener: Listener, arguments: Mapping[str, Any]) -> bool:
             listener.reads(url, pattern=is_pattern(url))
     if verb in ("_pipe", "_touch", "_put", "_cp", "_copy"):
         for url in _urls(listener, files, first if verb in ("_pipe", "_touch") else second) or ():
-            listener.writes(url)
+            listener.writes(url, is_object=function.__name__ not in ("_put", "_cp", "_copy"))
     tell = {"_rm": listener.removes, **dict.fromkeys(("_ls", "_find", "_glob", "_walk"), listener.lists)}
     for url in _urls(listener, files, first) or () if verb in tell else ():
         tell[verb](url)

@@ -18,8 +18,8 @@ from runfacts.model.snapshot import Snapshot
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.observing.kinds import FileKinds, is_log
 from runfacts.observing.listener import Listener
-from runfacts.observing.looks import DATABASE, Look, Looker, files_below, settled, stamp_of, try_stat
-from runfacts.urls import is_url, scheme_of
+from runfacts.observing.looks import DATABASE, Look, Looker, RealPaths, settled, try_stat
+from runfacts.urls import is_url
 
 _MOST_NAMES = 20  # of each kind, in `unseen`
 _IGNORED = "the ignored file"
@@ -39,7 +39,8 @@ class Touches(Listener):
         self.removed: set[str] = set()
         self.made: set[str] = set()  # folders
         self.secrets: set[str] = set()
-        self.lock = threading.RLock()
+        self._locks: dict[str, threading.RLock] = {}
+        self._set_aside: dict[str, str] = {}  # by its new place, what was renamed and has not been read
         self._written: dict[str, Stamp | None] = {}  # each with its stamp from before
         self._folders: dict[str, dict[str, Stamp]] = {}  # written by native code, with their files' stamps
         self._perhaps: dict[str, object] = {}  # in `read`, unless it turns out that they were written
@@ -47,7 +48,7 @@ class Touches(Listener):
         self._tables_written: set[str] = set()
         self._in_trees: set[str] = set()
         self._noise: set[str] = set()
-        self._real_folders: dict[str, str] = {}
+        self._real = RealPaths()
         self._named: dict[str, list[str]] = {}  # what `unseen` names, by kind
         self._too_many: set[str] = set()  # the kinds of which it names no more
 
@@ -109,8 +110,9 @@ class Touches(Listener):
     def reads(self, location: str, *, pattern: bool = False, late: bool = False) -> None:
         if (real := self._of_account(location, reading=True)) is None:
             return
-        with self.lock:
-            self._perhaps.pop(real, None)
+        with self._lock(real):
+            self._will_read(real)
+            self._confirm_read(real)
             if real in self.read or real in self.trees or real in self._in_trees:
                 return
             if table := self._table_holding(real):
@@ -125,28 +127,40 @@ class Touches(Listener):
             elif info is not None:
                 self._reads_file(location, real, info)
 
-    def writes(self, location: str, *, keeps_content: bool = False) -> None:
+    def writes(self, location: str, *, keeps_content: bool = False, is_object: bool = False) -> None:
         if is_log(location) or (real := self._of_account(location, reading=False)) is None:
             return
-        with self.lock:
+        with self._lock(real):
+            self._confirm_read(real)
             if table := table_of_log(real):
                 self.writes_table(table)
+            if is_url(real):
+                self.removed.discard(real)
             if real in self._written or self.is_inside(real, self._tables_written):
                 return
+            if location != real and self._is_secret(location, real, None):  # through a link
+                self.kinds.hidden.add(real)
             info = None if is_url(real) else try_stat(real)
-            if info is None or stat.S_ISDIR(info.st_mode):  # native code may fill a folder here
-                self._folders.setdefault(real, _stamps_below(real) if info else {})
-            elif keeps_content and info.st_size:
+            if keeps_content and (info.st_size if info else is_url(real)):
                 self.reads(location)
-            if keeps_content and is_url(real):
-                self.reads(real)
+            if not is_object and (info is None or stat.S_ISDIR(info.st_mode)):
+                self._folders[real] = self.looker.stamps_below(real) or {}  # native code may fill it
             self._written[real] = info and settled(info)
-            self.will_write(real)
+            if real not in self.secrets:
+                self.will_write(real)
+
+    def copies(self, source: str, target: str) -> None:
+        """A copy of a secret has its digest, so it is a secret too."""
+        self.reads(source)
+        old, new = self._real(source), self._real(target)
+        for file in (*self.secrets, *self.kinds.hidden) if os.path.isdir(old) else (old,):
+            if (file in self.secrets or file in self.kinds.hidden) and f"{file}/".startswith(f"{old}/"):
+                self.kinds.hidden.add(new + file.removeprefix(old))
 
     def reads_table(self, location: str, version: Snapshot | None = None, *, is_old: bool = False) -> None:
-        with self.lock:
-            if (real := self._table_of_account(location, reading=True)) is None:
-                return
+        if (real := self._table_of_account(location, reading=True)) is None:
+            return
+        with self._lock(real):
             versions = self._tables_read.setdefault(real, [])
             # What it reads after its own commit is its own work, or the earlier state of that output.
             is_known = (
@@ -161,22 +175,28 @@ class Touches(Listener):
             self.add_input(Dataset(id=name, place=Place(path=real, snapshot=version)))
 
     def writes_table(self, location: str) -> None:
-        with self.lock:
-            real = self._table_of_account(location, reading=False)
-            if real is not None and real not in self._tables_written:
+        if (real := self._table_of_account(location, reading=False)) is None:
+            return
+        with self._lock(real):
+            if real not in self._tables_written:
                 self._tables_written.add(real)
                 if self.roles(real).isdisjoint({"output", "held"}):
                     self.add_output(Dataset(id=self.short_name(real), place=Place(path=real)))
 
     def renames(self, source: str, target: str) -> None:
         if not os.path.islink(source):
-            self.reads(source)
+            was_read = self.has_read(source) or self._real(source) in self.trees
+            self.copies(source, target)
             self.removes(source)
             self.writes(target)
-        self._real_folders.clear()
+            if not was_read:
+                self._set_aside[self._real(target)] = self._real(source)
+        self._real.forget()
 
     def removes(self, location: str) -> None:
         self.removed.add(self._real(location, follow=False))
+        if os.path.islink(location):
+            self._real.forget()
 
     def makes_folder(self, folder: str) -> None:
         if not os.path.lexists(folder):
@@ -198,9 +218,10 @@ class Touches(Listener):
     def mentions(self, path: str, call: object) -> None:
         if (real := self._of_account(path, reading=False)) is None or os.path.isdir(real):
             return
-        with self.lock:
-            if real in self._perhaps and self._perhaps[real] != call and not self._is_own(real):
-                del self._perhaps[real]  # the call before this one left it as it was, so that was a read
+        with self._lock(real):
+            self._will_read(real)
+            if self._perhaps.get(real, call) != call:
+                self._confirm_read(real)
             elif real not in self.read and not self._is_own(real):
                 self.reads(path)
                 self._perhaps[real] = call
@@ -209,7 +230,7 @@ class Touches(Listener):
 
     def wrote(self, path: str) -> None:
         if not is_log(path) and (real := self._of_account(path, reading=False)) is not None:
-            with self.lock:
+            with self._lock(real):
                 self._written[real] = None
                 if real in self._perhaps:
                     del self._perhaps[real]
@@ -218,15 +239,14 @@ class Touches(Listener):
     def written(self) -> dict[str, Stamp | None]:
         """Return the files that the step has written and that are there now, each with its stamp."""
         found: dict[str, Stamp | None] = {}
-        for location, before in self._candidates():
-            stamp = self.looker.stamp(location)
+        for location, before, stamp in self._candidates():
             is_unreachable = stamp is None and is_url(location) and location not in self.removed
             if is_unreachable or (stamp is not None and stamp != before):
                 found[location] = stamp
         for location in list(found):
             if location in self._perhaps:
                 self.read.pop(location, None)
-            if self.kinds.is_named_secret(location):
+            if location in self.secrets or self.kinds.is_named_secret(location):
                 self.secrets.add(location)
                 del found[location]
             elif (
@@ -236,6 +256,11 @@ class Touches(Listener):
             ):
                 del found[location]
         return found
+
+    def discarded(self) -> set[str]:
+        """Return what the step moved out of the way and removed unread, such as its last output."""
+        moved = self._set_aside.copy().items()
+        return {old for new, old in moved if self.is_inside(new, self.removed) and not os.path.lexists(new)}
 
     def is_inside(self, location: str, folders: set[str]) -> bool:
         """Tell whether a location is one of these, or lies below one."""
@@ -255,21 +280,15 @@ class Touches(Listener):
             self._too_many.add(kind)
             self.misses(f"{kind} ... and more")
 
-    def _candidates(self) -> Iterator[tuple[str, Stamp | None]]:
-        for location, before in list(self._written.items()):
-            if location in self._folders and (below := self._files_in(location)) is not None:
-                earlier = self._folders[location]
-                yield from ((file, earlier.get(file)) for file in below if self._is_data(file))
-            else:
-                yield location, before
-
-    def _files_in(self, location: str) -> Iterator[str] | None:
-        if not is_url(location):
-            return files_below(location) if os.path.isdir(location) else None
-        found = self.looker.observer.try_stat(self.looker.entry(location))
-        return (
-            (f"{location}/{name}" for name in found[0].names) if found and found[0].kind != "file" else None
-        )
+    def _candidates(self) -> Iterator[tuple[str, Stamp | None, Stamp | None]]:
+        """Yield each file that the step may have written, with its stamps from before and now."""
+        for location, before in self._written.copy().items():
+            below = self.looker.stamps_below(location) if location in self._folders else None
+            if below is None:
+                yield location, before, self.looker.stamp(location)
+            for file, stamp in (below or {}).items():
+                if self._is_data(file) and (not os.path.islink(file) or self.may_open(file)):
+                    yield file, self._folders[location].get(file), stamp
 
     def _is_data(self, file: str) -> bool:
         # Writers leave checksums and markers under dot names, which no reader takes for data.
@@ -304,16 +323,18 @@ class Touches(Listener):
             self._noise.add(location)
         return None
 
-    def _real(self, location: str, *, follow: bool = True) -> str:
-        if is_url(location):
-            scheme = "s3" if scheme_of(location) == "s3a" else scheme_of(location)
-            return f"{scheme}://{location.partition('://')[2].rstrip('/')}"
-        folder, _, name = location.rstrip("/").rpartition("/")
-        if name in ("", ".", "..") or (follow and os.path.islink(location)):
-            return os.path.realpath(location)
-        if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(folder or "/").rstrip("/")
-        return f"{self._real_folders[folder]}/{name}"
+    def _lock(self, real: str) -> threading.RLock:
+        """One for each place: a thread that hashes an object waits for fsspec's, which may open a file."""
+        return self._locks.get(real) or self._locks.setdefault(real, threading.RLock())
+
+    def _will_read(self, real: str) -> None:
+        for place in (real, *ancestors(real)) if self._set_aside else ():
+            self._set_aside.pop(place, None)
+
+    def _confirm_read(self, real: str) -> None:
+        """A file that an earlier call mentioned, and left as it was, was read by it."""
+        if real in self._perhaps and not self._is_own(real):
+            del self._perhaps[real]
 
     def _is_own(self, real: str) -> bool:
         """Tell whether what is there is what this step wrote."""
@@ -377,7 +398,9 @@ class Touches(Listener):
         files = [join(folder, name) for name in found[0].names]
         infos = (None if is_url(file) else try_stat(file) for file in files)
         if any(
-            self._needs_no_look(file) or not self._is_data(file) or self._is_secret(file, file, info)
+            self._needs_no_look(file)
+            or not self._is_data(file)
+            or self._is_secret(file, self._real(file), info)
             for file, info in zip(files, infos, strict=True)
         ):
             for file in filter(lambda file: not file.endswith(".crc"), files):
@@ -385,13 +408,6 @@ class Touches(Listener):
         elif files:
             self.trees[real] = self.looker.observer.observe(entry)
             self._in_trees.update(files)
-
-
-def _stamps_below(folder: str) -> dict[str, Stamp]:
-    infos = {file: info for file in files_below(folder) if (info := try_stat(file))}
-    if infos:
-        settled(max(infos.values(), key=lambda info: info.st_ctime_ns))
-    return {file: stamp_of(info) for file, info in infos.items()}
 
 
 def _is_side_file(path: str) -> bool:

@@ -168,19 +168,20 @@ class Activity(Touches):
 
     def has_written_since(self, earlier: Mapping[str, object], outputs: Iterable[Entry] | None) -> bool:
         """Tell whether the step wrote a file since it had `earlier`: any, or one of these outputs'."""
-        with self.lock:
-            changed = [file for file, stamp in self.written().items() if earlier.get(file) != stamp]
+        changed = [file for file, stamp in self.written().items() if earlier.get(file) != stamp]
         coverage = _Coverage((("output", entry) for entry in outputs or ()), self.looker.observer)
         return any(coverage.roles(file) if outputs is not None else not self.roles(file) for file in changed)
 
-    def settle(self, ledger: Ledger, step: StepSpec) -> Settlement:
-        """Enter the observed files in a ledger."""
-        with self.lock:
-            written = self.written()
-            inputs, outputs = list(self._account.inputs(written)), self._account.outputs(written)
+    def settle(self, ledger: Ledger, step: StepSpec, is_own: Callable[[str], bool]) -> Settlement:
+        """Enter the observed files in a ledger. `is_own` tells by its name if an output belongs there."""
+        written = self.written()
+        inputs = list(self._account.inputs(written))
+        outputs = self._account.outputs(
+            {file: stamp for file, stamp in written.items() if is_own(self.short_name(file))}
+        )
         labels, parents = _labels_of(step), []
         ledger.tables.note_sql(self._tables.written, self._tables.consumed, is_whole=not self.unseen)
-        for location in self.removed if ledger.inputs else ():
+        for location in self.removed.copy() if ledger.inputs else ():
             ledger.note_removal(location)
         for touched, entry in zip(inputs, labelled(inputs, labels), strict=True):
             seen = replace(touched.seen, entry=entry)

@@ -28,7 +28,7 @@ from runfacts.recording.producers import changed_outside, declared_parents, with
 from runfacts.recording.publish import UnsignedError, assign_time, now, publish, seal_checked
 from runfacts.recording.reached import with_reached_code, with_values
 from runfacts.recording.runtime import observe_runtime
-from runfacts.recording.stand_ins import lacks_place, with_stand_ins
+from runfacts.recording.stand_ins import lacks_place, share_of, with_stand_ins
 from runfacts.recording.step import StepSpec, Upstream, outline
 from runfacts.recording.workspace import Workspace
 from runfacts.store.attempts import new_attempt_id, slot_prefix, time_of
@@ -351,7 +351,9 @@ class Recording:
             for (role, _), dataset in activity.added.items() if self._late else ():  # it is recorded again
                 (self.add_input if role == "input" else self.add_output)(dataset)
             activity.finish_parts()
-            found = activity.settle(self._ledger, self.step)
+            found = activity.settle(
+                self._ledger, self.step, share_of(self._declared_outputs(), self._siblings())
+            )
             self._written = found.written
             self.add_upstream(found.parents)
             arguments = joined(found.arguments, self.step.arguments)
@@ -368,18 +370,22 @@ class Recording:
             with suppress(StoreError):
                 self._work.store.attempts.index_outputs(self._attempt_id or "", self._start, late)
 
+    def _declared_outputs(self) -> list[Entry]:
+        return [entry for role, entry in self.declared() if role == "output" and not entry.observed]
+
+    def _siblings(self) -> list[Entry]:
+        """Return the declared outputs of the step's other manifests."""
+        others = (other for other in self._work.recordings if other is not self)
+        return [entry for other in others for entry in other._declared_outputs()]
+
     def _with_stand_ins(self, run: Run) -> Run:
-        others = [
-            other for other in self._work.recordings if other.outcome != "skipped" and other is not self
-        ]
-        siblings = [entry for other in others for role, entry in other.declared() if role == "output"]
         taken = {
             entry.location
-            for other in others
-            if other.manifest and other.step.name != self.step.name
+            for other in self._work.finished
+            if other.manifest and other.outcome != "skipped" and other.step.name != self.step.name
             for entry in other.manifest.run.outputs
         }
-        return with_stand_ins(run, [entry for entry in siblings if not entry.observed], taken)
+        return with_stand_ins(run, self._siblings(), taken)
 
     def _seal(self) -> Manifest:
         ledger = self._ledger

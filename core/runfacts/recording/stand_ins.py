@@ -1,7 +1,7 @@
 """Letting an asset that has no location stand for what its step was seen to write."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -16,13 +16,42 @@ def lacks_place(entry: Entry) -> bool:
 
 def is_named_like(asset: str, entry: Entry) -> bool:
     """Tell whether a file or a table has an asset's name, as data/orders.csv and main.orders have."""
-    last = (entry.id or "").replace("{partition}", "").strip("/_-.").rpartition("/")[2].lower()
-    name = (
-        last.rpartition(".")[2]
-        if entry.kind == "table" and not entry.snapshot
-        else re.split(r"[_-]*\.", last)[0]
-    )
-    return name.replace("-", "_") == asset.rpartition("/")[2].lower()
+    last = (entry.id or "").replace("{partition}", "").strip("/_-.").rpartition("/")[2]
+    is_table = entry.kind == "table" and not entry.snapshot
+    return _stem(last.rpartition(".")[2] if is_table else last) == _last_name(asset)
+
+
+def share_of(own: Collection[Entry], siblings: Collection[Entry]) -> Callable[[str], bool]:
+    """Return a test that leaves out the files which are named after a sibling's asset or partition.
+
+    It comes before files are grouped, or a step's many assets would each stand for all of their folder.
+    """
+    own_names = {_last_name(entry.id or "") for entry in own}
+    names = own_names | {_last_name(entry.id or "") for entry in siblings if lacks_place(entry)}
+    own_keys = {entry.partition for entry in own}
+    keys = {entry.partition for entry in (*own, *siblings) if entry.partition}
+    find_keys = _any_of(keys).findall if keys - own_keys else None
+
+    def is_own(path: str) -> bool:
+        if find_keys and (found := find_keys(path)) and own_keys.isdisjoint(found):
+            return False
+        nearest = next((name for name in map(_stem, reversed(path.split("/"))) if name in names), None)
+        return nearest is None or nearest in own_names
+
+    return is_own
+
+
+def _stem(name: str) -> str:
+    return name.partition(".")[0].rstrip("_-").replace("-", "_").lower()
+
+
+def _last_name(asset: str) -> str:
+    return asset.rpartition("/")[2].lower()
+
+
+def _any_of(keys: Iterable[str]) -> re.Pattern[str]:
+    longest_first = "|".join(map(re.escape, sorted(keys, key=lambda key: (-len(key), key))))
+    return re.compile(rf"(?<![A-Za-z0-9])(?:{longest_first})(?![A-Za-z0-9])")
 
 
 def with_stand_ins(run: Run, siblings: Collection[Entry], taken: Collection[object]) -> Run:
@@ -31,8 +60,13 @@ def with_stand_ins(run: Run, siblings: Collection[Entry], taken: Collection[obje
     `siblings` are the outputs of the step's other manifests, and `taken` the locations that those have.
     """
     own = [entry for entry in run.outputs if not entry.observed]
+    is_own = share_of(own, [entry for entry in siblings if any(entry.id == asset.id for asset in own)])
     observed = sorted(
-        (entry for entry in run.outputs if entry.observed and not _is_anothers(entry, own, siblings, taken)),
+        (
+            entry
+            for entry in run.outputs
+            if entry.observed and is_own(entry.path or "") and not _is_anothers(entry, own, siblings, taken)
+        ),
         key=lambda entry: (not entry.identity, entry.name),
     )
     placeless = {entry.id for entry in (*own, *siblings) if lacks_place(entry)}
@@ -64,16 +98,11 @@ def _is_anothers(
         siblings = [sibling for sibling in siblings if any(sibling.id == asset.id for asset in own)]
     elif entry.location in taken:
         return True
-    ids, partitions = {asset.id for asset in own}, {asset.partition for asset in own}
+    ids = {asset.id for asset in own}
     return any(
-        (sibling.id not in ids and lacks_place(sibling) and is_named_like(sibling.id or "", entry))
-        or (sibling.partition not in {None, *partitions} and _holds(entry, sibling.partition or ""))
+        sibling.id not in ids and lacks_place(sibling) and is_named_like(sibling.id or "", entry)
         for sibling in siblings
     )
-
-
-def _holds(entry: Entry, partition: str) -> bool:
-    return re.search(rf"(?<![A-Za-z0-9]){re.escape(partition)}(?![A-Za-z0-9])", entry.path or "") is not None
 
 
 def _inputs(inputs: tuple[Entry, ...], gaps: tuple[Gap, ...]) -> tuple[Entry, ...]:

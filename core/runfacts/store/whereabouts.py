@@ -7,7 +7,6 @@ store's real path and the code location. A copy of a project is another location
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 import msgspec
 from blake3 import blake3
@@ -31,10 +30,14 @@ def remember(settings: Settings, folders: Sequence[str], roots: Mapping[str, str
     home = os.path.expanduser("~")  # which holds the project's copies too
     own = [folders[0], *(folder for folder in folders if not is_inside(home, folder))]
     known = _Location(sorted(set(map(os.path.realpath, own))), {**earlier.roots, **roots})
-    if known != earlier and os.access(_nearest(file), os.W_OK):  # a worker's home may be read-only
-        with suppress(NotADirectoryError):
-            os.makedirs(os.path.dirname(file), mode=0o700, exist_ok=True)
-            write_atomically(file, msgspec.json.encode(known), sync=False)
+    if known == earlier:
+        return
+    try:
+        os.makedirs(os.path.dirname(file), mode=0o700, exist_ok=True)
+        write_atomically(file, msgspec.json.encode(known), sync=False)
+    except OSError as error:  # a worker's home may be read-only or full
+        if error.errno is None:  # a framework's timeout
+            raise
 
 
 def reader_settings(*overrides: Mapping[str, object]) -> Settings:
@@ -72,10 +75,6 @@ def _read(file: str) -> _Location:
             return msgspec.json.decode(stream.read(), type=_Location)
     except (FileNotFoundError, NotADirectoryError, PermissionError, msgspec.DecodeError):
         return _Location([])
-
-
-def _nearest(path: str) -> str:
-    return path if os.path.exists(path) else _nearest(os.path.dirname(path))
 
 
 def _folder(store: str) -> str:

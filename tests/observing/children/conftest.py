@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from runfacts.observing import audit
 from runfacts.observing.children import kernel, subprocesses
 from runfacts.observing.children.commands import Commands
 from runfacts.observing.listener import listening, watch
@@ -18,9 +19,12 @@ def notes(here):
 
 
 @pytest.fixture
-def commands(notes):
+def commands(notes, monkeypatch):
     """Follows the test's subprocesses, and checks that this leaves no thread or descriptor."""
     before = threading.enumerate(), os.listdir("/proc/self/fd")
+    monkeypatch.setattr(
+        audit, "_EVENTS", {}
+    )  # an earlier test may have installed it, to hear this one's calls
     subprocesses.install()
     with listening(notes), watch(notes):
         yield notes.part(Commands)
