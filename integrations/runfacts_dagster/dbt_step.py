@@ -77,6 +77,8 @@ class DbtStep:
                     self._unique_ids.values()
                 )
                 self._runs.append(DbtRun([options], self._recorder.settings, guess))
+                if self._recorder.activity is not None:
+                    self._runs[-1].hide_artifacts(self._recorder.activity)
         return True
 
     def complete(self, drafts: Sequence[ManifestDraft]) -> None:

@@ -95,7 +95,9 @@ def orders():
     backfill_policy=dg.BackfillPolicy.single_run(),
 )
 def models(context: dg.AssetExecutionContext, dbt: DbtCliResource):
-    yield from dbt.cli(["build", "--vars", "{floor: 1}"], context=context).stream().fetch_row_counts()
+    invocation = dbt.cli(["build", "--vars", "{floor: 1}"], context=context)
+    yield from invocation.stream().fetch_row_counts()
+    invocation.get_artifact("run_results.json")  # which is no input
 
 resources = {"dbt": DbtCliResource("shop", target="prod")}
 """

@@ -60,6 +60,10 @@ class FileKinds:
         self.is_ignored = re.compile("|".join(patterns) or "(?!)").match
         self.hidden: set[str] = set(filter(None, [settings.signing_key]))
 
+    def add_noise(self, location: str) -> None:
+        """Leave out a file or a folder that a tool of this step keeps for itself."""
+        self._noise_folders += (_as_folder(location),)
+
     def is_noise(self, location: str) -> bool:
         """Tell whether it belongs to Python, a package, the system, the store or the orchestrator."""
         if (location + "/").startswith(self._noise_folders):

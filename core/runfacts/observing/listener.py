@@ -88,6 +88,9 @@ class Listener:
         """Tell whether a file is no secret."""
         return True
 
+    def add_noise(self, path: str) -> None:
+        """A tool that the step starts keeps its own records in this file or folder. They are no data."""
+
     def is_noise(self, path: str) -> bool:
         """Tell whether a file belongs to Python, the system, the store or the orchestrator."""
         return False

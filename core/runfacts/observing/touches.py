@@ -81,6 +81,9 @@ class Touches(Listener):
             return True
         return _IGNORED in self._too_many and ".." not in path and bool(self.kinds.is_ignored(path))
 
+    def add_noise(self, path: str) -> None:
+        self.kinds.add_noise(path)
+
     def is_noise(self, path: str) -> bool:
         return self.kinds.is_noise(path)
 

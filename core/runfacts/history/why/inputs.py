@@ -203,6 +203,7 @@ class Inputs:
         place = f" ({after.path})" if after.path not in (None, after.id) else ""
         if before.location != after.location and before.path and after.path:
             place = f" ({before.path} in the baseline, {after.path} now)"
+            place = "" if pair.renamed and (before.id, after.id) == (before.path, after.path) else place
         if after.is_tree and files:
             detail = "differs: " + listed([f"{path[1]} {self._change(pair, path)}" for path in files])
             detail += "" if partly or pair.rows is None else f"; {pair.rows}"

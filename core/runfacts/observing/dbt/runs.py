@@ -37,6 +37,7 @@ NO_ARTIFACTS = "a run of dbt whose artifacts were not found"
 OPERATION = "a dbt operation"
 
 _TARGET = ("target", "profile")
+_ARTIFACTS = ("manifest.json", "run_results.json", "semantic_manifest.json", "compiled", "run")
 
 _log = logging.getLogger("runfacts")
 
@@ -65,6 +66,11 @@ class DbtRun:
         """When dbt wrote its results, which is after its last write to a table. 0 if it has not."""
         written = self._written_at("run_results.json")
         return 0 if written == self._before["run_results.json"] else written
+
+    def hide_artifacts(self, listener: Listener) -> None:
+        """They differ at each run, and a step that looks into them has not read a source."""
+        for name in _ARTIFACTS:
+            listener.add_noise(self._path(name))
 
     def project(self) -> Project | None:
         """Return the project as this run parsed it. dbt writes that before it builds anything."""
@@ -196,7 +202,10 @@ class DbtRuns:
             for line in by_folder.values()
             if any(command_of(options.words) in BUILDING for options in line)
         )
-        return [partial(self._report, DbtRun(line, self._listener.settings)) for line in building]
+        runs = [DbtRun(line, self._listener.settings) for line in building]
+        for run in runs:
+            run.hide_artifacts(self._listener)
+        return [partial(self._report, run) for run in runs]
 
     def finish(self) -> None:
         """Each run was reported when it ended."""
