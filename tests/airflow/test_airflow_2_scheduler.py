@@ -45,3 +45,12 @@ def test_the_id_reaches_the_xcom_the_log_and_another_dag(world):
     assert world.event_extras("feeds") == [{"runfacts/manifest_id": manifest_id}]
     assert world.stack.task_log("upstream", "first", "feeds").count(f"runfacts verify {manifest_id}") == 1
     assert by_id(world.run("downstream.reads_feed"), "inputs")["out/feed.txt"]["producers"] == [manifest_id]
+
+
+def test_a_task_that_declares_nothing_has_its_own_files_and_none_of_airflows(world):
+    run = world.run("upstream.undeclared")
+    assert [(entry["path"], entry["producers"]) for entry in run["inputs"]] == [
+        ("out/feed.txt", [world.id("upstream.feeds")])
+    ]
+    assert [entry["path"] for entry in run["outputs"]] == ["out/undeclared.txt"]
+    assert "the network" not in run["runtime"].get("unseen", ())

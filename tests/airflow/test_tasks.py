@@ -352,3 +352,13 @@ def test_the_tasks_page_links_to_its_manifest_in_a_browser(scheduled):
         text = page.inner_text("body")
         page.screenshot(path=stack.home / "manifest.png", full_page=True)
     assert scheduled.id("kinds.total") in text and "out/total-20240301.txt" in text and "succeeded" in text
+
+
+@services
+def test_a_task_that_declares_nothing_has_its_own_files_and_none_of_airflows(scheduled):
+    run = scheduled.run("upstream.undeclared")
+    assert [(entry["path"], entry["producers"]) for entry in run["inputs"]] == [
+        ("out/feed.txt", [scheduled.id("upstream.feeds")])
+    ]
+    assert [entry["path"] for entry in run["outputs"]] == ["out/undeclared.txt"]
+    assert "the network" not in run["runtime"].get("unseen", ())

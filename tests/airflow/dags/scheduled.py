@@ -4,7 +4,7 @@ import os
 import signal
 from datetime import datetime
 
-from either_airflow import DAG, IS_3, Asset, PythonOperator, at, task, write
+from either_airflow import DAG, DATA, IS_3, Asset, PythonOperator, at, task, write
 from own_operators import DeferringOperator
 
 DAILY = at("daily", "out/{{ ds }}.csv")
@@ -22,7 +22,11 @@ with DAG("upstream", schedule=None):
         write("out/killed.txt")
         os.kill(os.getpid(), signal.SIGKILL)
 
-    feeds()
+    @task
+    def undeclared():
+        write("out/undeclared.txt", (DATA / "out/feed.txt").read_text())
+
+    feeds() >> undeclared()
     killed()
 
     if IS_3:

@@ -22,9 +22,7 @@ def notes(here):
 def commands(notes, monkeypatch):
     """Follows the test's subprocesses, and checks that this leaves no thread or descriptor."""
     before = threading.enumerate(), os.listdir("/proc/self/fd")
-    monkeypatch.setattr(
-        audit, "_EVENTS", {}
-    )  # an earlier test may have installed it, to hear this one's calls
+    monkeypatch.setattr(audit, "_EVENTS", {})  # an earlier test may have installed the audit hook
     subprocesses.install()
     with listening(notes), watch(notes):
         yield notes.part(Commands)
