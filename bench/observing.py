@@ -1,14 +1,14 @@
-"""What observing costs, each time as a ratio to the same step with observe = false."""
+"""What observing costs, each time against the same step with `observe = false`."""
 
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-EXAMPLE = Path(__file__).resolve().parents[1] / "examples/flights"
+from harness import REPOSITORY, heading, row, scratch
+
+EXAMPLE = REPOSITORY / "examples/flights"
 # Each measure runs in a process of its own, since an audit hook cannot be removed.
 MANY_FILES = """
 import os, resource, sys, time, runfacts
@@ -59,29 +59,47 @@ def medians(script, *arguments, rounds=5, **environment):
     return [[statistics.median(column) for column in zip(*rows, strict=True)] for rows in results.values()]
 
 
-def main():
+def example_steps():
     subprocess.run([sys.executable, EXAMPLE / "get_data.py", "data"], check=True, stdout=subprocess.DEVNULL)
     (off,), (on,) = medians(STEPS, PYTHONPATH=str(EXAMPLE), FLIGHTS_DATA=os.path.abspath("data"))
-    print(f"The example's steps, beyond hashing: {on / off:.2f}x ({off:.2f} s unobserved)")
-    for number in range(100_000):
-        Path(f"in/{number % 100}").mkdir(parents=True, exist_ok=True)
-        Path(f"in/{number % 100}/{number}.txt").write_text("x")
-    time.sleep(0.1)
+    detail = f"{on:.2f} s against {off:.2f} s; their declared inputs are hashed beforehand"
+    row("The bodies of the flights example's steps, to unobserved", on / off, "x", detail, at_most=1.05)
+
+
+def ignored_files():
     for label, path in (
         ("one of Python's own files", statistics.__file__),
         ("one ignored file", "in/0/0.txt"),
         ("each of 100,000 ignored files", "in/{}/{}.txt"),
     ):
         (off,), (on,) = medians(IGNORED, path, rounds=3)
-        print(f"Opening {label}: {on - off:.1f} us more ({on / off:.2f}x)")
+        row(f"Added to opening {label}", on - off, " µs", f"{off:.1f} µs unobserved", at_most=10)
+
+
+def many_files():
+    each = []
     for count in (10_000, 100_000):
         (off, memory_off), (on, memory_on) = medians(MANY_FILES, count, rounds=1)
-        each = (on - off) / count * 1e6
-        print(f"Opening {count:,} files: {each:.0f} us for each, and {memory_on - memory_off:.0f} MB more")
+        each.append((on - off) / count * 1e6)
+    detail = f"{each[1]:.0f} µs against {each[0]:.0f} µs, with hashing; one run"
+    row("Added for each of 100,000 files read, against 10,000", each[1] / each[0], "x", detail, at_most=1.5)
+    row("Memory added by reading 100,000 files", memory_on - memory_off, " MB", "one run", at_most=200)
+
+
+def main():
+    heading("Observing")
+    example_steps()
+    for number in range(100_000):
+        Path(f"in/{number % 100}").mkdir(parents=True, exist_ok=True)
+        Path(f"in/{number % 100}/{number}.txt").write_text("x")
+    os.sync()
+    ignored_files()
+    many_files()
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch() as folder:
         os.chdir(folder)
         os.environ["XDG_STATE_HOME"] = f"{folder}/.state"
         main()
+        os.chdir("/")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from runfacts.adapter.recording import verify_with
+from runfacts.adapter.checking import verify_with
 from runfacts.adapter.settings import RunfactsError, check_keywords, listed, printable, without_credentials
 from runfacts_airflow import internals
 from runfacts_airflow.instrumenting import keywords_of

@@ -16,7 +16,8 @@ from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from sqlalchemy import select
 
-from runfacts.adapter.recording import Catalog, Scope, Store, shown, verify_command
+from runfacts.adapter.checking import shown
+from runfacts.adapter.recording import Catalog, Scope, Store, verify_command
 from runfacts.adapter.settings import RunfactsError, cause_of, printable, without_credentials
 from runfacts.adapter.steps import Attempt, DocumentError, Manifest, Roots, encode, explain
 from runfacts_airflow.options import dag_folders, dags_folder, settings_for

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import dagster as dg
 
-from runfacts.adapter.recording import Guard, log_warning, managers_roots_in, verify_with
+from runfacts.adapter.recording import Guard, log_warning, managers_roots_in
 from runfacts.adapter.settings import counted, listed, printable
 from runfacts.adapter.steps import RULES
 from runfacts_dagster import metadata
@@ -108,6 +108,8 @@ def _verify(materialization: Any, project: CodeLocation) -> _Answer:
     if metadata.MANIFEST_ID not in given:
         return _Answer("incomplete", ["The materialization names no manifest."])
     ref, roots = f"id:{given[metadata.MANIFEST_ID].value}", managers_roots_in(given[metadata.VERIFY].value)
+    from runfacts.adapter.checking import verify_with
+
     report = verify_with(ref, project.settings, code_root=project.code_root, roots=roots)
     mismatches = [
         one for one in report.findings if one.severity == "error" and not RULES[one.rule_id].incomplete

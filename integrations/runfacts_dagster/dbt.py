@@ -3,15 +3,17 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 from msgspec.structs import replace
 
-from runfacts.adapter.recording import Invocation, Project, options_of
 from runfacts.adapter.settings import Settings
 from runfacts.adapter.steps import Argument, Dataset, Place
 from runfacts_dagster.declared import PATH, URI, location_in, plain
+
+if TYPE_CHECKING:
+    from runfacts.adapter.dbt import Project
 
 _MANIFEST = "dagster_dbt/manifest"
 _UNIQUE_ID = "dagster_dbt/unique_id"
@@ -111,7 +113,9 @@ class DbtProject:
         return found if found and found.place.path is not None else None
 
     @cached_property
-    def _nodes(self) -> Project | None:
+    def _nodes(self) -> "Project | None":
+        from runfacts.adapter.dbt import Invocation, Project, options_of
+
         words: list[str | None] = ["dbt"]
         for name in ("profiles_dir", "profile", "target"):
             if value := self._given.get(name) or getattr(self._project, name, None):

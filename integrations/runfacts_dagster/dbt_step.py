@@ -10,18 +10,8 @@ from typing import Any
 import dagster as dg
 from msgspec.structs import replace
 
-from runfacts.adapter.recording import (
-    BUILDING,
-    DbtRun,
-    Invocation,
-    Model,
-    Project,
-    Recorder,
-    command_of,
-    is_file,
-    options_of,
-    paused,
-)
+from runfacts.adapter.dbt import BUILDING, DbtRun, Invocation, Model, Project, command_of, is_file, options_of
+from runfacts.adapter.recording import Recorder, paused
 from runfacts.adapter.steps import Dataset, Gap, Place, disclose, joined
 from runfacts_dagster.dbt import DbtProject, unique_id_of
 from runfacts_dagster.declared import dataset_id

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from runfacts.adapter.recording import Recorder, verify_with
+from runfacts.adapter.checking import verify_with
+from runfacts.adapter.recording import Recorder
 from runfacts.adapter.settings import load_settings
 from runfacts.adapter.steps import Argument, Context, StepSpec, dataset_from, disclose
 

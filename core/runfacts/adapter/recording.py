@@ -1,11 +1,5 @@
-"""Recording a step while it runs, and checking or showing what was recorded."""
+"""Recording a step while it runs, and finding what was recorded."""
 
-from runfacts.audit.api import verify_with
-from runfacts.audit.differences import shown
-from runfacts.observing.children.words import Invocation
-from runfacts.observing.dbt.nodes import Model, Project, is_file
-from runfacts.observing.dbt.options import BUILDING, command_of, options_of
-from runfacts.observing.dbt.runs import DbtRun
 from runfacts.observing.hooks import before
 from runfacts.observing.imports import when_imported
 from runfacts.observing.listener import Listener, paused
@@ -22,8 +16,7 @@ from runfacts.store.nodes import Scope
 from runfacts.store.store import Store
 
 __all__ = [
-    "BUILDING", "Catalog", "DbtRun", "FileState", "Guard", "Invocation", "LastOutput", "Listener", "Model",
-    "Project", "Receipt", "Recorder", "Recording", "Scope", "Store", "as_opened", "before", "command_of",
-    "is_file", "log_warning", "managers_roots_in", "name_connection", "options_of", "paused", "shown",
-    "tracer_for", "verify_command", "verify_with", "watch_hook", "when_imported", "with_reach",
+    "Catalog", "FileState", "Guard", "LastOutput", "Listener", "Receipt", "Recorder", "Recording", "Scope",
+    "Store", "as_opened", "before", "log_warning", "managers_roots_in", "name_connection", "paused",
+    "tracer_for", "verify_command", "watch_hook", "when_imported", "with_reach",
 ]  # fmt: skip
