@@ -4,9 +4,11 @@ import os
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 
 import runfacts
 from runfacts.adapter.code import snapshot_code
+from runfacts.evidence.datasets import Dataset, Place
 from runfacts.model.manifest import Context
 from runfacts.model.policy import Argument, disclose
 from runfacts.model.reasons import NETWORK
@@ -93,3 +95,35 @@ def test_a_list_whose_items_have_shifted_is_one_cause():
         step("count", parameters={"pages": pages})
     [cause] = why("count")["causes"]
     assert cause["message"] == 'The parameter pages of count changed from ["a", "b", "c"] to ["b", "c", "d"].'
+
+
+def test_a_partition_that_is_loaded_again_is_compared_with_its_own_earlier_load():
+    table = Dataset(id="trips", place=Place(path="trips.txt"), incremental=True)
+    rows = {}
+
+    def load(month, rate=1):
+        rows[month] = content(f"{month}.csv") * rate
+        month_of = {"raw": Dataset(id="raw", partition=month, place=Place(path=f"{month}.csv"))}
+        written = {"trips": replace(table, partition=month)}
+        step(
+            "load",
+            month_of,
+            written,
+            writes={"trips.txt": str(rows)},
+            partition=month,
+            parameters={"rate": rate},
+        )
+
+    for month in ("jan", "feb"):
+        write(f"{month}.csv", month)
+        load(month)
+    step("report", {"all": "trips.txt"})
+    load("jan", rate=2)
+    step("report", {"all": "trips.txt"})
+    assert named(why("report")) == [("parameter", "rate")]
+
+    write("jan.csv", "more")
+    load("jan", rate=2)
+    load("feb")
+    step("report", {"all": "trips.txt"})
+    assert named(why("report")) == [("source", "raw@jan")]

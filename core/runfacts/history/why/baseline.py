@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
 
 from runfacts.model.documents import DocumentError
@@ -61,6 +62,21 @@ def run_of_date(text: str, manifest: Manifest, outputs: list[Entry], catalog: Ca
             "unreadable", f"no earlier run had been recorded by {text}; runfacts log lists them"
         )
     return found
+
+
+def replaced_run(before: Manifest, after: Manifest, catalog: Catalog) -> Manifest | None:
+    """If partitions update one place in turn, return the last run of `after`'s partition up to `before`."""
+    for output in after.run.outputs:
+        left = [
+            entry for entry in before.run.outputs if output.location and entry.location == output.location
+        ]
+        is_other = output.partition is not None and any(entry.partition != output.partition for entry in left)
+        if is_other and any(map(output.same_dataset, after.run.inputs)):
+            with suppress(DocumentError):  # it is lost, so the two partitions are all there is to compare
+                return next(
+                    _earlier(after, output.id or "", output.partition, catalog, before.run.time), None
+                )
+    return None
 
 
 def _logical_date(manifest: Manifest) -> str:

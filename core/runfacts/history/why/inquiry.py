@@ -13,7 +13,7 @@ from runfacts.audit.bearing import is_fully_seen
 from runfacts.audit.differences import Differences, differences
 from runfacts.audit.pairs import Pair
 from runfacts.history.subjects import brief, find_intact, state_of
-from runfacts.history.why.baseline import is_date, is_same_step, previous_run, run_of_date
+from runfacts.history.why.baseline import is_date, is_same_step, previous_run, replaced_run, run_of_date
 from runfacts.history.why.causes import Causes, Explanation, Status, Visit
 from runfacts.history.why.inputs import Inputs
 from runfacts.history.why.pairing import rejoined, split_partitions
@@ -145,12 +145,16 @@ class _Inquiry:
         if not is_same_step(visit.before.run, visit.after.run):
             self.book.cause(visit, "input", visit.output, other_writer(visit))
             return
+        # A partition that is loaded again differs from its own earlier load, whichever one was loaded last.
+        last = visit.before
+        if visit.below and (replaced := replaced_run(last, visit.after, self._catalog)):
+            visit = visit._replace(before=replaced)
         found = self._differences(visit.before, visit.after)
         step, doubts = StepFindings(self.book, visit, found), list(self._doubts(visit, found))
         for doubt in doubts:
             self.book.end(visit, *doubt)
         changed_itself = step.own_changes(self._catalog.listing)
-        took_a_change, updates, is_untied = self._input_changes(visit, found)
+        took_a_change, updates, is_untied = self._input_changes(visit, found, last)
         # A step that was seen in full took nothing from a parent but its inputs.
         is_seen = is_fully_seen(found.baseline) and is_fully_seen(found.candidate)
         is_in_doubt = bool(is_untied or doubts)
@@ -159,8 +163,10 @@ class _Inquiry:
         if not (changed_itself or took_a_change):
             step.unexplained(updates, sure=differs and not (doubts or doubts_above))
 
-    def _input_changes(self, visit: Visit, found: Differences) -> tuple[bool, list[str], bool]:
-        """Follow each input that differs.
+    def _input_changes(
+        self, visit: Visit, found: Differences, last: Manifest
+    ) -> tuple[bool, list[str], bool]:
+        """Follow each input that differs. An output's earlier state is held against what `last` left.
 
         Returns whether any explains a change, the outputs that merely went on from the baseline's, and
         whether some input differs in a way that no digest ties to its writer.
@@ -172,7 +178,7 @@ class _Inquiry:
             if pair.verdict != "differs" or _is_only_relabelled(pair):
                 continue
             if pair.candidate and is_earlier_state(entry, visit.after.run):
-                is_news = self._updates.explain(visit, pair)
+                is_news = self._updates.explain(visit._replace(before=last), pair)
                 explained = explained or is_news
                 updates += [] if is_news else [entry.name]
             elif entry.partition is not None and not (pair.baseline and pair.candidate):
