@@ -176,9 +176,9 @@ class Activity(Touches):
         """Enter the observed files in a ledger. `is_own` tells by its name if an output belongs there."""
         written = self.written()
         inputs = list(self._account.inputs(written))
-        outputs = self._account.outputs(
-            {file: stamp for file, stamp in written.items() if is_own(self.short_name(file))}
-        )
+        root = os.path.realpath(self.looker.observer.roots.base(None) or "/") + "/"
+        own = {file: stamp for file, stamp in written.items() if is_own(file.removeprefix(root))}
+        outputs = self._account.outputs(own)
         labels, parents = _labels_of(step), []
         ledger.tables.note_sql(self._tables.written, self._tables.consumed, is_whole=not self.unseen)
         for location in self.removed.copy() if ledger.inputs else ():

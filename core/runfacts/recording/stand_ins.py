@@ -26,6 +26,8 @@ def share_of(own: Collection[Entry], siblings: Collection[Entry]) -> Callable[[s
 
     It comes before files are grouped, or a step's many assets would each stand for all of their folder.
     """
+    if not siblings:
+        return lambda _: True
     own_names = {_last_name(entry.id or "") for entry in own}
     names = own_names | {_last_name(entry.id or "") for entry in siblings if lacks_place(entry)}
     own_keys = {entry.partition for entry in own}
