@@ -4,7 +4,6 @@ import dagster as dg
 import delays
 import pandas as pd
 
-import runfacts
 from runfacts_dagster import with_manifests
 
 
@@ -33,8 +32,6 @@ def flights_in_weather(departures: pd.DataFrame, hourly_weather: pd.DataFrame) -
 
 @dg.asset
 def airline_delays(config: Lateness, flights_in_weather: pd.DataFrame) -> pd.DataFrame:
-    # The one declaration. It is not needed, but gives the file a name of our choice.
-    runfacts.current().input("raw_airlines", delays.AIRLINES)
     return delays.airline_delays(flights_in_weather, config.late_after_minutes)
 
 

@@ -88,7 +88,7 @@ def test_the_readme_shows_what_the_flight_example_gives(pipeline, monkeypatch):
 
     def check(command):
         result = cli(*shlex.split(command.line, comments=True)[1:])
-        command.check(result.code, result.out, result.err, shortened=True)
+        command.check(result.code, result.out, result.err)
 
     why, reproduced, nondeterministic, edited = (one for one in commands(README) if one.shown)
     pipeline.run(defs)

@@ -32,8 +32,7 @@ class Command(NamedTuple):
         shown = self.shown or ""
         return 1 if "    fix: " in shown else _EXIT_CODES.get(shown.partition(" ")[0], 0)
 
-    def check(self, code, out, err, *, shortened=False):
-        """If the page says that it is `shortened`, whole lines may be left out with no mark."""
+    def check(self, code, out, err):
         assert code == self.exit_code, f"$ {self.line}\n{(out + err)[-4000:]}"
         if self.shown is None:
             return
@@ -44,8 +43,7 @@ class Command(NamedTuple):
             gap if line == "..." else ".*".join(map(re.escape, _ELLIPSIS.split(line))) + r"\n"
             for line in _lines(self.shown)
         ]
-        pattern = gap.join(["", *parts, ""]) if shortened else "".join(parts)
-        assert re.fullmatch(pattern, "".join(f"{line}\n" for line in _lines(printed))), (
+        assert re.fullmatch("".join(parts), "".join(f"{line}\n" for line in _lines(printed))), (
             f"$ {self.line}\n{printed}\nbut the page shows\n{self.shown}"
         )
 

@@ -14,7 +14,7 @@ from runfacts.settings import NAMES, load_settings
 from tests.manual import DOCS, README, Command, blocks, commands, follow, type_in
 from tests.support import REPOSITORY, cli, write
 
-PAGES = [README, *sorted(DOCS.rglob("*.md"))]
+PAGES = [README, REPOSITORY / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -35,8 +35,13 @@ def test_the_python_pages_examples_run(example, capsys):
     assert cli("verify", capsys.readouterr().out.strip()).code == 0
 
 
-def test_the_tables_pages_session_runs(example):
-    follow("tables.md")
+@pytest.mark.parametrize("page", ["verify.md", "compare.md", "tables.md"])
+def test_a_page_that_goes_on_from_the_example_for_record(example, page):
+    follow(page)
+
+
+def test_the_meltano_pages_session_runs(here):
+    follow("meltano.md")
 
 
 @pytest.mark.parametrize(
@@ -58,7 +63,7 @@ def test_a_page_that_shows_something_else_is_caught(line, shown):
 @each_page
 def test_every_command_shown_is_accepted(page):
     for line in (one.line for one in commands(page) if one.line.startswith("runfacts ")):
-        _, name, *arguments = shlex.split(re.split(r" [|>&]", line)[0], comments=True)
+        _, name, *arguments = shlex.split(re.split(r" [|>&]|;| -- ", line)[0], comments=True)
         assert name in COMMANDS
         parser = Parser(name, "")
         import_module(f"runfacts.cli.{name}").configure(parser)
@@ -95,10 +100,14 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_every_setting_command_and_reason_is_documented():
-    manual = (DOCS / "cli.md").read_text()
-    assert [name for name in [*NAMES, *COMMANDS] if not re.search(f"`{name}[` ]", manual)] == []
-    reasons = (DOCS / "rules.md").read_text() + (DOCS / "tables.md").read_text()
-    assert [word for word in MEANINGS if f"`{word}`" not in reasons] == []
+    for page, names in {"settings.md": NAMES, "cli.md": COMMANDS, "rules.md": MEANINGS}.items():
+        text = (DOCS / page).read_text()
+        assert [name for name in names if not re.search(f"`{name}[` ]", text)] == []
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\]\((docs/[^)#]*)", README.read_text()))
+    assert {str(page.relative_to(REPOSITORY)) for page in DOCS.rglob("*.md")} - linked == set()
 
 
 def test_the_architecture_pages_examples_are_those_that_are_tested():

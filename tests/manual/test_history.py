@@ -1,4 +1,4 @@
-"""The sessions in the pages on history, the report and security run, and print what the pages show."""
+"""The sessions in the pages on history, reports, security and the store run, and print what the pages show."""
 
 from pathlib import Path
 
@@ -44,13 +44,13 @@ def test_the_history_page_shows_what_is_printed():
 
 
 @pytest.mark.parametrize(
-    ("page", "left"), [("report.md", ["report.html"]), ("security.md", ["evidence", "backup"])]
+    ("page", "left"), [("report.md", "report.html"), ("security.md", "evidence"), ("store.md", "backup")]
 )
 def test_every_command_of_a_page_succeeds(page, left):
     step("flights", {"raw": str(write("raw.csv", "1"))})
     step("airline_delays", {"flights": "out/flights"})
     follow(page)
-    assert all(Path(name).exists() for name in left)
+    assert Path(left).exists()
 
 
 def test_the_guide_to_why_works_from_top_to_bottom():

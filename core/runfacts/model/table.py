@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-ALGORITHM = "blake3-rows/v1"  # defined in docs/tables.md; any change to a digest needs a new name
+ALGORITHM = "blake3-rows/v1"  # see docs/table-digest.md; any change to a digest needs a new name
 VIEW_ALGORITHM = "blake3-view/v1"  # of a view's definition, in place of its rows
 
 Hex = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]

@@ -1,4 +1,4 @@
-"""The table digest as docs/tables.md defines it, in plain Python, sharing no code with the product."""
+"""The table digest as docs/table-digest.md defines it, in plain Python, sharing no code with the product."""
 
 import datetime as dt
 import struct

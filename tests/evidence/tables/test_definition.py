@@ -17,7 +17,7 @@ from runfacts.model.table import TableOptions
 from tests.evidence.tables import generate, reference
 from tests.evidence.tables.helpers import digest_of, of_frame, of_path, problem_of, shuffled
 
-DOCS = Path(__file__).parents[3] / "docs" / "tables.md"
+DOCS = Path(__file__).parents[3] / "docs" / "table-digest.md"
 
 
 @pytest.mark.parametrize("kind", generate.KINDS, ids=lambda kind: str(kind.type))

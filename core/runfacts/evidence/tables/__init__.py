@@ -1,4 +1,4 @@
-"""Table digests of files and data frames, as docs/tables.md defines them.
+"""Table digests of files and data frames, as docs/table-digest.md defines them.
 
 Each `digest_*` function returns a Table with a digest or a reason, and raises only to let an interrupt
 through. Importing this package is cheap: pyarrow is loaded when a digest is asked for.
