@@ -1,4 +1,4 @@
-"""The sessions in the pages on history, reports, security and the store run, and print what the pages show."""
+"""The sessions in the pages on history, reports, security and the store print what the pages show."""
 
 from pathlib import Path
 

@@ -1,7 +1,8 @@
 """The canonical bytes of a cell, worked out for a whole Arrow array at a time.
 
-A cell is a tag byte, a 64-bit word and a tail; where there is a tail, the word is its length. docs/table-digest.md
-has the rule for each type, and tests/evidence/tables/reference.py says the same in plain Python.
+A cell is a tag byte, a 64-bit word and a tail; where there is a tail, the word is its length.
+docs/table-digest.md has the rule for each type, and tests/evidence/tables/reference.py says the same in
+plain Python.
 """
 
 import json
