@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from runfacts.evidence.datasets import Dataset, Place
 from runfacts.evidence.drivers import engine_of, is_database, root_of_database
-from runfacts.evidence.drivers.addresses import file_of, join_name, server_of, split_name
+from runfacts.evidence.drivers.addresses import file_of, fold_case, join_name, server_of, split_name
 from runfacts.evidence.problems import TableError
 from runfacts.evidence.roots import Roots
 from runfacts.model.manifest import Entry
@@ -33,7 +33,7 @@ def table_dataset(
     engine = engine_of(database)
     if engine not in DEFAULT_SCHEMAS:
         return Dataset(id=join_name([part for part in parts if part]), place=Place(unresolved="no-root"))
-    names = [part.lower() if engine in FILE_DATABASES else part for part in parts]
+    names = [fold_case(part) if engine in FILE_DATABASES else part for part in parts]
     schema, table = [DEFAULT_SCHEMAS[engine], *names][-2:]
     short = join_name([table] if schema == DEFAULT_SCHEMAS[engine] else [schema, table])
     path = short if engine == "sqlite" else join_name([schema, table])

@@ -60,7 +60,20 @@ def _opens(listener: Listener, path: Any, mode: object, flags: int) -> None:
 
 
 def _renames(listener: Listener, source: Any, target: Any, source_in: int, target_in: int) -> None:
-    listener.renames(absolute(source, source_in), absolute(target, target_in))
+    old, new = absolute(source, source_in), absolute(target, target_in)
+    if not _moves_tables(listener, old, new):
+        listener.renames(old, new)
+
+
+def _removes(listener: Listener, path: Any, inside: int | None = None) -> None:
+    _moves_tables(listener, file := absolute(path, inside))
+    listener.removes(file)
+
+
+def _moves_tables(listener: Listener, *paths: str) -> bool:
+    """Tell the part that keeps the step's databases, which is loaded only if it has run SQL."""
+    parts = (part for part in list(listener.parts.values()) if hasattr(part, "moves"))
+    return any(not os.path.islink(paths[0]) and part.moves(*map(os.path.realpath, paths)) for part in parts)
 
 
 def _links(listener: Listener, source: Any, target: Any, source_in: int, target_in: int) -> None:
@@ -106,8 +119,8 @@ _EVENTS: dict[str, Callable[..., object]] = {
     "os.truncate": _truncates,
     "os.utime": _touches,
     "shutil.copyfile": _copies,
-    "os.remove": lambda listener, path, inside: listener.removes(absolute(path, inside)),
-    "shutil.rmtree": lambda listener, path, *_: listener.removes(absolute(path)),
+    "os.remove": _removes,
+    "shutil.rmtree": lambda listener, path, *_: _removes(listener, path),
     "os.mkdir": lambda listener, path, _, inside: listener.makes_folder(absolute(path, inside)),
     "os.listdir": _lists,
     "os.scandir": _lists,

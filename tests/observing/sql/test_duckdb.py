@@ -145,3 +145,16 @@ def test_four_processes_of_25_steps_on_one_file_leave_100_digests(here):
 
 def test_the_manuals_example_runs(here):
     follow("sql.md")
+
+
+def test_the_connections_settings_stay_the_steps_own_and_may_be_locked(here):
+    sql("CREATE TABLE t AS FROM range(2)")()
+
+    def work():
+        with duckdb.connect("wh.duckdb") as connection:
+            connection.execute("SET GLOBAL TimeZone = 'Asia/Tokyo'; FROM t")
+            assert connection.execute("SELECT current_setting('TimeZone')").fetchone() == ("Asia/Tokyo",)
+        with duckdb.connect("wh.duckdb", config={"lock_configuration": True}) as connection:
+            connection.execute("CREATE TABLE u AS FROM t")
+
+    assert seen(step("locked", work)) == ({"t": 2}, {"u": 2})

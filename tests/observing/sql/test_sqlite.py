@@ -98,3 +98,14 @@ def test_what_a_failed_step_wrote_is_no_edit_outside_the_pipeline():
     answer = cli("why", "b", "--json").json
     assert "edited-outside" not in [cause["kind"] for cause in answer["causes"]]
     assert "failed" in str(answer)
+
+
+def test_an_input_is_read_although_the_steps_own_transaction_has_locked_the_file():
+    def work():
+        with closing(sqlite3.connect("app.db")) as connection, connection:
+            connection.execute("PRAGMA cache_size = 1")
+            connection.execute("CREATE TABLE loaded (text)")
+            connection.executemany("INSERT INTO loaded VALUES (?)", [("x" * 500,)] * 500)
+            connection.execute("INSERT INTO t SELECT count(*) FROM loaded")
+
+    assert seen(step("load", work)) == ({"t": 1}, {"loaded": 500, "t": 2})

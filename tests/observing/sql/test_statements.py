@@ -47,6 +47,9 @@ set variable n = (select count(*) from t) => read t
 merge into t using u on t.id = u.id when matched then update set a = u.a => read u, change t
 from range(10) => -
 prepare p as select * from t => ?
+alter table t rename a to b => change t
+create or replace table wide as pivot sales on year using sum(amount) => read sales, create wide
+create table Übersicht_A as from "Äpfel" => read Äpfel, create Übersicht_a
 """,
     "sqlite": r"""
 insert into stock values (1, ?, 'new') on conflict (id) do update set n = excluded.n => change stock
@@ -62,6 +65,7 @@ pragma journal_mode = wal => -
 drop table if exists t => drop t
 create index i on t (a) => -
 vacuum into 'copy.db' => ?
+select * from t indexed by i => read t
 alter table t add column b text => change t
 """,
     "postgres": r"""
@@ -83,6 +87,9 @@ create materialized view m as select * from t => read t, create m
 select * from t, lateral (select * from u where u.a = t.a) x for update of t => read t, read u
 create table c (like p including all) => read p, create c
 table orders => read orders
+alter table if exists s.t rename "A" to b => change s.t
+alter table t rename to u => rename t
+select set_config('search_path', 'raw', false) => ?
 explain analyze delete from t where a => change t
 explain delete from t => -
 begin; delete from t where day = '2024-01-01'; insert into t select * from s; commit => begin, change t, read s, change t, commit
@@ -97,6 +104,8 @@ select * from identifier($name) => ?
 select f.value from t, lateral flatten(input => t.tags) f => read T
 alter table a swap with b => ?
 use warehouse big => -
+create schema a clone b => ?
+create or replace schema a => ?
 insert all into a into b select * from c => ?
 """,
     "bigquery": r"""

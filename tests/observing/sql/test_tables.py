@@ -1,7 +1,9 @@
 """What a step's SQL leaves in its manifest, on each database and driver."""
 
 import itertools
+import os
 import sqlite3
+import tempfile
 from contextlib import closing, suppress
 from functools import partial
 from types import SimpleNamespace
@@ -245,3 +247,43 @@ def test_copy_transaction_blocks_async_cursors_and_pandas_are_followed(server, h
 
     run = step("load", work, roots={"wh": server})
     assert (seen(run), unseen(run)) == (({}, {"framed": 2, "copied": 1, "counted": 1}), [])
+
+
+def test_a_name_beyond_ascii_and_one_like_the_databases_own_are_tables(database):
+    made = database.sql("CREATE TABLE Übersicht AS SELECT * FROM orders", "CREATE TABLE duckdb_stats (n int)")
+    assert seen(step("make", made)) == ({"orders": 2}, {"Übersicht": 2, "duckdb_stats": 0})
+    run = step("read", database.sql("CREATE TABLE t AS SELECT id FROM Übersicht, duckdb_stats"))
+    assert (seen(run), unseen(run)) == (({"Übersicht": 2, "duckdb_stats": 0}, {"t": 0}), [])
+    assert cli("verify", "t", "--chain").code == 0
+
+
+@pytest.mark.parametrize("connect", [duckdb.connect, sqlite3.connect])
+def test_a_database_that_is_renamed_into_place_has_its_tables_there(here, connect):
+    def build():
+        running(partial(connect, "next.db"), "CREATE TABLE t AS SELECT 1 AS n")()
+        os.replace("next.db", "wh.db")
+        running(partial(connect, "wh.db"), "SELECT * FROM t")()
+
+    for _ in range(2):
+        run = step("build", build)
+        assert (seen(run), unseen(run), gaps(run)) == (({}, {"t": 1}), [], set())
+    assert run["outputs"][0]["root"].endswith(":wh.db")
+    reader = step("read", running(partial(connect, "wh.db"), "CREATE TABLE u AS SELECT * FROM t"))
+    assert reader["inputs"][0]["producers"] == [run["id"]]
+    assert cli("verify", "u", "--chain").code == 0
+
+
+@pytest.mark.parametrize("connect", [duckdb.connect, sqlite3.connect])
+def test_a_database_that_the_step_removes_leaves_no_output(here, connect):
+    running(partial(connect, "drop.db"), "CREATE TABLE sent AS SELECT 1 AS n")()
+
+    def work():
+        with tempfile.TemporaryDirectory(dir=here) as scratch:
+            running(partial(connect, f"{scratch}/x.db"), "CREATE TABLE t AS SELECT 1 AS n")()
+        running(partial(connect, "drop.db"), "SELECT * FROM sent")()
+        os.remove("drop.db")
+        write("out.txt", "1")
+
+    run = step("work", work)
+    assert (seen(run), gaps(run)) == (({"sent": 1}, {"out.txt": "file"}), set())
+    assert cli("verify", "work").code == 0

@@ -18,6 +18,11 @@ def file_of(url: str) -> str:
     return url.partition(":///")[2]
 
 
+def fold_case(name: str) -> str:
+    """Lower a name as databases do, to which Ä and ä are different letters."""
+    return name.lower() if name.isascii() else re.sub("[A-Z]+", lambda found: found[0].lower(), name)
+
+
 def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from blake3 import blake3
@@ -10,12 +11,18 @@ from runfacts.model.table import VIEW_ALGORITHM, Table
 
 Key = tuple[str, ...]  # a table's schema and name; as the statement gives it, where the catalog is not known
 
+_ASCII_CASES = (
+    f"'{ascii_uppercase}', '{ascii_lowercase}'"  # DuckDB's lower() folds more than its catalog does
+)
+
 # Each query gives rows of a kind, a schema, a name and a detail. DuckDB's takes the name of the database.
-DUCKDB = """
-    SELECT 'table', lower(schema_name), lower(table_name), estimated_size * column_count::HUGEINT || ''
-    FROM duckdb_tables() WHERE database_name = coalesce($1, current_database())
-    UNION ALL SELECT 'view', lower(schema_name), lower(view_name), sql
-    FROM duckdb_views() WHERE database_name = coalesce($1, current_database()) AND NOT internal
+DUCKDB = f"""
+    SELECT kind, translate(schema_name, {_ASCII_CASES}), translate(table_name, {_ASCII_CASES}), detail FROM (
+        SELECT 'table' kind, schema_name, table_name, estimated_size * column_count::HUGEINT || '' AS detail
+        FROM duckdb_tables() WHERE database_name = coalesce($1, current_database())
+        UNION ALL SELECT 'view', schema_name, view_name, sql
+        FROM duckdb_views() WHERE database_name = coalesce($1, current_database()) AND NOT internal
+    )
 """
 SQLITE = """
     SELECT type, 'main', lower(tbl_name), iif(type = 'view', sql, '') FROM sqlite_master WHERE type != 'index'

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.database_files import copy_of_database
-from runfacts.evidence.drivers.addresses import file_of, quote, split_name
+from runfacts.evidence.drivers.addresses import file_of, fold_case, quote, split_name
 from runfacts.evidence.drivers.contents import Contents, digest_of_view
 from runfacts.evidence.problems import TableError
 from runfacts.evidence.tables.engine import Batches, rows_per_batch
@@ -64,7 +64,7 @@ class DatabaseFileDriver(SqlDriver):
         return self._retrying(lambda path: self.contents_of_file(path, budget), url, budget)
 
     def definition(self, url: str, name: str, budget: Budget) -> str:
-        found = self.contents(url, budget).views.get(("main", *split_name(name.lower()))[-2:])
+        found = self.contents(url, budget).views.get(("main", *split_name(fold_case(name)))[-2:])
         if found is None:
             raise TableError("not-found")
         return found

@@ -70,8 +70,9 @@ def _send_rows(cursor: sqlite3.Cursor, replies: Connection) -> None:
 def _connect(path: bytes, scratch: bytes) -> Iterator[sqlite3.Connection]:
     with descriptors.opened(path) as descriptor:
         watch = WriteCheck(descriptor)
-        lock = _lock_of_others(descriptor)
-        if lock == fcntl.F_WRLCK:
+        lock, holder = _lock_of_others(descriptor)
+        # A step's large transaction locks the file. The step waits for us, and its log undoes the rest.
+        if lock == fcntl.F_WRLCK and not (holder == os.getppid() and pending_logs(path)):
             raise UnresolvedError("database-locked")
         if lock == fcntl.F_RDLCK and os.pread(descriptor, 1, _WAL_MODE[0]) == _WAL_MODE[1]:
             # It is in use, and here a reader keeps no writer out. Whoever closes last must put the log away,
@@ -112,11 +113,11 @@ def _copy(path: bytes, logs: list[str], scratch: bytes, watch: WriteCheck) -> by
     return copy
 
 
-def _lock_of_others(descriptor: int) -> int:
-    """Ask, without taking one, what kind of lock other processes hold on a database."""
+def _lock_of_others(descriptor: int) -> tuple[int, int]:
+    """Ask, without taking one, what kind of lock another process holds on a database, and which process."""
     if sys.platform == "linux":
-        layout, position, fields = "hhqqi4x", 0, (fcntl.F_WRLCK, os.SEEK_SET, *_SHARED_LOCK, 0)
+        layout, kind, holder, fields = "hhqqi4x", 0, 4, (fcntl.F_WRLCK, os.SEEK_SET, *_SHARED_LOCK, 0)
     else:  # macOS and the BSDs order `struct flock` otherwise
-        layout, position, fields = "qqihh8x", 3, (*_SHARED_LOCK, 0, fcntl.F_WRLCK, os.SEEK_SET)
-    answer = fcntl.fcntl(descriptor, fcntl.F_GETLK, struct.pack(layout, *fields))
-    return int(struct.unpack(layout, answer)[position])
+        layout, kind, holder, fields = "qqihh8x", 3, 2, (*_SHARED_LOCK, 0, fcntl.F_WRLCK, os.SEEK_SET)
+    answer = struct.unpack(layout, fcntl.fcntl(descriptor, fcntl.F_GETLK, struct.pack(layout, *fields)))
+    return answer[kind], answer[holder]

@@ -2,23 +2,13 @@
 
 import os
 
-from runfacts.evidence.databases import root_named_for
-from runfacts.evidence.drivers.addresses import file_of
 from runfacts.evidence.drivers.contents import Key
 from runfacts.model.table import Table
-from runfacts.observing.listener import Listener
 from runfacts.observing.sql.effects import Effect
 from runfacts.observing.sql.session import Session
-from runfacts.observing.sql.tables import UNTOUCHED, Database, State, StepTables, Unrecorded
+from runfacts.observing.sql.tables import UNTOUCHED, Database, State, StepTables, Unrecorded, is_data
 
 MEMORY = ":memory:"
-
-
-def is_data(listener: Listener, url: str) -> bool:
-    """Tell whether the tables of a database's file may be read. To name it as a root is to say so."""
-    file = file_of(url)
-    is_left_alone = listener.is_noise(file) or listener.is_off_limits(file)
-    return not is_left_alone or root_named_for(url, listener.settings) is not None
 
 
 class InMemory(Unrecorded):

@@ -16,12 +16,12 @@ from weakref import WeakKeyDictionary
 
 from runfacts.evidence.budget import UnresolvedError
 from runfacts.evidence.drivers import driver_for
+from runfacts.evidence.drivers.addresses import fold_case
 from runfacts.observing.listener import current_listener
-from runfacts.observing.sql.attached import is_data
 from runfacts.observing.sql.duckdb_tables import DuckDBFile, DuckDBSession
 from runfacts.observing.sql.effects import Effect
 from runfacts.observing.sql.session import Execution
-from runfacts.observing.sql.tables import StepTables
+from runfacts.observing.sql.tables import StepTables, is_data
 from runfacts.observing.sql.wrapping import Call, Describe, put, quietly, watch_method
 
 _CALL = compile("__runfacts_call__()", "<duckdb>", "eval")
@@ -152,7 +152,7 @@ def _variable(name: str) -> tuple[Effect, ...] | None:
     frame = _caller()
     for names in (_locals_of(frame), frame.f_globals):
         for key, value in list(names.items()):
-            if str(key).lower() == name:
+            if fold_case(str(key)) == name:
                 return _reads_of(value) if type(value).__module__ == "duckdb._relation" else ()
     return None
 
@@ -213,9 +213,9 @@ def _amounts_to(sql: Callable[[Any], str], connection: Any, *args: Any, **kwargs
 
 def _registers(connection: Any, view_name: str, python_object: object = None) -> None:
     temporary = _session_of(connection).temporary
-    temporary.pop(view_name.lower(), None)
+    temporary.pop(fold_case(view_name), None)
     if python_object is not None:
-        temporary[view_name.lower()] = _reads_of(python_object)
+        temporary[fold_case(view_name)] = _reads_of(python_object)
 
 
 def _writes(sql: Callable[[Any, Any], str], relation: Any, *args: Any, **kwargs: Any) -> Call:

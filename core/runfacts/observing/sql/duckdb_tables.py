@@ -19,7 +19,7 @@ from runfacts.evidence.budget import Budget
 from runfacts.evidence.database_files import stamp_of_database
 from runfacts.evidence.datasets import Dataset
 from runfacts.evidence.drivers import driver_for
-from runfacts.evidence.drivers.addresses import file_of, join_name, split_name
+from runfacts.evidence.drivers.addresses import join_name, split_name
 from runfacts.evidence.drivers.contents import DUCKDB, Contents, Key, digest_of_view
 from runfacts.evidence.tables import digest_or_reason
 from runfacts.model.manifest import Gap
@@ -44,7 +44,6 @@ class DuckDBFile(Database):
 
     def __init__(self, step: StepTables, url: str, dialect: str, connection: str | None) -> None:
         super().__init__(step, url, dialect, connection)
-        self.file = os.path.realpath(file_of(url))
         is_asked_for = self.has_root or self.listener.settings.tables is not False
         self._hold = None if is_asked_for else Budget(HOLD_SECONDS)
         self._postponed: dict[Key, Dataset] = {}  # inputs that there was no time for
@@ -94,7 +93,9 @@ class DuckDBFile(Database):
             if found is None:
                 return None
             (cursor, alias), budget = found, self._hold or self.listener.budget
-            return digest_or_reason(digest, self.options, budget)
+            table = digest_or_reason(digest, self.options, budget)
+        # A connection whose settings are locked refuses ours. Then the table waits, as a large one does.
+        return _OUT_OF_TIME if table.unresolved == "database-unreadable" else table
 
     def digest_now(self, key: Key) -> Table | None:
         return self._held_digest(key) or super().digest_now(key)

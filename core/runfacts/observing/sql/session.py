@@ -24,7 +24,9 @@ NOT_UNDERSTOOD = "SQL that was not understood"
 Found = tuple[Database, Key]
 Undo = dict[Found, State | None]
 
-_SYSTEM_SCHEMAS = {"information_schema", "pg_catalog", "performance_schema", "system", "sys"}
+_SYSTEM_SCHEMAS = {"information_schema", "pg_catalog"}
+_RESERVED_SCHEMAS = {"performance_schema", "system", "sys"}
+_RESERVE_NONE = ("duckdb", "sqlite", "postgres", "redshift", "snowflake", "bigquery")
 _SYSTEM_TABLE = re.compile(r"(pg|sqlite|duckdb|pragma|__duckdb)_")
 _DEEPEST_VIEW = 50
 
@@ -179,6 +181,20 @@ class Execution:
         is_own = name[0] in ("temp", "pg_temp") if len(name) > 1 else True
         return name[-1] if is_own and name[-1] in self._session.temporary else None
 
+    def _is_system(self, name: Name) -> bool:
+        """Tell whether a name is that of a table in which the database describes itself."""
+        dialect, schema = self._session.dialect, name[-2].lower() if len(name) > 1 else ""
+        if schema in _SYSTEM_SCHEMAS or (schema in _RESERVED_SCHEMAS and dialect not in _RESERVE_NONE):
+            return True
+        if not _SYSTEM_TABLE.match(name[-1]) or name[:-1] not in ((), ("main",), ("temp",)):
+            return False
+        if dialect == "sqlite" and name[-1].startswith("sqlite_"):
+            return True
+        return not any(  # else the user has made a table of such a name
+            database.contents is not None and database.state(key).exists
+            for database, key in self._session.candidates(self._step, name[-1:])
+        )
+
     # One method for each kind of effect.
 
     def _read(self, effect: Effect, near: Found | None = None, depth: int = 0) -> None:
@@ -188,7 +204,7 @@ class Execution:
             return
         if own := self._own(name):
             beneath = self._session.temporary[own]
-        elif not _is_system(name):
+        elif not self._is_system(name):
             near, state = self._find(name, near)
             if state.exists:
                 self._take_as_input(near, state)
@@ -204,7 +220,7 @@ class Execution:
                 self._apply(inner)
 
     def _change(self, effect: Effect) -> None:
-        if self._own(effect.name) or _is_system(effect.name):
+        if self._own(effect.name) or self._is_system(effect.name):
             return
         found, state = self._find(effect.name)
         if not state.exists or state.beneath is not None:  # a write to a view goes on to some table
@@ -214,7 +230,7 @@ class Execution:
         self._write(found, effect)
 
     def _replace(self, effect: Effect) -> None:
-        if self._own(effect.name) or _is_system(effect.name):
+        if self._own(effect.name) or self._is_system(effect.name):
             return
         found, state = self._find(effect.name)
         if state.beneath is not None:
@@ -336,9 +352,3 @@ class Execution:
 
     def _unknown(self, effect: Effect) -> None:
         self._misses(NOT_UNDERSTOOD)
-
-
-def _is_system(name: Name) -> bool:
-    if len(name) > 1 and name[-2].lower() in _SYSTEM_SCHEMAS:
-        return True
-    return _SYSTEM_TABLE.match(name[-1]) is not None and name[:-1] in ((), ("main",), ("temp",))

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache
 
+from runfacts.evidence.drivers.addresses import fold_case
 from runfacts.observing.sql.effects import UNKNOWN, Effect, Name, Parameter
 
 MAX_PARSED_CHARACTERS = 500_000  # about two seconds of parsing; the rows of an INSERT do not count
@@ -160,10 +161,10 @@ def _without_values(text: str, dialect: str) -> str:
 def _name(text: str, dialect: str) -> Name:
     def fold(part: str) -> str:
         if dialect in ("duckdb", "sqlite"):
-            return part.strip('"').lower()
+            return fold_case(part.strip('"'))
         if part[0] == '"' or dialect in ("mysql", "bigquery"):
             return part.strip('"')
-        return part.upper() if dialect in ("snowflake", "oracle") else part.lower()
+        return part.upper() if dialect in ("snowflake", "oracle") else fold_case(part)
 
     return tuple(fold(part) for part in re.findall(_NAME, text))
 
@@ -234,6 +235,13 @@ _FORMS: list[tuple[re.Pattern[str], Callable[[re.Match[str], str], tuple[Effect,
             lambda m, d: _statement(m[1], d),
         ),
         (r"(update) or \w+( .*)", lambda m, dialect: _statement(m[1] + m[2], dialect)),
+        # Without COLUMN, the parser takes this for a new name of the table.
+        (
+            rf"(alter table .+? rename)( (?!to |as |column |index |key |constraint ){_NAME} to {_NAME})$",
+            lambda m, dialect: _statement(f"{m[1]} COLUMN{m[2]}", dialect),
+        ),
+        (r"(create [^(]+? as )((?:un)?pivot .*)", lambda m, d: _statement(f"{m[1]}FROM ({m[2]})", d)),
+        (r"select (?:pg_catalog\.)?set_config\s*\(\s*'search_path'", _always(UNKNOWN)),
         (r"replace( into .*)", lambda m, dialect: _statement(f"INSERT{m[1]}", dialect)),
         (rf"{_OBJECT}(?:macro|function) (?:if (?:not )?exists )?([^\s(]+)", _define),
         (rf"{_OBJECT}(?:(?:constraint )?trigger|virtual)\b", _always(UNKNOWN)),
@@ -241,7 +249,8 @@ _FORMS: list[tuple[re.Pattern[str], Callable[[re.Match[str], str], tuple[Effect,
             r"(create .*\))(?:\s*,?\s*(?:without rowid|strict))+$",
             lambda m, dialect: _statement(m[1], dialect),
         ),
-        (rf"{_OBJECT}schema\b(?!.*\b(?:create|rename)\b)", _always()),
+        (r"create or replace schema\b", _always(UNKNOWN)),  # it drops the tables
+        (rf"{_OBJECT}schema\b(?!.*\b(?:create|rename|clone|swap)\b)", _always()),
         (
             rf"{_OBJECT}(?:index|secret|sequence|extension|role|user|session|type(?!.*\bselect\b))\b",
             _always(),

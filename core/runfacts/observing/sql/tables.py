@@ -48,6 +48,13 @@ class State(NamedTuple):
 ABSENT, UNTOUCHED, WRITTEN = State(exists=False), State(), State(written=True)
 
 
+def is_data(listener: Listener, url: str) -> bool:
+    """Tell whether the tables of a database's file may be read. To name it as a root is to say so."""
+    file = file_of(url)
+    is_left_alone = listener.is_noise(file) or listener.is_off_limits(file)
+    return not is_left_alone or root_named_for(url, listener.settings) is not None
+
+
 class StepTables:
     """A step's part that holds its databases."""
 
@@ -60,13 +67,49 @@ class StepTables:
 
     def database(self, kind: type[D], url: str, dialect: str, connection: str | None = None) -> D:
         """Return the step's one view of a database, however it is reached."""
-        root = root_named_for(url, self.listener.settings, connection)
-        if root is not None:
-            url, connection = self.listener.settings.roots[root], root
-        key = (url, connection)
+        key = self._address(url, connection)
         if key not in self.databases:
-            self.databases[key] = kind(self, url, dialect, connection)
+            self.databases[key] = kind(self, key[0], dialect, key[1])
         return self.databases[key]  # type: ignore[return-value]
+
+    def _address(self, url: str, connection: str | None = None) -> tuple[str, str | None]:
+        root = root_named_for(url, self.listener.settings, connection)
+        return (url, connection) if root is None else (self.listener.settings.roots[root], root)
+
+    def moves(self, source: str, target: str | None = None) -> bool:
+        """The step is about to rename or remove a file or a folder. Both are real paths.
+
+        Tell whether it is a database that holds only what the step wrote, so that nothing else moves with it.
+        """
+        with self.lock:
+            replaced, moved = self._below(target) if target else {}, self._below(source)
+            for database in replaced.values():
+                self._forget(database)
+            for file, database in moved.items():
+                for dataset in database.inputs.values():
+                    self.listener.consumes(dataset)
+                url = f"{database.dialect}:///{target}{file.removeprefix(source)}"
+                if target is None or not is_data(self.listener, url):
+                    self._forget(database)
+                    continue
+                del self.databases[database.url, database.connection]
+                database.lies_at(*self._address(url))
+                self.databases[database.url, database.connection] = database
+            return source in moved and moved[source].is_all_written()
+
+    def _below(self, path: str) -> dict[str, Database]:
+        return {
+            database.file: database
+            for database in self.databases.values()
+            if database.is_file and f"{database.file}/".startswith(f"{path}/")
+        }
+
+    def _forget(self, database: Database) -> None:
+        """What the step wrote to a file that it then discards is no output."""
+        database.states = {key: state for key, state in database.states.items() if not state.written}
+        database.finish()
+        del self.databases[database.url, database.connection]
+        self._ids = {key: at for key, at in self._ids.items() if at is not database or key[0] == "input"}
 
     def has_written(self, table: Dataset) -> bool:
         """Tell whether the step's own statements have written a table."""
@@ -95,14 +138,23 @@ class Database:
 
     def __init__(self, step: StepTables, url: str, dialect: str, connection: str | None) -> None:
         self.step, self.listener = step, step.listener
-        self.url, self.dialect, self.connection = url, dialect, connection
-        self.is_file = engine_of(url) in FILE_DATABASES
-        self.has_root = connection is not None and self.listener.settings.roots.get(connection) == url
+        self.dialect, self.is_file = dialect, engine_of(url) in FILE_DATABASES
+        self.lies_at(url, connection)
         self.states: dict[Key, State] = {}
         self.inputs: dict[Key, Dataset] = {}
         self.defined: set[str] = set()  # the routines that the step made
         self._sought: set[Key] = set()
         self._announced: set[Key] = set()
+
+    def lies_at(self, url: str, connection: str | None) -> None:
+        self.url, self.connection = url, connection
+        self.file = os.path.realpath(file_of(url)) if self.is_file else ""
+        self.has_root = connection is not None and self.listener.settings.roots.get(connection) == url
+
+    def is_all_written(self) -> bool:
+        known = self.contents
+        keys = {*known.tables, *known.views} if known else ()
+        return known is not None and all(self.states.get(key, UNTOUCHED).written for key in keys)
 
     @property
     def label(self) -> str:

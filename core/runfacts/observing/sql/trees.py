@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 
+from runfacts.evidence.drivers.addresses import fold_case
 from runfacts.observing.sql.effects import UNKNOWN, Effect, Name, Parameter, Write
 
 with warnings.catch_warnings():  # its advice on how it is installed does not belong in the step's log
@@ -190,7 +191,7 @@ class _Reader:
                 )  # x IN table
             if isinstance(node, exp.Summarize | exp.Describe) and node.this.is_string:
                 yield from self.files(node.this, "read_file")
-            if isinstance(node, exp.Table) and id(node) not in self.targets:
+            if isinstance(node, exp.Table) and id(node) not in self.targets and node.arg_key != "indexed":
                 yield from self.source(node)
 
     def source(self, table: exp.Table) -> Iterator[Effect]:
@@ -244,6 +245,8 @@ class _Reader:
     def fold(self, identifier: exp.Expr) -> str:
         if self.dialect == "bigquery":  # its tables are case-sensitive, though its other names are not
             return identifier.name
+        if self.dialect in ("duckdb", "sqlite"):
+            return fold_case(identifier.name)
         return self.rules.normalize_identifier(identifier.copy()).name
 
     def is_cte(self, table: exp.Table) -> bool:
