@@ -40,4 +40,5 @@ def test_a_short_name_of_several_datasets_is_refused():
 def test_an_unknown_name_gets_near_matches():
     step("load", None, {"marts/customers": "out/customers"})
     assert "did you mean marts/customers?" in named("custmers")
+    assert cli("verify", "custmers").json["findings"][0]["message"].endswith("marts/customers?")
     assert "runfacts log lists what ran" in named("zebra")

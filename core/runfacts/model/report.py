@@ -155,7 +155,8 @@ class Findings:
         """Report a `manifest`, `plan` or `run-description` that cannot be used."""
         suggestion = "Upgrade runfacts to read it." if error.fault == "too-new" else None
         for problem in error.problems:
-            message = f"{problem.pointer or f'The {label.word}'} {problem.message}."
+            stop = "" if problem.message.endswith("?") else "."
+            message = f"{problem.pointer or f'The {label.word}'} {problem.message}{stop}"
             self.add(f"{kind}-{error.fault}", message, label, problem.pointer, suggestion, about=about)
 
     def add_unread(
