@@ -47,6 +47,7 @@ def publish_a_link():
     [
         pytest.param(lambda: shutil.copy(".env", "out"), id="copy"),
         pytest.param(lambda: (shutil.copy(".env", "first"), shutil.move("first", "out")), id="copy, move"),
+        pytest.param(lambda: subprocess.check_call(["cp", ".env", "out"]), id="copy by a command"),
         pytest.param(lambda: os.link(".env", "out"), id="hard link"),
         pytest.param(lambda: os.rename(".env", "out"), id="rename"),
         pytest.param(lambda: os.rename("private", "out"), id="rename its folder"),
@@ -65,6 +66,27 @@ def test_a_secret_gets_no_digest_under_another_name(work):
     os.symlink("settings", ".linked")
     assert observed(work).secret_refs
     assert blake3(SECRET.encode()).hexdigest().encode() not in everything_in(".runfacts")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["gcp-sa.json", "connections.yaml", "database.ini", "my.cnf", "rclone.conf", "deploy_rsa", "env.local"],
+)
+def test_a_projects_usual_files_of_credentials_are_only_named(name):
+    run = observed(write(name, SECRET).read_text)
+    assert (run.inputs, [secret.name for secret in run.secret_refs]) == ((), [name])
+
+
+def test_a_followed_commands_copy_of_a_secret_gets_no_digest():
+    write(".env", SECRET)
+    assert subprocess.call([sys.executable, "-m", "runfacts.cli", "run", "--", "cp", ".env", "out"]) == 0
+    assert blake3(SECRET.encode()).hexdigest().encode() not in everything_in(".runfacts")
+
+
+def test_a_cache_in_the_project_is_unseen_and_the_users_is_nothing(tmp_path_factory):
+    files = [write(".cache/rates.csv", "1"), write(tmp_path_factory.mktemp("home") / ".cache/fonts", "1")]
+    run = observed(lambda: [file.read_text() for file in files])
+    assert [name for name in run.runtime.unseen if "cache" in name] == [".cache/rates.csv"]
 
 
 def test_an_empty_path_is_not_the_working_folder():

@@ -70,3 +70,18 @@ def test_a_url_where_a_path_belongs_is_not_echoed_whole(words, capsys):
     describe()
     assert main(words) == 2
     assert MARKER not in "".join(capsys.readouterr())
+
+
+def test_a_token_in_the_name_of_a_folders_file_is_not_stored(capsys):
+    for folder in ("in", "out"):
+        Path(folder).mkdir()
+        Path(folder, f"export-ghp_{MARKER}{MARKER}.csv").write_text("n")
+    with step(inputs={"in": "in"}, outputs={"out": "out"}) as run:
+        Path("out/more.csv").write_text("n")
+    entries = (*run.manifest.run.inputs, *run.manifest.run.outputs)
+    assert {(entry.id, entry.unresolved) for entry in entries} == {
+        ("in", "may-hold-token"),
+        ("out", "may-hold-token"),
+    }
+    assert main(["verify", "out"]) == 2
+    assert MARKER not in stored() + "".join(capsys.readouterr())

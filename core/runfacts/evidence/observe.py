@@ -23,6 +23,7 @@ from runfacts.evidence.observation import Observation
 from runfacts.evidence.roots import Roots
 from runfacts.evidence.table_cache import TableCache
 from runfacts.model.canonical import TREE_SUFFIX, listing_digest
+from runfacts.model.credentials import without_tokens
 from runfacts.model.manifest import Entry, Kind
 from runfacts.model.paths import below, escape, is_pattern, split_glob
 from runfacts.model.table import ALGORITHM, VIEW_ALGORITHM, Table, TableOptions
@@ -105,8 +106,8 @@ class Observer:
         if declared.id is not None and declared.unresolved is None and self._database(declared):
             return Observation(replace(declared, kind="table", exclude=()))
         spare: Container[Kind] = () if declared.id is None else _TREES if is_output else ("file", *_TREES)
-        return self.lakes.observe_whole(declared) or self._hash(
-            self._with_exclusions(declared), self.settings.algorithm, spare
+        return self.lakes.observe_whole(declared) or _unless_tokens(
+            self._hash(self._with_exclusions(declared), self.settings.algorithm, spare)
         )
 
     def observe_again(self, recorded: Entry) -> Observation:
@@ -281,6 +282,18 @@ class Observer:
             if inside := ours and (below(entry.path, ours) or below(folder, ours)):
                 patterns.append(escape(inside))
         return patterns
+
+
+def _unless_tokens(seen: Observation) -> Observation:
+    """A tree's listing is stored, so a token in a file's name leaves it without a digest."""
+    names = seen.files.names if seen.files is not None and seen.entry.is_tree else []
+    if without_tokens(text := "\0".join(names)) == text:
+        return seen
+    for name in names:
+        if (cut := without_tokens(name)) != name:
+            entry = replace(seen.entry, bytes=None, digests={}, reused=False, unresolved="may-hold-token")
+            return Observation(entry, culprit=cut)
+    return seen
 
 
 def _no_table(reason: str) -> Table:

@@ -12,11 +12,14 @@ from runfacts.evidence.observe import Observation
 from runfacts.model.canonical import TREE_SUFFIX, listing_digest
 from runfacts.model.manifest import Entry
 from runfacts.model.paths import join, tree_folder
+from runfacts.observing.children.commands import Commands
 from runfacts.observing.grouping import RunLabels, group
 from runfacts.observing.kinds import is_code
-from runfacts.observing.looks import DATABASE, TIME_LIMIT, Look, Looker
+from runfacts.observing.looks import DATABASE, TIME_LIMIT, Look, Looker, try_stat
 from runfacts.observing.touches import Touches
 from runfacts.urls import is_url
+
+_SHORTEST_SECRET = 6  # bytes; smaller files, such as markers, are often of one size
 
 
 class Touched(NamedTuple):
@@ -40,9 +43,12 @@ class Account:
         self.programs: set[str] = set()  # files that were run, whatever their names
 
     def outputs(self, written: Mapping[str, Stamp | None]) -> list[Touched]:
-        looks = {}
+        looks, secret_sizes = {}, self._sizes_of_secrets()
         for location, stamp in written.items():
             if self._touches.roles(location) & {"output", "held"}:
+                continue
+            if secret_sizes and (info := try_stat(location)) and info.st_size in secret_sizes:
+                self._touches.hides(location)
                 continue
             look = self._outputs.get(location)
             if look is None or look.stamp != stamp:
@@ -58,6 +64,11 @@ class Account:
             else:
                 looks[location] = look
         return [Touched(location, seen) for location, seen, _ in self._grouped(looks)]
+
+    def _sizes_of_secrets(self) -> set[int]:
+        """A command does not say what it copies, so a file of a secret's size is taken for its copy."""
+        infos = map(try_stat, self._touches.secrets.copy() if Commands in self._touches.parts else ())
+        return {info.st_size for info in infos if info and info.st_size >= _SHORTEST_SECRET}
 
     def inputs(self, written: Mapping[str, Stamp | None]) -> Iterator[Touched]:
         touches, discarded = self._touches, self._touches.discarded()

@@ -19,14 +19,17 @@ _SYSTEM = (
     r"|usr/(?:local/)?(?:s?bin|lib\w*|share|include|etc|ssl))/"
 )
 _ANYWHERE = (
-    r"/(?:(?:site|dist)-packages|__pycache__|\.git|\.runfacts|\.cache|\.duckdb/extensions|\.config/matplotlib)"
+    r"/(?:(?:site|dist)-packages|__pycache__|\.git|\.runfacts|\.duckdb/extensions|\.config/matplotlib)"
     r"(?:/|$)|\.(?:pyc|lock|lck|pid|so(?:\.\d+)*|dylib)$|\.(?:dist|egg)-info(?:/|$)"
     r"|/(?:runfacts\.toml|pyvenv\.cfg|airflow\.cfg|airflow\.db(?:-\w+)?|dagster\.yaml)$"
 )
 _MOUNTED = re.compile(r"/secrets?/|/\.\.data/|/\.\.\d{4}_")
 _KEY = re.compile(
-    r"(?i)\.(?:pem|key|crt|cer|der|p8|p12|pfx|jks|keystore|kdbx|gpg|asc|ppk|keytab|ovpn|tfvars|tfstate|env)$"
-    r"|^(?:id_(?:rsa|dsa|ecdsa|ed25519)\w*|profiles\.ya?ml|pgpass(?:\.conf)?|_?netrc|kubeconfig|key\.json)$"
+    r"(?i)\.(?:pem|key|crt|cer|der|p8|p12|pfx|jks|keystore|kdbx|gpg|asc|ppk|keytab|ovpn|tfvars|tfstate|env|sso)$"
+    r"|_(?:rsa|dsa|ecdsa|ed25519)$|(?:^|[-_])sa(?:[-_]?key)?\.json$"
+    r"|^(?:id_(?:rsa|dsa|ecdsa|ed25519)\w*|pgpass(?:\.conf)?|_?netrc|kubeconfig|key\.json|my\.cnf|odbc\.ini"
+    r"|(?:profiles|connections|vault|airflow_settings)\.(?:ya?ml|toml)|(?:pg_service|rclone)\.conf"
+    r"|database\.(?:ini|ya?ml)|env\.(?:local|dev|prod)\w*)$"
 )
 _SETTINGS = re.compile(r"(?i)\.(?:json|ya?ml|toml|ini|cfg|conf|properties)$")
 _CODE = re.compile(r"(?i)\.(?:py|sql|sh|bash|r|jl|js|rb|pl|awk|jq|ipynb|jinja2?|j2)$")
@@ -51,7 +54,9 @@ class FileKinds:
         bases = [*project, *filter(None, [settings.root]), *settings.roots.values()]
         self._bases = sorted(set(map(_as_folder, bases)) - {"/"}, key=len, reverse=True)
         python = [sysconfig.get_path("stdlib"), *(f"{sys.prefix}/{name}" for name in ("bin", "lib", "share"))]
-        caches = filter(None, (settings.spool, os.environ.get("XDG_CACHE_HOME")))
+        caches = filter(
+            None, (settings.spool, os.environ.get("XDG_CACHE_HOME"), os.path.expanduser("~/.cache"))
+        )
         folders = (_as_folder(folder) for folder in (*python, *caches, settings.store))
         self._noise_folders = tuple(folder for folder in folders if not self._holds_project(folder))
         self._noise = re.compile(_ANYWHERE).search
@@ -71,6 +76,8 @@ class FileKinds:
         inside = self._below_base(location)
         if inside is None and self._system(location + "/"):
             return _MOUNTED.search(location) is None
+        if inside is None and "/.cache/" in location + "/":  # in the project, such a folder may hold data
+            return True
         return self._noise(location if inside is None else "/" + inside) is not None
 
     def is_named_secret(self, location: str) -> bool:

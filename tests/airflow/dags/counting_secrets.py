@@ -17,7 +17,9 @@ def _note(name):
 class CountingBackend(BaseSecretsBackend):
     def get_conn_value(self, conn_id, team_name=None):
         _note(conn_id)
-        return f"postgres://reader:MARKER-{conn_id}@localhost/db"
+        return (
+            f"postgres://reader:MARKER-{conn_id}@db.invalid/db"  # a hook that used it would reach no server
+        )
 
     def get_variable(self, key, team_name=None):
         _note(key)
