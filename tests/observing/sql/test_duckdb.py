@@ -1,5 +1,6 @@
 """DuckDB's many ways in, its files, and that a watched step cannot tell."""
 
+import pickle
 import subprocess
 import sys
 from contextlib import closing
@@ -158,3 +159,9 @@ def test_the_connections_settings_stay_the_steps_own_and_may_be_locked(here):
             connection.execute("CREATE TABLE u AS FROM t")
 
     assert seen(step("locked", work)) == ({"t": 2}, {"u": 2})
+
+
+def test_a_watched_function_can_still_be_sent_to_a_pool(here):
+    step("any", sql("SELECT 1"))
+    for function in (duckdb.connect, duckdb.execute, duckdb.DuckDBPyConnection.execute):
+        assert pickle.loads(pickle.dumps(function)) is function

@@ -6,6 +6,7 @@ import logging
 import sys
 from collections.abc import Callable
 from functools import wraps
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from runfacts.errors import is_interrupt
@@ -33,6 +34,10 @@ def put(owner: Any, name: str, value: object) -> None:
 
     A subclass or a proxy would change the type of the step's connections, and miss those that are open.
     """
+    if isinstance(value, FunctionType):  # pickle finds a function by these names
+        is_class = isinstance(owner, type)
+        value.__module__ = owner.__module__ if is_class else owner.__name__
+        value.__qualname__ = f"{owner.__qualname__}.{name}" if is_class else name
     try:
         setattr(owner, name, value)
     except TypeError:
