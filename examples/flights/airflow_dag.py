@@ -2,7 +2,7 @@
 
 import delays
 import pandas as pd
-from airflow.sdk import DAG, task
+from airflow.sdk import DAG, Asset, task
 
 from runfacts_airflow import instrument
 
@@ -27,7 +27,8 @@ def flights_in_weather() -> None:
     delays.flights_in_weather(flights, weather).to_parquet(file_of("flights_in_weather"))
 
 
-@task
+# The one declaration. It is not needed, but gives the file a name of our choice.
+@task(inlets=[Asset("raw_airlines", uri=delays.AIRLINES)])
 def airline_delays(params: dict) -> None:
     flights = pd.read_parquet(file_of("flights_in_weather"))
     delays.airline_delays(flights, params["late_after_minutes"]).to_parquet(file_of("airline_delays"))

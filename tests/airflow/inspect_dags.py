@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import airflow
@@ -58,7 +59,7 @@ def switched_on():
     return {
         "marked": marks(on) == len(on.dags["kinds"].tasks),
         "serialized alike": serialized(off) == serialized(on),
-        "traces nothing": "runfacts.pycode.reach" not in sys.modules,
+        "traces nothing": import_module("runfacts.pycode.scopes").module_of.cache_info().misses == 0,
         "copied": copied.unmap.args[0] is copied,
         "pickled": bool(pickle.loads(pickle.dumps(vars(shapes.get_task("imported"))["_runfacts_loaded"]))),
     }

@@ -24,12 +24,12 @@ def test_an_operators_own_attributes_and_hook_methods_stay_as_they_are(world):
 
 def test_a_dags_own_filter_is_named_and_never_called_by_us(world):
     assert (world.data / "vault.log").read_text().split() == ["db"]
-    assert world.run("unusual.filtered")["runtime"]["unseen"] == ["from_vault"]
+    assert world.run("unusual.filtered")["runtime"]["unseen"] == ["from_vault", "the command bash"]
 
 
 def test_what_a_callable_brings_along_is_unseen_unless_the_source_spells_it_out(world):
     unseen = set(world.run("unusual.brings_along")["runtime"]["unseen"])
-    assert unseen == {"BAKED", "PIN", "default", "environment variables", "python_callable", "run_id"}
+    assert unseen == {"MODE", "PLANTED", "POKE_SECONDS", "python_callable", "run_id"}
 
 
 def test_a_path_object_is_a_path_whatever_it_looks_like(world):

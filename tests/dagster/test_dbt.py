@@ -60,7 +60,7 @@ def test_the_starter_project_is_recorded_with_the_one_line(pipeline, scaffold):
 
     run = pipeline.latest(SECOND)
     code = {one["path"].rpartition("/")[2] for one in run["transformation"]["code"]}
-    assert code == {"assets.py", "dbt_project.yml", "schema.yml", f"{SECOND}.sql"}
+    assert code == {"assets.py", "project.py", "dbt_project.yml", "schema.yml", f"{SECOND}.sql"}
     assert (outputs(run)[SECOND]["path"], outputs(run)[SECOND]["table"]["rows"], gaps(run)) == (
         f"main.{SECOND}",
         1,

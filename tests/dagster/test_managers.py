@@ -50,11 +50,11 @@ class TextFiles(dg.UPathIOManager):
         return json.loads(path.read_text())
 
 
-def assert_linked(pipeline, file):
+def assert_linked(pipeline, file, blind=()):
     run = pipeline.latest("second")
     assert outputs(run)["second"]["digests"] == {"blake3": blake3(Path(file).read_bytes()).hexdigest()}
     assert inputs(run)["first"]["producers"] == [pipeline.id_of("first")]
-    assert (gaps(run), unseen(run)) == ([], [])
+    assert (gaps(run), unseen(run)) == ([], list(blind))
 
 
 def test_the_default_manager_keeps_its_run_config(pipeline):
@@ -117,7 +117,7 @@ def test_a_factory_with_a_nested_resource_is_torn_down_in_the_same_order(pipelin
     plain, log[:] = list(log), []
     pipeline.run(pipeline.define(two_assets(), resources=resources))
     assert log == plain == ["lease taken", "manager made", "manager closed", "lease returned"]
-    assert_linked(pipeline, "texts/second.txt")
+    assert_linked(pipeline, "texts/second.txt", blind=["log"])
 
 
 def test_a_marked_manager_can_still_be_nested_in_another_resource(pipeline):

@@ -77,7 +77,7 @@ def test_an_asset_that_depends_on_its_previous_partition(pipeline):
     }
 
 
-def test_a_missing_partition_that_is_allowed_is_written_down(pipeline):
+def test_a_partition_that_never_ran_is_not_stored(pipeline):
     @dg.asset(ins={"events": dg.AssetIn(metadata={"allow_missing_partitions": True})})
     def some(events):
         return len(events)
@@ -85,11 +85,7 @@ def test_a_missing_partition_that_is_allowed_is_written_down(pipeline):
     defs = pipeline.define([events, some])
     pipeline.run(defs, "events", partition_key=DAYS[0])
     pipeline.run(defs, "some")
-    assert [one.get("unresolved") for one in pipeline.latest("some")["inputs"]] == [
-        None,
-        "not-found",
-        "not-found",
-    ]
+    assert [one["partition"] for one in pipeline.latest("some")["inputs"]] == [DAYS[0]]
 
 
 def test_multi_partitions(pipeline):
@@ -165,7 +161,7 @@ def test_a_backfill_in_one_run(pipeline):
         f"raw@{DAYS[2]}": [pipeline.id_of("raw", DAYS[2])],
         f"running@{DAYS[1]}": [pipeline.id_of("running", DAYS[1])],
     }
-    assert (gaps(run), unseen(run)) == ([], ["closure variable name", "partition range"])
+    assert (gaps(run), unseen(run)) == ([], ["partition range"])
     assert verify_as_shown(result, "running", "--chain", partition=DAYS[2]).code == 0
 
 

@@ -156,7 +156,10 @@ def test_code_is_recorded_as_it_was_loaded(pipeline):
     size = os.path.getsize("definitions.py")
     write("definitions.py", "# deployed meanwhile\n")
     pipeline.run(defs)
-    assert [one["bytes"] for one in pipeline.latest("total")["transformation"]["code"]] == [size]
+    assert [one["bytes"] for one in pipeline.latest("total")["transformation"]["code"]] == [
+        size,
+        os.path.getsize("helper.py"),
+    ]
 
 
 def test_code_behind_a_decorator_without_wraps_is_found(pipeline):
@@ -175,10 +178,12 @@ def assert_suspect(pipeline, asset, suspect):
     assert suspect in json.dumps(compared.messages("outputs-differ"))
 
 
-def test_an_edited_helper_module_is_the_suspect(pipeline):
+def test_an_edited_helper_module_is_named(pipeline):
     run_project(pipeline, 0, 0)
     run_project(pipeline, 0, 1)
-    assert_suspect(pipeline, "total", "helper.py")
+    compared = pipeline.cli("compare", "total~1", "total")
+    assert compared.verdict == (1, "outputs-differ", "transformation-differs")
+    assert "helper.py changed in adjust" in compared.messages("transformation-differs")[0]
 
 
 def test_a_changed_resource_is_the_suspect(pipeline):
@@ -195,7 +200,7 @@ def test_a_changed_resource_is_the_suspect(pipeline):
     assert_suspect(pipeline, "priced", "rates")
 
 
-def test_a_source_asset_that_calls_an_api_is_the_suspect(pipeline):
+def test_an_iterator_that_an_asset_uses_up_is_the_suspect(pipeline):
     answers = iter(["sunny", "rain"])
 
     @dg.asset
@@ -204,7 +209,7 @@ def test_a_source_asset_that_calls_an_api_is_the_suspect(pipeline):
 
     for _ in range(2):
         pipeline.run(pipeline.define([weather]))
-    assert_suspect(pipeline, "weather", "no recorded input")
+    assert_suspect(pipeline, "weather", "answers")
 
 
 def test_an_unseeded_sample_is_nondeterministic(pipeline):

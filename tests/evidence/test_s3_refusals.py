@@ -152,9 +152,9 @@ def test_an_access_points_arn_is_the_bucket():
     arn, asked = "arn:aws:s3:eu-west-1:123456789012:accesspoint/sales", []
 
     class Client:
-        def delete_object(self, **fields):
+        def delete_objects(self, **fields):
             asked.append(fields)
             return {}
 
-    result(open_bucket(f"s3://{arn}/exports", Client()).delete("a.csv"))
-    assert asked == [{"Bucket": arn, "Key": "exports/a.csv"}]
+    result(open_bucket(f"s3://{arn}/exports", Client()).delete(["a.csv"]))
+    assert asked == [{"Bucket": arn, "Delete": {"Objects": [{"Key": "exports/a.csv"}], "Quiet": True}}]

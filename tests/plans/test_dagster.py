@@ -177,6 +177,8 @@ def test_an_import_error_leaves_the_plans_as_they_were(warehouse, tmp_path):
 def test_the_example_follows_its_plan_until_something_is_changed(tmp_path, monkeypatch):
     flights = copy_flights(tmp_path / "flights")
     monkeypatch.chdir(flights)
+    declared = '@dg.asset(metadata={"runfacts/code": "airline_delays.sql"})'  # a plan holds what is declared
+    edit(flights / "dagster_defs.py", "@dg.asset\ndef airline_delays", f"{declared}\ndef airline_delays")
     assert cli("compile", "dagster", "dagster_defs.py", "--output", "plan.json").code == 0
     source = """
 import pathlib

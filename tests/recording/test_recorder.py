@@ -16,8 +16,8 @@ import runfacts
 from runfacts.evidence.datasets import Dataset, Place, dataset_from
 from runfacts.model.listings import installed_packages
 from runfacts.model.manifest import Context, Gap
-from runfacts.recording import recorder as recorder_module
 from runfacts.recording.code import snapshot_code
+from runfacts.recording.ledger import Ledger
 from runfacts.recording.recorder import Recorder
 from runfacts.recording.step import StepSpec, Upstream
 from runfacts.settings import load_settings
@@ -141,7 +141,7 @@ def test_an_output_that_was_absent_may_be_moved_into_place(here, path):
 
 def test_gaps_are_shown_by_verify_and_stop_compare(step):
     write("in", "1")
-    first, second = (step("reader", {"in": "in"}) for _ in range(2))
+    first, second = (step("reader", {"in": "in"}, observe=False) for _ in range(2))
     assert gaps(first) == [("outputs-undeclared", "reader")]
     assert cli("verify", first.id).verdict == (0, "gap-recorded", "verification-complete")
     assert cli("compare", first.id, second.id).verdict == (2, "evidence-unresolved")
@@ -217,7 +217,8 @@ def test_locations_are_a_roots_name_and_a_path(here, tmp_path_factory, monkeypat
     monkeypatch.setenv("XDG_STATE_HOME", str(here / "another user"))
     unmapped = cli("verify", run.manifest.id)
     assert (unmapped.code, "--root fs=/" in unmapped.err, "--root lake=" in unmapped.err) == (2, True, True)
-    assert cli("verify", run.manifest.id, "--root", "fs=/", "--root", "lake=lake").code == 0
+    roots = ("fs=/", "lake=lake", f"code={Path(__file__).parent}")
+    assert cli("verify", run.manifest.id, *(f"--root={root}" for root in roots)).code == 0
 
 
 def test_the_printed_verify_command_works_from_anywhere(here):
@@ -272,7 +273,7 @@ def test_a_fault_of_ours_is_logged_without_its_text_and_leaves_no_manifest(here,
         raise ValueError("hunter2")
 
     with runfacts.record("step", outputs={"o": "o"}) as run:
-        monkeypatch.setattr(recorder_module.Ledger, "add_input", broken)
+        monkeypatch.setattr(Ledger, "add_input", broken)
         runfacts.current().input("i", write("o", "1"))
     assert (run.manifest, caplog.messages) == (None, ["runfacts could not record step: ValueError"])
 

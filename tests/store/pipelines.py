@@ -18,6 +18,9 @@ from runfacts.store import index
 from runfacts.store.store import Store
 from tests.support import write
 
+# Where this code lies is remembered only for the store that it wrote to.
+CODE_ROOTS = (f"--root=code={Path(__file__).parent}", "--root=fs=/")
+
 
 def step(name, inputs, output, *, run_id="night-1", parameters=None, **settings):
     """Record a step that joins its inputs into one file. Datasets are named as their paths."""

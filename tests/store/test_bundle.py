@@ -13,6 +13,7 @@ from runfacts.recording.step import Upstream
 from runfacts.settings import load_settings
 from runfacts.store.store import Store
 from tests.store.pipelines import (
+    CODE_ROOTS,
     begin,
     failed_after_manifest,
     failed_with_late_output,
@@ -51,7 +52,7 @@ def test_a_bundle_holds_the_ancestry_alone_and_verifies_elsewhere(tmp_path_facto
     assert (checked.code, "run-unconfirmed" in checked.rules) == (0, False)
 
     write("raw/b.csv", "edited")
-    with_data = cli("verify", "total", "--chain", "--store", elsewhere / "bundle")
+    with_data = cli("verify", "total", "--chain", "--store", elsewhere / "bundle", *CODE_ROOTS)
     assert with_data.verdict == (1, "input-digest-mismatch")
     assert with_data.json["findings"][0]["location"]["file"] == "raw/b.csv"
 
@@ -83,7 +84,7 @@ def test_a_runs_bundle_holds_the_step_that_failed_without_a_manifest():
     pipeline()
     failed_with_late_output()
     assert cli("bundle", "run:night-1", "--out", "bundle").code == 0
-    assert cli("verify", "run:night-1", "--store", "bundle").verdict == (1, "run-failed")
+    assert cli("verify", "run:night-1", "--store", "bundle", *CODE_ROOTS).verdict == (1, "run-failed")
 
 
 @pytest.mark.parametrize(("harm", "code"), [(Path.unlink, 2), (lambda path: path.write_text("{"), 1)])
@@ -92,7 +93,9 @@ def test_a_broken_chain_is_reported_and_gives_the_same_verdict(harm, code):
     harm(file_of(first))
     result = cli("bundle", "total", "--out", "bundle")
     assert (result.code, first.id in result.out) == (code, True)
-    there, here = (cli("verify", "total", "--chain", "--store", store) for store in ("bundle", ".runfacts"))
+    there, here = (
+        cli("verify", "total", "--chain", "--store", store, *CODE_ROOTS) for store in ("bundle", ".runfacts")
+    )
     assert there.verdict == here.verdict
     assert there.code == 2
 

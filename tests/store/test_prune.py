@@ -19,7 +19,16 @@ from runfacts.store import survey
 from runfacts.store.layout import environment_name
 from runfacts.store.local_backend import LocalBackend
 from runfacts.store.store import Store
-from tests.store.pipelines import begin, failed_after_manifest, file_of, files_of, pipeline, reseal, step
+from tests.store.pipelines import (
+    CODE_ROOTS,
+    begin,
+    failed_after_manifest,
+    file_of,
+    files_of,
+    pipeline,
+    reseal,
+    step,
+)
 from tests.support import REPOSITORY, cli, stored_manifests, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -262,7 +271,7 @@ def test_a_run_does_not_pass_once_its_failed_step_is_pruned():
     cli("bundle", "run:night-1", "--out", "bundle")
     cli("sync", ".runfacts", "copy")
     for store in (".runfacts", "bundle", "copy"):
-        assert cli("verify", "run:night-1", "--store", store).verdict == (2, "record-pruned")
+        assert cli("verify", "run:night-1", "--store", store, *CODE_ROOTS).verdict == (2, "record-pruned")
     assert "record-pruned" in cli("compare", "run:night-1", "run:night-2").rules
 
 
@@ -298,7 +307,7 @@ def test_a_listing_that_a_running_step_relies_on_outlasts_the_prune(monkeypatch)
 
     def begin_first(*arguments):
         began.append(begin("again", outputs=["again"]))
-        began[0]._recorder._store.listings.save(listings)
+        began[0]._work.store.listings.save(listings)
         set_aside(*arguments)
 
     listings = step("look", ["raw"], "looked", store="elsewhere").listings

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable
 from functools import cache, lru_cache
+from types import CodeType
 from typing import NamedTuple
 
 from runfacts.errors import is_interrupt
@@ -37,6 +38,20 @@ def command_text() -> bytes | None:
         if sys.argv[:1] == ["-c"] and len(sys.argv) < len(sys.orig_argv)
         else None
     )
+
+
+def file_of(code: CodeType) -> str:
+    """Return where code is written. Python calls the text given to `exec` what it calls that of `-c`."""
+    is_other_text = code.co_filename == "<string>" and code not in _code_of_command()
+    return "<exec>" if is_other_text else code.co_filename
+
+
+@cache
+def _code_of_command() -> list[CodeType]:
+    found = [compile(text, "<string>", "exec", dont_inherit=True)] if (text := command_text()) else []
+    for code in found:
+        found += (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return found
 
 
 def project_listing(code_root: str, code: Iterable[Entry] = ()) -> Listing:

@@ -91,7 +91,7 @@ with DAG("gated", schedule=None) as gated:
 
     writing("guarded") >> tampers() >> writing("stopped", inlets=[Asset("out/guarded.txt")])
 
-instrument(gated, gate=True)
+instrument(gated, gate=True, skip="gated.tampers")
 
 with DAG("no_store", schedule=None):
     instrument(writing("carries_on"), store=str(DATA / "in/raw.csv/store"))
@@ -110,7 +110,7 @@ with DAG("checks", schedule=None) as checks:
     )
     VerifyOperator(task_id="verify_xcom", ref=sound.output["runfacts"])
 
-runfacts_airflow.instrument(checks)
+runfacts_airflow.instrument(checks, skip="checks.spoils")
 
 with DAG("variables", schedule=None, params={"zone": "a"}) as variables:
     instrument(variables, read=["rate", "zone", "unused", "POKE_SECONDS"])

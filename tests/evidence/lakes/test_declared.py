@@ -171,21 +171,23 @@ def test_the_rows_are_those_of_one_parquet_file(kind):
 
 def test_each_partition_is_a_slice_with_its_own_producer(kind):
     table = kind(by_day=True)
-    for number, day in enumerate(DAYS):
+
+    def load_day(day, number):
         with load(day, parameters={"number": number}, observe=False):
             table.overwrite(rows(number, day=day), day)
+
+    for number, day in enumerate(DAYS):
+        load_day(day, number)
     for day in DAYS:
         assert cli("verify", f"sales@{day}").verdict == (0, "verification-complete")
     writers = [cli("show", f"sales@{day}", "--json").json["manifest"]["integrity"]["digest"] for day in DAYS]
     assert total(table, DAYS[0], gate=True)["producers"] == writers[:1]
     assert total(table, gate=True)["producers"] == sorted(writers)
     assert cli("verify", "total", "--chain").code == 0
-    with load(DAYS[1], parameters={"number": 7}, observe=False):
-        table.overwrite(rows(7, day=DAYS[1]), DAYS[1])
+    load_day(DAYS[1], 7)
     total(table, gate=True)
     assert causes("total") == [("parameter", "load")]
-    with load("2024-01-04", parameters={"number": 7}, observe=False):
-        table.overwrite(rows(4, day="2024-01-04"), "2024-01-04")
+    load_day("2024-01-04", 7)
     total(table, gate=True)
     assert causes("total") == [("partition", "total")]
     table.append(rows(5, day="2023-12-31"))

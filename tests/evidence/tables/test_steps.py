@@ -101,7 +101,8 @@ def test_each_slice_of_a_table_is_a_dataset_of_its_own(run, here):
         return cli("verify", manifest.id, "--root", f"io.wh={url}").verdict
 
     first = run(outputs=[day(1)], work=lambda: sql(warehouse.EVENTS))
-    second = run(inputs=[day(1)], outputs=[day(2)], gate=True, work=lambda: sql("UPDATE events SET id = id"))
+    again = "UPDATE events SET id = id + 100; UPDATE events SET id = id - 100"
+    second = run(inputs=[day(1)], outputs=[day(2)], gate=True, work=lambda: sql(again))
     assert (first.run.outputs[0].table.rows, second.run.outputs[0].table.rows) == (2, 1)
     assert run(inputs=[day(1)], gate=True).run.inputs[0].producers == (first.id,)
     sql("INSERT INTO events VALUES (9, '2024-01-05', 'eu')")
