@@ -17,7 +17,9 @@ import pytest
 from blake3 import blake3
 
 from runfacts.evidence.budget import Budget, UnresolvedError
+from runfacts.observing.kinds import FileKinds
 from runfacts.observing.looks import Looker
+from runfacts.settings import Settings
 from tests.observing.test_files import ids, observed
 from tests.support import cli, everything_in, write
 
@@ -288,3 +290,22 @@ def test_threads_that_share_a_file_system_download_and_read_at_once(lake):
 
     run = observed(work, roots={"lake": lake.url})
     assert [len([entry for entry in side if entry.digests]) for side in (run.inputs, run.outputs)] == [12, 12]
+
+
+def test_a_name_below_an_open_folder_is_not_taken_for_one_in_the_working_folder():
+    def work():
+        folder = os.open("in", os.O_RDONLY)
+        os.close(os.open("a", os.O_RDONLY, dir_fd=folder))
+        os.close(folder)
+
+    write("in/a", "1")
+    write("a", "2")
+    run = observed(work)
+    assert run.inputs == ()
+    assert "a file that is named from an open folder" in run.runtime.unseen
+
+
+def test_a_pipelines_settings_under_etc_are_not_the_systems():
+    kinds = FileKinds(Settings(), [os.getcwd()])
+    files = ["/etc/shop/config.yaml", "/etc/resolv.conf", "/etc/ssl/ca.pem", "/etc/dagster/dagster.yaml"]
+    assert [file for file in files if not kinds.is_noise(file)] == ["/etc/shop/config.yaml"]

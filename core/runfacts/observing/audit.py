@@ -49,14 +49,27 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
 def _opens(listener: Listener, path: Any, mode: object, flags: int) -> None:
     if isinstance(path, int) or not os.fspath(path) or flags & (os.O_DIRECTORY | getattr(os, "O_PATH", 0)):
         return
+    if mode is None and not os.path.isabs(path) and _names_a_folder_descriptor():
+        listener.misses("a file that is named from an open folder")
+        return
     if mode is None and not os.path.lexists(path) and not flags & os.O_CREAT:
-        return  # os.open does not say which folder a name is relative to
+        return
     if os.path.isdir(path):
         return
     if flags & os.O_ACCMODE == os.O_RDONLY:
         listener.reads(absolute(path))
     else:
         listener.writes(absolute(path), keeps_content=not flags & (os.O_TRUNC | os.O_EXCL))
+
+
+def _names_a_folder_descriptor() -> bool:
+    """`os.open` does not report its `dir_fd`, so look for that keyword in the code that called it."""
+    frame: Any = sys._getframe(1)
+    while frame.f_globals.get("__name__", "").startswith("runfacts.observing."):
+        frame = frame.f_back
+    if frame.f_globals.get("__name__") in ("shutil", "os"):  # they open only folders that way
+        return False
+    return any(type(keywords) is tuple and "dir_fd" in keywords for keywords in frame.f_code.co_consts)
 
 
 def _renames(listener: Listener, source: Any, target: Any, source_in: int, target_in: int) -> None:

@@ -24,6 +24,7 @@ _ANYWHERE = (
     r"|/(?:runfacts\.toml|pyvenv\.cfg|airflow\.cfg|airflow\.db(?:-\w+)?|dagster\.yaml)$"
 )
 _MOUNTED = re.compile(r"/secrets?/|/\.\.data/|/\.\.\d{4}_")
+_SETTINGS_IN_ETC = re.compile(r"/etc/.*\.(?:json|ya?ml|toml|ini)$")  # the system's own have other endings
 _KEY = re.compile(
     r"(?i)\.(?:pem|key|crt|cer|der|p8|p12|pfx|jks|keystore|kdbx|gpg|asc|ppk|keytab|ovpn|tfvars|tfstate|env|sso)$"
     r"|_(?:rsa|dsa|ecdsa|ed25519)$|(?:^|[-_])sa(?:[-_]?key)?\.json$"
@@ -75,7 +76,8 @@ class FileKinds:
             return True
         inside = self._below_base(location)
         if inside is None and self._system(location + "/"):
-            return _MOUNTED.search(location) is None
+            is_given = _MOUNTED.search(location) or _SETTINGS_IN_ETC.match(location)
+            return not is_given or self._noise(location) is not None
         if inside is None and "/.cache/" in location + "/":  # in the project, such a folder may hold data
             return True
         return self._noise(location if inside is None else "/" + inside) is not None
