@@ -10,7 +10,7 @@ from tests.support import cli, stored_manifests, write
 
 pytestmark = pytest.mark.services  # Airflow's own commands are too slow for `make test`
 
-DATED_ASSET, DECLARING, LOCATOR, VERIFYING = blocks("airflow.md", "python")
+DECLARING, DATED_ASSET, LOCATOR, VERIFYING = blocks("airflow.md", "python")
 README_LINE = blocks(README, "python")[0].splitlines()[1]
 
 # The page's fragments, with the DAG around them that it leaves to the reader.
