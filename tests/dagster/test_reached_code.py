@@ -5,7 +5,7 @@ import importlib
 import dagster as dg
 
 from runfacts_dagster import with_manifests
-from tests.support import write
+from tests.support import cli, write
 
 PROJECT = """
 import dagster as dg
@@ -92,3 +92,33 @@ def test_a_components_yaml_is_its_code(pipeline):
         "defs.yaml changed"
         in pipeline.cli("compare", "total~1", "total").messages("transformation-differs")[0]
     )
+
+
+FACTORY = """
+import dagster as dg
+
+def make(name, size):
+    @dg.asset(name=name)
+    def made():
+        return size
+    return made
+
+def unused():
+    return 1
+
+assets = [make("small", 2), make("large", 30)]
+"""
+
+
+def test_a_factorys_asset_is_stale_only_after_an_edit_that_can_reach_it(pipeline):
+    module = pipeline.load(FACTORY)
+    pipeline.run(pipeline.define(module.assets))
+
+    def state_after(old, new):
+        write(module.__file__, FACTORY.replace(old, new))
+        [row] = cli("status", "large", "--json", "--store", pipeline.store).json["datasets"]
+        return row["state"]
+
+    assert state_after("return 1", "return 2  # A comment.") == "ok"
+    assert state_after("30", "2") == "stale"
+    assert state_after("return size", "return -size") == "stale"

@@ -1,6 +1,7 @@
 """Which of a manifest's entries bear on a verdict, in verify and compare alike. No I/O."""
 
 from runfacts.model.manifest import Entry, Run
+from runfacts.model.reasons import IGNORED, LISTING, STATE
 
 
 def is_xcom(entry: Entry) -> bool:
@@ -15,6 +16,21 @@ def names_data(run: Run) -> bool:
 def is_fully_seen(run: Run) -> bool:
     """Tell whether the step was observed and nothing escaped that, so that what it lacks, it did not use."""
     return bool(run.observed and run.runtime and not run.runtime.unseen)
+
+
+def hides_no_write(run: Run) -> bool:
+    """Tell whether the step was observed, and all that escaped that is something to read."""
+    if not (run.observed and run.runtime):
+        return False
+    files = {secret.name for secret in run.secret_refs if secret.source in ("env", "file")}
+    # Any other name may be a connection's or a resource's.
+    others = {secret.name for secret in run.secret_refs} - files
+    return all(
+        name in files
+        or name.startswith((IGNORED, LISTING, STATE))
+        or (name.isupper() and name.isidentifier())
+        for name in run.runtime.unseen
+    ) and others.isdisjoint(run.runtime.unseen)
 
 
 def may_be_lost(entry: Entry, run: Run) -> bool:

@@ -95,6 +95,9 @@ class Judge:
 
         verdict = judge_version(claim, seen)
         later = self._successor(claim, Change(None, "changed")) if may_be_superseded(verdict) else None
+        if later is None and verdict.result == "unresolved" and may_be_superseded(verdict):
+            with suppress(StoreError):
+                later = self._succession.heir_of_files(claim, seen.expired)
         return Verdict(claim, "superseded", seen, (), later) if later else verdict
 
     def _successor(self, claim: Claim, change: Change) -> Manifest | None:

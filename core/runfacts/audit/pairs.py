@@ -1,7 +1,7 @@
 """Pairing the entries of two runs, and judging each pair. No I/O."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -56,7 +56,7 @@ def pair_entries(
 ) -> list[Pair]:
     """Pair by id and partition, or code by path and root. A name that each side has once pairs regardless.
 
-    Nobody chose an observed entry's id, so it pairs by its place first, and last by being alone.
+    Nobody chose an observed entry's id, so it pairs by its place first, then by its last name or alone.
     """
     placed = _at_one_place(baseline, candidate)
     taken = {id(entry) for pair in placed for entry in pair}
@@ -68,8 +68,9 @@ def pair_entries(
         return name, "" if counts[0][name] == counts[1][name] == 1 else qualifier
 
     before, after = ({key(entry): entry for entry in side} for side in sides)
-    for old, new in _alone(before, after):
-        before[new] = before.pop(old)
+    for kind_of in _last_name, _is_table:
+        for old, new in _alone(before, after, kind_of):
+            before[new] = before.pop(old)
     named = ((before.get(name), after.get(name)) for name in before.keys() | after.keys())
     pairs = (_judge(role, old, new, listings, exact) for old, new in (*placed, *named))
     return sorted(pairs, key=lambda pair: _key(pair.entry))
@@ -86,19 +87,26 @@ def _at_one_place(baseline: Sequence[Entry], candidate: Sequence[Entry]) -> list
     ]
 
 
-def _alone(before: dict[_Key, Entry], after: dict[_Key, Entry]) -> Iterator[tuple[_Key, _Key]]:
-    """Yield the keys of the one observed file, and of the one observed table, that each side has left."""
-    for is_table in (False, True):
-        old, new = (
-            [
-                key
-                for key, entry in side.items()
-                if key not in other and entry.observed and entry.id and (entry.kind == "table") == is_table
-            ]
-            for side, other in ((before, after), (after, before))
-        )
-        if len(old) == len(new) == 1 and old[0][0] != new[0][0]:  # not two partitions of one dataset
-            yield old[0], new[0]
+def _alone(
+    before: dict[_Key, Entry], after: dict[_Key, Entry], kind_of: Callable[[Entry], object]
+) -> list[tuple[_Key, _Key]]:
+    """Return the keys of the observed entries that are the only ones of their kind left on each side."""
+    left: dict[object, tuple[list[_Key], list[_Key]]] = {}
+    for number, (side, other) in enumerate(((before, after), (after, before))):
+        for key, entry in side.items():
+            if key not in other and entry.observed and entry.id:
+                left.setdefault(kind_of(entry), ([], []))[number].append(key)
+    alone = ((old[0], new[0]) for old, new in left.values() if len(old) == len(new) == 1)
+    return [(old, new) for old, new in alone if old[0] != new[0]]  # not two partitions of one dataset
+
+
+def _is_table(entry: Entry) -> bool:
+    return entry.kind == "table"
+
+
+def _last_name(entry: Entry) -> object:
+    """A folder for each run leaves its files their names."""
+    return entry.kind, (entry.path or entry.id or "").rpartition("/")[2]
 
 
 def _key(entry: Entry) -> _Key:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from runfacts.audit.bearing import is_fully_seen
+from runfacts.audit.bearing import hides_no_write
 from runfacts.audit.compare_rules import HUNT, Side, judge_comparison
 from runfacts.audit.differences import Differences, differences
 from runfacts.audit.verifier import listings_of
@@ -173,7 +173,7 @@ def _is_idle(side: Side) -> bool:
     """Tell whether a step is known to have succeeded without writing anything, as a check or a join does."""
     succeeded = side.attempt is not None and side.attempt.outcome == "succeeded"
     has_gap = any(gap.code != "outputs-undeclared" for gap in side.run.gaps)
-    return succeeded and is_fully_seen(side.run) and not (side.run.outputs or has_gap)
+    return succeeded and hides_no_write(side.run) and not (side.run.outputs or has_gap)
 
 
 def _other_differences(found: Differences) -> Iterator[str]:

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from runfacts.audit.claims import Change, Claim
-from runfacts.audit.contents import Contents, same_digests
+from runfacts.audit.contents import Contents, overlap, same_digests
+from runfacts.evidence.lakes.slices import files_in
+from runfacts.evidence.lakes.versions import DataFile
 from runfacts.evidence.roots import database_file
 from runfacts.model.manifest import Entry, Manifest, Role, Run
 from runfacts.model.paths import ancestors, below, tree_folder, tree_takes
@@ -35,12 +37,15 @@ class Succession:
         self._manifests = sorted(manifests, key=_order)
         self._uses: dict[tuple[str, str | None, str], list[_Use]] = {}
         self._readers: dict[str, list[_Use]] = {}  # by producer
+        self._cleaners: dict[tuple[str | None, str], list[Manifest]] = {}  # by what they removed
         self._runs_of_step: dict[str, list[Manifest]] = {}
         self._descent: dict[str, dict[str, bool]] = {}
         self._past: tuple[set[str], set[str]] | None = None
         for manifest in self._manifests:
             run = manifest.run
             self._runs_of_step.setdefault(run.transformation.id, []).append(manifest)
+            for removal in run.removed:
+                self._cleaners.setdefault((removal.root, removal.path), []).append(manifest)
             groups = {**run.entries, "output": run.written}
             for role, entry in ((role, entry) for role, group in groups.items() for entry in group):
                 if entry.location is None or not entry.identity:
@@ -53,7 +58,23 @@ class Succession:
 
     def successor(self, claim: Claim, change: Change) -> Manifest | None:
         """Return the manifest that replaced a claim's place, or one file of it, by design."""
-        return self._rewriter(claim, change) or self._next_run(claim, change) or self._mover(claim, change)
+        rules = self._rewriter, self._next_run, self._mover, self._cleaner
+        return next(filter(None, (rule(claim, change) for rule in rules)), None)
+
+    def heir_of_files(self, claim: Claim, expired: list[DataFile]) -> Manifest | None:
+        """Return the run that answers for vacuumed files: it compacted them, or wrote their slices."""
+        own, then, heir = claim.manifest, claim.entry.snapshot, None
+        for order, writer, output in self._uses.get(("output", *_place(claim.entry)), ()):
+            now = output.snapshot
+            is_later = order > _order(own) or (writer.id == own.id and claim.role == "input")
+            if then is None or now is None or now.uuid != then.uuid or not is_later:
+                continue
+            if now.is_compaction_of(then):
+                return writer
+            replaced = {file.key for file in files_in(expired, now.where)}
+            if replaced and self._descends(writer, own):
+                expired, heir = [file for file in expired if file.key not in replaced], writer
+        return None if expired else heir
 
     def _rewriter(self, claim: Claim, change: Change) -> Manifest | None:
         """The step itself or a descendant wrote or removed it."""
@@ -115,6 +136,23 @@ class Succession:
             use for use in readers if use.entry.location != entry.location and use.entry.same_content(entry)
         )
         return next((use.manifest for use in moved), None)
+
+    def _cleaner(self, claim: Claim, change: Change) -> Manifest | None:
+        """It is gone, and a descendant removed it, or a later step of its run once it had been read."""
+        own, entry = claim.manifest, claim.entry
+        if claim.role == "code" or change.how != "removed":
+            return None
+        path = change.file or _place(entry)[1]
+        was_read = claim.role == "input" or any(
+            overlap(use.entry, entry) for use in self._readers.get(own.id, ())
+        )
+        for later in (
+            one for at in (path, *ancestors(path)) for one in self._cleaners.get((entry.root, at), ())
+        ):
+            is_in_turn = was_read and later.run.run_id == own.run.run_id
+            if _order(later) > _order(own) and (is_in_turn or self._descends(later, own)):
+                return later
+        return None
 
     def _later(self, role: Role, claim: Claim, change: Change) -> Iterator[_Use]:
         """Yield the entries that take in a place, from the claim's own manifest on."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from runfacts.audit.advice import advise
-from runfacts.audit.bearing import is_fully_seen, is_xcom, may_be_lost, names_data
+from runfacts.audit.bearing import hides_no_write, is_xcom, may_be_lost, names_data
 from runfacts.audit.claims import Change, Result, Verdict, is_gone
 from runfacts.model.attempt import Attempt, gaps_of
 from runfacts.model.manifest import Entry, Manifest, Run
@@ -44,14 +44,18 @@ def judge_record(findings: Findings, manifest: Manifest, attempt: Attempt | None
         ending = "failed" if attempt.outcome == "failed" else "was skipped"
         message = f"The attempt of {step} {ending} after this manifest was written."
         add("run-failed", message, suggestion="Verify a run that succeeded.")
-    if not names_data(run) and about.title and is_fully_seen(run):
+    if not names_data(run) and about.title and hides_no_write(run):
         add("step-without-data", "It read and wrote no data.")
     elif not names_data(run):
         message = f"The manifest of {step} names no data, so there is nothing to verify."
-        add("no-evidence-recorded", message, suggestion="Declare the step's inputs and outputs.")
+        remedy = "Declare the step's inputs and outputs."
+        if run.observed and run.runtime and not hides_no_write(run):
+            message += f" It may have written by way of {listed(run.runtime.unseen, 3)}."
+            remedy += " If it has none, as a notifier has not, name it in the setting skip."
+        add("no-evidence-recorded", message, suggestion=remedy)
     for number, gap in enumerate(gaps_of(run, attempt)):
-        if gap.code == "outputs-undeclared" and is_fully_seen(run):
-            continue  # it was seen to write nothing
+        if gap.code == "outputs-undeclared" and (hides_no_write(run) or not names_data(run)):
+            continue  # it was seen to write nothing, or that is told already
         message = f"Gap at {gap.subject}: {explain(gap.code)}."
         rule = "entry-in-doubt" if gap.code in DOUBTS else "gap-recorded"
         add(rule, message, pointer=f"/run/gaps/{number}", suggestion=meaning(gap.code).remedy)
@@ -130,6 +134,8 @@ def report_superseded(findings: Findings, verdicts: Sequence[Verdict]) -> None:
         if claim.entry.consumed:
             message = f"{title_of(successor)} moved or removed its input {path}, so that is not checked."
             findings.add("superseded", message, path)
+        elif successor.run.removed and is_gone(verdict.seen):
+            findings.add("superseded", f"{title_of(successor)} removed {path}, so that is not checked.", path)
         elif any(
             entry.path == path and any(map(entry.same_dataset, successor.run.outputs))
             for entry in successor.run.inputs

@@ -1,10 +1,15 @@
 """What one look at an entry gives."""
 
+from typing import TYPE_CHECKING
+
 from msgspec import Struct
 
 from runfacts.evidence.drivers import FileSet, Stamp
 from runfacts.model.canonical import Listing
 from runfacts.model.manifest import Entry
+
+if TYPE_CHECKING:
+    from runfacts.evidence.lakes.versions import DataFile
 
 
 class Observation(Struct, frozen=True):
@@ -17,4 +22,5 @@ class Observation(Struct, frozen=True):
     culprit: str | None = None  # the file that left a tree unresolved
     # Of a recorded version of a Delta or Iceberg table:
     faults: dict[str, str] = {}  # the files that its log shows to be "changed" or "removed"
+    expired: list["DataFile"] = []  # those that a later commit removed, and that are gone
     present: Entry | None = None  # the table as it is now, if its rows have moved on since

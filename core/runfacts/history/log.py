@@ -1,16 +1,17 @@
 """`log`: what ran, newest first, with the attempts that failed or never ended."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 from runfacts.history.subjects import state_of
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry, Record, Run
-from runfacts.model.text import without_credentials
+from runfacts.model.text import is_unicode, without_credentials
 from runfacts.model.times import format_time
 from runfacts.store.catalog import Catalog, Dated
 from runfacts.store.nodes import AttemptView, Node
-from runfacts.store.refs import is_run_ref, readings_of
+from runfacts.store.refs import is_run_ref, readings_of, resolve
 from runfacts.store.runs import resolve_run
 from runfacts.store.store import Store
 
@@ -45,7 +46,7 @@ class Log(Record, frozen=True, kw_only=True):
 
 
 def log(catalog: Catalog, subject: str | None, limit: int) -> Log:
-    """`subject` is DATASET[@PARTITION] or run:[JOB/]ID. Raises DocumentError if the store knows no such."""
+    """`subject` is a dataset, a step, a path or a run. Raises DocumentError if the store knows no such."""
     if subject is None:
         return _first(_rows(catalog, None, None), limit)
     if is_run_ref(subject):
@@ -54,6 +55,14 @@ def log(catalog: Catalog, subject: str | None, limit: int) -> Log:
     for dataset, partition in readings_of(name):
         if (found := _first(_rows(catalog, dataset, partition), limit)).attempts:
             return found
+    if (found := _first(_rows_of_step(catalog, subject), limit)).attempts:
+        return found
+    with suppress(DocumentError):  # a path, or the end of a name
+        named = resolve(subject, catalog)
+        if named.dataset is not None and named.is_latest:
+            return _first(_rows(catalog, named.dataset, named.partition), limit)
+        if named.is_latest:
+            return _first(_rows_of_step(catalog, named.manifest.run.transformation.id), limit)
     message = f"no step in the store {catalog.store.name} wrote {without_credentials(name)}"
     raise DocumentError("unreadable", f"{message}; runfacts log lists what ran")
 
@@ -72,6 +81,12 @@ def _rows(catalog: Catalog, dataset: str | None, partition: str | None) -> Itera
         )
         if row is not None and (row.step is None or _fits(row, catalog.store, dataset, partition)):
             yield row
+
+
+def _rows_of_step(catalog: Catalog, step: str) -> Iterator[Row]:
+    for attempt in catalog.attempts_of_step(step, catalog.scope) if is_unicode(step) else ():
+        row = attempt.node and _manifest_row(attempt.node, attempt.time, catalog.store)
+        yield from filter(None, [row or _attempt_row(attempt)])
 
 
 def _fits(row: Row, store: Store, dataset: str | None, partition: str | None) -> bool:

@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from runfacts.model.rules import RULES
 from runfacts.model.text import listed
 from runfacts.settings import LARGEST_LIMIT
 from runfacts.store.catalog import Catalog
+from runfacts.store.nodes import Scope
 from runfacts.store.refs import Resolved
 from runfacts.urls import is_url
 
@@ -108,6 +110,10 @@ class Examination:
             self.scratch.add((claim.manifest.id, entry.name))
         if verdict.result not in ("mismatched", "unresolved") or self._was_taken_away(verdict):
             return None
+        if self._was_cleared(verdict):
+            if verdict.result == "unresolved":
+                self.scratch.add((claim.manifest.id, entry.name))
+            return None
         if not verdict.changes:
             return _unread(verdict)._replace(output=entry)
         if verdict.result == "unresolved":
@@ -141,10 +147,35 @@ class Examination:
             for entry in (reader.manifest.run.inputs if reader.manifest else ())
         )
 
+    def _was_cleared(self, verdict: Verdict) -> bool:
+        """Tell whether a recorded run has since removed all that is gone, and it had served by then."""
+        claim, entry, run = verdict.claim, verdict.claim.entry, verdict.claim.manifest.run
+        if claim.role == "code" or {change.how for change in verdict.changes} != {"removed"}:
+            return False
+        latest = self._present.datasets.get(entry.id or "")
+        is_past = entry.partition is not None and bool(latest and latest.newest is not claim.manifest)
+        was_read = claim.role == "input" or any(
+            self._catalog.readers_of(self._catalog.get(claim.manifest.id))
+        )
+
+        def removers(path: str) -> Iterator[Manifest]:
+            nodes = self._catalog.removers_of(entry.root, path, Scope(run.environment))
+            intact = (node.manifest for node in nodes if node.manifest)
+            later = takewhile(lambda manifest: manifest.run.time > run.time, intact)
+            return filter(self._catalog.store.may_be_producer, later)
+
+        return all(
+            any(
+                is_past or (was_read and remover.run.run_id == run.run_id)
+                for remover in removers(change.file or entry.path or "")
+            )
+            for change in verdict.changes
+        )
+
     def _of_input(self, verdict: Verdict) -> Problem | None:
         claim, entry = verdict.claim, verdict.claim.entry
         subject = f"its {claim.role} {entry.name}"
-        if verdict.result == "unresolved":
+        if verdict.result == "unresolved" and not self._was_cleared(verdict):
             return Problem("stale", f"{subject} is gone") if verdict.changes else _unread(verdict)
         links = [link for link in self._present.links[claim.manifest.id] if link.read is entry]
         if verdict.result == "mismatched":
@@ -165,9 +196,11 @@ class Examination:
             from runfacts.pycode.edits import changed_parts
 
             task = ((run.context and run.context.step) or "").partition("[")[0]  # without its map index
-            key = (task, (*run.transformation.reached.items(), *files.items()))
+            key = (task, run.transformation.outline, (*run.transformation.reached.items(), *files.items()))
             if key not in self._changed_parts:  # every partition's run asks the same
-                self._changed_parts[key] = changed_parts(run.transformation.reached, files, task)
+                self._changed_parts[key] = changed_parts(
+                    run.transformation.reached, files, task, run.transformation.outline
+                )
             if parts := self._changed_parts[key]:
                 yield f"its code has changed in {listed(parts, 3)}"
 
@@ -235,7 +268,13 @@ class Examination:
                 if manifest_id not in stale and link.above.manifest:
                     stale.add(manifest_id)
                     pending.append(manifest_id)
-                    name = link.read.name if link.read else link.above.manifest.run.transformation.id
+                    own = self._present.runs[manifest_id].outputs_like
+                    is_other = link.read is not None and not own(link.read)
+                    name = (
+                        link.read.name
+                        if link.read and is_other
+                        else link.above.manifest.run.transformation.id
+                    )
                     self.problems[manifest_id].append(Problem("stale", f"it rests on {name}, which is stale"))
 
 

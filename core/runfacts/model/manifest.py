@@ -161,6 +161,7 @@ class Transformation(Record, frozen=True, kw_only=True):
     version: str | None = None
     code: tuple[Entry, ...] = ()
     reached: dict[str, Hex] = {}  # each part of the code that the step reaches; empty if not known
+    outline: Hex | None = None  # of the code around those parts, if they hold a factory's values
 
 
 class Context(Record, frozen=True, kw_only=True):
@@ -187,6 +188,13 @@ class Runtime(Record, frozen=True, kw_only=True):
     uses_schedule: bool | None = None  # whether the step uses its dates or its partition
 
 
+class Removal(Record, frozen=True):
+    """A file or a folder that a step removed without reading it."""
+
+    path: Name
+    root: str | None = None
+
+
 class Run(Record, frozen=True, kw_only=True):
     run_id: Name
     recorded_at: str | None = None
@@ -197,6 +205,7 @@ class Run(Record, frozen=True, kw_only=True):
     secret_refs: tuple[SecretRef, ...] = ()
     inputs: tuple[Entry, ...] = ()
     outputs: tuple[Entry, ...] = ()
+    removed: tuple[Removal, ...] = ()
     context: Context | None = None
     parents: tuple[Hex, ...] = ()
     runtime: Runtime | None = None

@@ -15,6 +15,10 @@ from runfacts.model.text import listed, printable
 # Names in `unseen`.
 NETWORK = "the network"
 CHILD_PROCESS = "a child process"
+# Each of these is followed by a path.
+IGNORED = "the ignored file"
+LISTING = "the listing of"
+STATE = "the state of"
 
 
 class Meaning(NamedTuple):
@@ -118,6 +122,10 @@ MEANINGS: dict[str, Meaning] = {
         "another attempt set out to write the same place while this one ran",
         "Run the step again when nothing else writes there.",
     ),
+    "foreign-commit": Meaning(
+        "the table has more new commits than the step made, so another writer's rows are in it",
+        "The table's history shows who else wrote to it.",
+    ),
     "outputs-undeclared": Meaning("the step declares no output", _DECLARE),
     "paths-not-followed": Meaning(
         "its value names files that were not hashed",
@@ -137,7 +145,14 @@ MEANINGS: dict[str, Meaning] = {
 
 # With one of these gaps, a digest may not be of what the step read or wrote.
 DOUBTS = frozenset(
-    ("input-hashed-late", "input-changed-during-step", "output-not-written", "step-not-followed", OVERLAP)
+    (
+        "input-hashed-late",
+        "input-changed-during-step",
+        "output-not-written",
+        "step-not-followed",
+        "foreign-commit",
+        OVERLAP,
+    )
 )
 
 

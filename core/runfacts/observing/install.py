@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from runfacts.observing import audit, engines, lakes, objects, sql, threads
+from runfacts.observing import audit, engines, lakes, objects, probes, sql, threads
 from runfacts.observing.children import subprocesses
 from runfacts.observing.dbt import launchers
 
@@ -11,6 +11,7 @@ from runfacts.observing.dbt import launchers
 def install() -> None:
     """Install every watcher, once in a process."""
     audit.install()
+    probes.install()
     threads.install()
     engines.install()
     lakes.install()

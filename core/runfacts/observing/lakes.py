@@ -66,7 +66,8 @@ def _reads_delta(name: str, listener: Listener, arguments: Mapping[str, Any]) ->
 
 
 def _writes_delta(name: str, listener: Listener, arguments: Mapping[str, Any]) -> None:
-    listener.writes_table(_location(arguments[name]))
+    listener.writes_table(location := _location(arguments[name]))
+    listener.commits_to(location)
 
 
 def _polars_reads_delta(listener: Listener, arguments: Mapping[str, Any]) -> None:

@@ -60,6 +60,9 @@ class Listener:
     def writes_table(self, location: str) -> None:
         """The step is about to commit to a Delta or Iceberg table."""
 
+    def commits_to(self, location: str) -> None:
+        """The step is about to make a call that changes a Delta table's rows in one commit at most."""
+
     def renames(self, source: str, target: str) -> None:
         """The step is about to rename a file or a folder."""
 
@@ -68,6 +71,9 @@ class Listener:
 
     def lists(self, folder: str) -> None:
         """The step is about to list a folder."""
+
+    def probes(self, path: str, *, of_time: bool = False) -> None:
+        """The step asks whether a file is there or how large it is, or else when it was written."""
 
     def makes_folder(self, folder: str) -> None:
         """The step is about to make a folder."""

@@ -3,7 +3,8 @@
 import os
 import stat
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from runfacts.evidence.drivers import Stamp
 from runfacts.evidence.lakes.formats import table_holding, table_of_log
 from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.paths import ancestors, join, tree_folder
+from runfacts.model.reasons import IGNORED, LISTING, STATE
 from runfacts.model.snapshot import Snapshot
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.observing.kinds import FileKinds, is_log
@@ -22,8 +24,6 @@ from runfacts.observing.looks import DATABASE, Look, Looker, RealPaths, settled,
 from runfacts.urls import is_url
 
 _MOST_NAMES = 20  # of each kind, in `unseen`
-_IGNORED = "the ignored file"
-_LISTING = "the listing of"
 _MOST_REMEMBERED = 50_000
 
 
@@ -46,6 +46,8 @@ class Touches(Listener):
         self._perhaps: dict[str, object] = {}  # in `read`, unless it turns out that they were written
         self._tables_read: dict[str, list[Snapshot | None]] = {}  # Delta and Iceberg, with their versions
         self._tables_written: set[str] = set()
+        self.commits: Counter[str] = Counter()  # by table: the most that the step's own calls can have made
+        self._probed: dict[str, bool] = {}  # true if its time was asked for
         self._in_trees: set[str] = set()
         self._noise: set[str] = set()
         self._real = RealPaths()
@@ -79,7 +81,7 @@ class Touches(Listener):
                 return False
         if path in self._noise:
             return True
-        return _IGNORED in self._too_many and ".." not in path and bool(self.kinds.is_ignored(path))
+        return IGNORED in self._too_many and ".." not in path and bool(self.kinds.is_ignored(path))
 
     def add_noise(self, path: str) -> None:
         self.kinds.add_noise(path)
@@ -186,6 +188,9 @@ class Touches(Listener):
                 if self.roles(real).isdisjoint({"output", "held"}):
                     self.add_output(Dataset(id=self.short_name(real), place=Place(path=real)))
 
+    def commits_to(self, location: str) -> None:
+        self.commits[self._real(location)] += 1
+
     def renames(self, source: str, target: str) -> None:
         if not os.path.islink(source):
             was_read = self.has_read(source) or self._real(source) in self.trees
@@ -209,11 +214,21 @@ class Touches(Listener):
         real = self._of_account(folder, reading=False)
         if real is None or self.is_inside(real, self.made) or "input" in self.roles(real + "/"):
             return
-        is_known = self.is_inside(real, self.removed) or self.is_inside(
-            real, {*self._named.get(_LISTING, ())}
-        )
+        is_known = self.is_inside(real, self.removed) or self.is_inside(real, {*self._named.get(LISTING, ())})
         if not is_known and (is_url(real) or os.path.isdir(real)):
-            self.name_unseen(_LISTING, real)
+            self.name_unseen(LISTING, real)
+
+    def probes(self, path: str, *, of_time: bool = False) -> None:
+        if len(self._probed) < _MOST_REMEMBERED and (real := self._of_account(path, reading=False)):
+            self._probed[real] = of_time or self._probed.get(real, False)
+
+    def name_probed(self, is_known: Callable[[str], bool]) -> None:
+        """Name each file that the step asked about, unless an entry or its own work gives the answer."""
+        for real, of_time in sorted(self._probed.copy().items()):
+            is_own = real in self._written or self._is_own(real) or self.is_inside(real, self.removed)
+            is_told = not of_time and (self.has_read(real) or real in self.secrets or is_known(real))
+            if not (is_own or is_told or os.path.isdir(real) or is_log(real)) and is_unicode(real):
+                self.name_unseen(STATE, real)
 
     def may_read(self, path: str) -> None:
         self.mentions(path, None)
@@ -264,6 +279,17 @@ class Touches(Listener):
         """Return what the step moved out of the way and removed unread, such as its last output."""
         moved = self._set_aside.copy().items()
         return {old for new, old in moved if self.is_inside(new, self.removed) and not os.path.lexists(new)}
+
+    def cleared(self) -> list[str]:
+        """Return the files and folders from before the step that it removed unread."""
+        gone = {path for path in self.removed.copy() if is_url(path) or not os.path.lexists(path)}
+        return sorted(
+            path
+            for path in gone
+            if not (path in self._written or path in self.read or self.is_inside(path, self.made))
+            if gone.isdisjoint(ancestors(path)) and is_unicode(path) and self._is_data(path)
+            if not (self.kinds.is_named_secret(path) or is_log(path) or _is_side_file(path))
+        )
 
     def is_inside(self, location: str, folders: set[str]) -> bool:
         """Tell whether a location is one of these, or lies below one."""
@@ -321,7 +347,7 @@ class Touches(Listener):
         if not is_ignored and not self.is_noise(real):
             return real
         if is_ignored and reading:
-            self.name_unseen(_IGNORED, real)
+            self.name_unseen(IGNORED, real)
         if (reading or not is_ignored) and len(self._noise) < _MOST_REMEMBERED:
             self._noise.add(location)
         return None

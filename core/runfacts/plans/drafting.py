@@ -71,6 +71,7 @@ class Drafter:
             transformation=replace(
                 with_reached_code(run, step, observer).transformation,
                 code=tuple(map(_anchored, code.values())),
+                outline=None,
             ),
             parameters=tuple(one for one in run.parameters if not one.name.startswith(SCHEDULING_PREFIX)),
             run_time_parameters=settings.read,

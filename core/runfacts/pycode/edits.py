@@ -7,7 +7,7 @@ from functools import partial
 
 from runfacts.pycode.names import Names, TooMuchCodeError
 from runfacts.pycode.project import code_root_of
-from runfacts.pycode.reach import ARGUMENT, WITH, names_step, visit_block
+from runfacts.pycode.reach import ARGUMENT, WITH, names_step, outline_of, visit_block
 from runfacts.pycode.scopes import Module, Unit
 from runfacts.pycode.syntax import digest_of, path_of
 from runfacts.pycode.walk import Visit, Walk
@@ -15,21 +15,28 @@ from runfacts.pycode.walk import Visit, Walk
 Start = Callable[[Walk], object]
 
 
-def changed_parts(reached: Mapping[str, str], files: Mapping[str, str], step_id: str = "") -> list[str]:
+def changed_parts(
+    reached: Mapping[str, str], files: Mapping[str, str], step_id: str = "", outline: str | None = None
+) -> list[str]:
     """Return the keys of `reached` whose code has changed. `files` gives each file's path now.
 
-    A part that took something from the running step, such as a factory's argument, is always among them.
+    A part that took something from the running step, such as a factory's argument, is among them
+    unless the files still have their `outline`.
     """
     try:
-        return _changed(reached, files, step_id)
+        return _changed(reached, files, step_id, outline)
     except (TooMuchCodeError, RecursionError):
         return list(reached)
 
 
-def _changed(reached: Mapping[str, str], files: Mapping[str, str], step_id: str) -> list[str]:
+def _changed(
+    reached: Mapping[str, str], files: Mapping[str, str], step_id: str, outline: str | None
+) -> list[str]:
     search = [folder for path in files.values() for folder in (os.path.dirname(path), code_root_of(path))]
     names = Names(next(iter(files.values()), ""), {}, list(dict.fromkeys(search)))
     modules = {name: names.module(path) for name, path in files.items()}
+    if outline and outline == outline_of(modules.values(), (key.rpartition(":")[2] for key in reached)):
+        return []
     changed = []
     for key, digest in reached.items():
         file, _, name = ("", "", key) if key.startswith(ARGUMENT) else key.rpartition(":")

@@ -44,6 +44,7 @@ class Reach(NamedTuple):
     variables: frozenset[str] = frozenset()  # Airflow's
     words: frozenset[str] = frozenset()  # its attributes and strings
     loses_context: bool = False  # the run's context is handed to code that is not the project's
+    outline: str | None = None  # only where the parts cannot be told again from the files alone
 
 
 def _guarded(method: Callable[Concatenate["Tracer", P], T]) -> Callable[Concatenate["Tracer", P], T | None]:
@@ -202,6 +203,9 @@ class Tracer:
             sources={
                 file: module.source for file, module in walk.modules.items() if module.source is not None
             },
+            outline=outline_of(walk.modules.values(), (name for _, name in walk.parts))
+            if walk.took_values
+            else None,
             libraries=frozenset(walk.libraries),
             unseen=frozenset({*walk.unseen, *walk.environment, *walk.variables}),
             environment=frozenset(walk.environment),
@@ -224,6 +228,20 @@ class Tracer:
             self._walk.unseen.update(hidden)
         for name in hidden:
             parts.pop(("", ARGUMENT + name), None)
+
+
+def outline_of(modules: Iterable[Module], parts: Iterable[str]) -> str:
+    """Digest some files, without the definitions that neither hold these parts nor can help to make them."""
+    names = {part.partition(".")[0] for part in parts}
+
+    def counts(unit: Unit) -> bool:
+        if unit.kind != "definition" or unit.qualname in names or "(all)" in names:
+            return True
+        used = {word for path, _, _, _ in unit.scan.uses for word in path}
+        return "task_id" in unit.scan.keywords or not names.isdisjoint(used)
+
+    files = ([unit.digest for unit in module.scope.units if counts(unit)] for module in modules)
+    return digest_of(sorted(map(digest_of, files)))
 
 
 def visit_block(walk: Walk, scope: Scope, line: int, values: Mapping[str, object]) -> bool:

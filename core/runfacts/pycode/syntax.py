@@ -133,7 +133,10 @@ class Scan:
         for argument in arguments:
             if type(argument) is ast.Name and argument.id in words.CONTEXTS:
                 self.given_context.add(path_of(callee))
-        if not self._name(callee, "call", when, arguments[0] if arguments else None):
+        # Any other keyword holds a value, which may be a secret, and must not be taken for a name.
+        keys = [*node.args, *(keyword.value for keyword in keywords if keyword.arg in ("key", "name"))]
+        is_update = getattr(callee, "attr", None) == "update"
+        if not self._name(callee, "call", when, keys[0] if keys and not is_update else None):
             stack.append(callee)
         return True
 

@@ -52,6 +52,7 @@ class Walk:
         self.running: set[Module] = set()  # those with a block in progress, whose variables may vary
         self.recorded: Collection[str] = ()  # the names that the block's call of `record` was given
         self.follows_definitions = True
+        self.took_values = False  # some part holds what only the running step can tell
         self.only: Part | None = None  # the one part that is wanted
         self._pending: list[tuple[Unit, Visit]] = []
         self._met: dict[tuple[object, ...], object] = {}
@@ -127,6 +128,7 @@ class Walk:
         """Account for a value that comes from a caller. `maker` is the function that was called with it."""
         data = [leaf for leaf in self._follow_code_in(name, value, visit) if not self._is_accounted(leaf)]
         if data and maker and not self.running and self._are_written(data, maker):
+            self.took_values = True
             self.parts[visit.part].add(f"{name}={value!a}" if type(value) in ATOMS else f"{name}={data!a}")
         elif data and not visit.quiet:
             self.unseen.add(name)
@@ -184,6 +186,7 @@ class Walk:
         for place, leaf in enumerate(() if self._is_known(value) else leaves_of(value, self._is_open)):
             if is_code(leaf):
                 label = getattr(leaf, "__qualname__", None) or getattr(leaf, "__name__", "")
+                self.took_values = True
                 self.parts[visit.part].add(f"{name} {place} {label}")
                 self.follow(leaf, visit.quiet)
             else:
@@ -233,6 +236,8 @@ class Walk:
 
     def _outside(self, unit: Unit, name: str, key: str | None, visit: Visit) -> None:
         parts = name.split(".")
+        if parts[-2:] == ["environ", "update"]:
+            return
         if not words.ONE_VARIABLE.isdisjoint(parts):
             self.environment.add(key or ANY_ENVIRONMENT)
         elif not words.ANY_VARIABLE.isdisjoint(parts):

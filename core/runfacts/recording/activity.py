@@ -17,7 +17,8 @@ from runfacts.evidence.clocks import file_clock
 from runfacts.evidence.datasets import Dataset, declare
 from runfacts.evidence.drivers import is_database
 from runfacts.evidence.observe import Observer
-from runfacts.model.manifest import Entry, Gap, Role, SecretRef
+from runfacts.evidence.roots import database_file
+from runfacts.model.manifest import Entry, Gap, Removal, Role, SecretRef
 from runfacts.model.paths import Filter, ancestors, split_glob
 from runfacts.model.policy import SCHEDULING_PREFIX, Argument, Disclosure, disclose, joined
 from runfacts.model.reasons import CHILD_PROCESS
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 _MOST_ANNOUNCED = 20
 _MOST_SECRETS = 100
+_MOST_REMOVED = 1000
 _TEMPORARY = re.compile(r"(?i)(?:^|[._-])(?:te?mp|part$|partial|new$)|^\.|\.[0-9a-f]{8}$|~$")
 
 
@@ -49,6 +51,7 @@ class Settlement(NamedTuple):
     arguments: Disclosure
     parents: list[Upstream]
     written: Mapping[str, object]  # the stamps of the files that the step has written
+    removed: tuple[Removal, ...]
 
 
 class Activity(Touches):
@@ -181,6 +184,11 @@ class Activity(Touches):
         outputs = self._account.outputs(own)
         labels, parents = _labels_of(step), []
         ledger.tables.note_sql(self._tables.written, self._tables.consumed, is_whole=not self.unseen)
+        # A command or a library that we cannot see into may have committed for the step.
+        if not (self.unseen or Commands in self.parts):
+            ledger.commits = {
+                self.looker.entry(table).location: count for table, count in self.commits.items()
+            }
         for location in self.removed.copy() if ledger.inputs else ():
             ledger.note_removal(location)
         for touched, entry in zip(inputs, labelled(inputs, labels), strict=True):
@@ -196,9 +204,14 @@ class Activity(Touches):
                 parents.append(Upstream(dataset=entry.id, partition=entry.partition))
         for touched, entry in zip(outputs, labelled(outputs, labels), strict=True):
             ledger.add_observed("output", replace(touched.seen, entry=entry))
+        tables = (*ledger.inputs.values(), *ledger.outputs.values())
+        databases = {database_file(watched.entry.root) for watched in tables} - {None}
+        self.name_probed(lambda file: self.looker.entry(file).location in databases)
         names = [self.short_name(file) for file in sorted(self.secrets)[:_MOST_SECRETS]]
         files = Disclosure((), tuple(SecretRef(name, "file") for name in names), (*names, *self.unseen))
-        return Settlement(joined(self._arguments, files), parents, written)
+        places = filter(None, (self.looker.entry(path).location for path in self.cleared()[:_MOST_REMOVED]))
+        removed = tuple(Removal(path, root) for root, path in places)
+        return Settlement(joined(self._arguments, files), parents, written, removed)
 
     def _open(self) -> list["Recording"]:
         return [recording for recording in self._recordings if recording.is_open]

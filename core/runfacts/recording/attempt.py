@@ -355,6 +355,7 @@ class Recording:
                 self._ledger, self.step, share_of(self._declared_outputs(), self._siblings())
             )
             self._written = found.written
+            self._start = replace(self._start, run=replace(self._start.run, removed=found.removed))
             self.add_upstream(found.parents)
             arguments = joined(found.arguments, self.step.arguments)
             # A connection that a root is named after stands for that database, whose tables are seen.

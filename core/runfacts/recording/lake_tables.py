@@ -68,7 +68,9 @@ class LakeTables:
             return unresolved(entry, error), Provenance()
         return self._link(seen, view, dataset)
 
-    def output(self, watched: Watched, partition: str | None, began_ns: int) -> LakeOutput | None:
+    def output(
+        self, watched: Watched, partition: str | None, began_ns: int, most_commits: int | None
+    ) -> LakeOutput | None:
         """Observe an output. Unless its rows are read, only the files that the step added are hashed."""
         entry = watched.entry
         if entry.observed:  # it takes the step's partition, if that proves to be a slice
@@ -89,14 +91,18 @@ class LakeTables:
         except UnresolvedError as error:
             return LakeOutput(unresolved(entry, error))
         seen = self._observer.with_table(seen, watched.table)
-        if before is None or not before.files:
-            return LakeOutput(seen)
         own = [commit for commit in commits if not view.where or _touched(commit, view)]
+        changes = sum(commit.changes_rows for commit in own)
+        is_counted = not watched.late or watched.entry.observed  # else the clock chose the commits
+        is_shared = is_counted and most_commits is not None and changes > most_commits
+        gap = Gap("foreign-commit", entry.name) if is_shared else None
+        if before is None or not before.files:
+            return LakeOutput(seen, gap=gap)
         if not (own or watched.incremental or before.snapshot.schema != view.snapshot.schema):
             return LakeOutput(seen, gap=Gap("output-not-written", entry.name))
         if kept or any(commit.rewrites for commit in own):
-            return LakeOutput(seen, _earlier_state(entry, before, watched.table))
-        return LakeOutput(seen)
+            return LakeOutput(seen, _earlier_state(entry, before, watched.table), gap)
+        return LakeOutput(seen, gap=gap)
 
     def _link(self, seen: Observation, view: View, dataset: Dataset) -> tuple[Observation, Provenance]:
         entry, found = link_input(seen, self._observer, self._finder, dataset)

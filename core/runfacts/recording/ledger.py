@@ -61,6 +61,7 @@ class Ledger:
         self.outputs: dict[_Key, Watched] = {}
         self.reached: dict[str, str] = {}  # the parts of code that became known while the step ran
         self.gaps: set[Gap] = set()
+        self.commits: dict[object, int] = {}  # by table: the most that the step has made, where that is known
         self._observed: dict[Role, list[Entry]] = {
             "code": [],
             "input": [],
@@ -216,7 +217,8 @@ class Ledger:
         gaps = {*run.gaps, *self.gaps}
         outputs, left = list(self._observed["output"]), []
         for key, watched in self.outputs.items():
-            if lake := self._lake_tables.output(watched, run.partition, self.began_ns):
+            most = self.commits.get(watched.entry.location)
+            if lake := self._lake_tables.output(watched, run.partition, self.began_ns, most):
                 outputs += self._take_lake_output(lake, gaps)
                 continue
             seen = self._observe(watched.entry, is_output=True)
@@ -290,7 +292,7 @@ class Ledger:
 
     def _take_lake_output(self, lake: LakeOutput, gaps: set[Gap]) -> list[Entry]:
         entry = lake.seen.entry
-        if lake.gap is not None and entry.observed:
+        if entry.observed and lake.gap == Gap("output-not-written", entry.name):
             return []  # the step made no commit after all
         self.listings.update(lake.seen.listings)
         gaps.update(filter(None, [lake.gap]))

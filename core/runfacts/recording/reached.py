@@ -91,8 +91,10 @@ def with_reached_code(run: Run, step: StepSpec, observer: Observer) -> Run:
         names[file] = f"{path}:"
     parts = sorted(step.reach.parts.items()) if is_as_loaded else ()
     reached = {printable(names[file] + name): digest for (file, name), digest in parts if file in names}
+    outline = step.reach.outline if reached else None
+    code = tuple(entries.values())
     return replace(
-        run, transformation=replace(run.transformation, code=tuple(entries.values()), reached=reached)
+        run, transformation=replace(run.transformation, code=code, reached=reached, outline=outline)
     )
 
 

@@ -210,6 +210,10 @@ class Catalog:
     def is_written_below(self, root: str | None, folder: str) -> bool:
         return any(self._hits([index.written_below(root, folder)]))
 
+    def removers_of(self, root: str | None, path: str, scope: Scope) -> Iterator[Node]:
+        """Yield the manifests that may have removed a path, or a folder above it."""
+        return self._select([index.by_removal(root, at) for at in (path, *ancestors(path))], scope)
+
     def readers_of(self, node: Node) -> Iterator[Dated]:
         """Yield the manifests that named one as a producer or a parent when they were recorded."""
         return self._dated([index.by_link(node.id)])

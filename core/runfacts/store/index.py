@@ -142,6 +142,11 @@ def by_input_folder(root: str | None, folder: str) -> Key:
     return _many("read-tree", root, folder)
 
 
+def by_removal(root: str | None, path: str) -> Key:
+    """Manifests that removed this file or folder."""
+    return _few("removed", root, path)
+
+
 def by_output(digest: str) -> Key:
     return _few("output", digest)
 
@@ -198,6 +203,7 @@ def by_member(digest: str) -> Key:
 def manifest_markers(manifest: Manifest) -> list[str]:
     run = manifest.run
     keys = {BY_TIME, by_id(manifest.id), by_run(run.run_id), *map(by_link, run.parents)}
+    keys.update(by_removal(removal.root, removal.path) for removal in run.removed)
     for entry in run.inputs:
         keys.update(map(by_input, entry.identity.values()), map(by_link, entry.producers))
         if entry.path is not None and entry.is_tree:

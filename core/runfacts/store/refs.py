@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 
 from msgspec import Struct
 
@@ -187,6 +187,8 @@ def _by_other_name(ref: str, catalog: Catalog) -> Resolved | None:
         written = islice(names.writers_at(name, catalog), back, None)
         if partition is None and (writer := next(written, None)):
             manifest, output = writer
+            if back:
+                _refuse_past_pruned(catalog, manifest, [output], output.partition)
             loaded = catalog.get(manifest.id).loaded
             return Resolved(loaded, catalog, False, output.id, output.partition, not back) if loaded else None
         if long := names.long_name(name, catalog):
@@ -212,7 +214,20 @@ def _latest(catalog: Catalog, dataset: str, partition: str | None, back: int) ->
 
 def _latest_of_step(catalog: Catalog, step: str, partition: str | None, back: int) -> Resolved | None:
     loaded = _nth(catalog, names.runs_of_step(step, partition, catalog), back)
+    if loaded and back:
+        _refuse_past_pruned(catalog, loaded.manifest, loaded.manifest.run.outputs, partition)
     return Resolved(loaded, catalog, is_latest=not back) if loaded else None
+
+
+def _refuse_past_pruned(
+    catalog: Catalog, manifest: Manifest, outputs: Iterable[Entry], partition: str | None
+) -> None:
+    """Only a dataset's history shows where runs were pruned, so a count by any other name must ask it."""
+    for output in outputs:
+        nodes = catalog.writers_of(output.id or "", partition and output.partition, catalog.scope)
+        for node in takewhile(lambda node: node.id != manifest.id, nodes):
+            if node.is_pruned:
+                raise _naming(node.id, DocumentError("unreadable", "was pruned"))
 
 
 def _nth(catalog: Catalog, nodes: Iterator[Node], back: int) -> ParsedManifest | None:

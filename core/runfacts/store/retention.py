@@ -62,7 +62,9 @@ def series_of(run: Run, outputs: Iterable[Entry], written: Iterable[Entry] = ())
         for role, entries in (("output", outputs), ("written", written))
         for entry in entries
     ]
-    return tuple(found) or (("step", run.transformation.id, None, run.environment),)
+    # The last run to remove a file is why that does not read as missing.
+    removed = (("removed", removal.path, removal.root, run.environment) for removal in run.removed)
+    return (*(found or [("step", run.transformation.id, None, run.environment)]), *removed)
 
 
 def choose_kept(runs: list[StepRun], policy: Policy, running_since: int | None) -> set[StepRun]:

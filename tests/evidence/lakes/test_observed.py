@@ -11,6 +11,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 import runfacts
 from runfacts.observing import lakes
+from runfacts.observing.listener import paused
 from runfacts_dagster import with_manifests
 from tests.evidence.lakes.formats import Delta, Iceberg, rows
 from tests.support import cli, stored_manifests, write
@@ -137,3 +138,67 @@ def test_a_table_too_large_to_hash_in_time_still_has_its_version():
     step(lambda: Delta().append(rows(1)))
     (read,) = step(lambda: Delta().read(), max_observe_seconds=1e-9)["inputs"]
     assert read["producers"] and read["snapshot"]["unread"] == 1
+
+
+def states():
+    return {row["id"]: row["state"] for row in cli("status", "--json").json["datasets"]}
+
+
+@pytest.mark.parametrize("declared", [{}, {"sales": "sales"}])
+def test_another_writers_commit_during_a_step_is_a_gap(declared):
+    table = Delta()
+    assert "gaps" not in step(lambda: (table.append(rows(1)), table.merge(rows(2))), outputs=declared)
+    with runfacts.record("step", outputs=declared):
+        table.append(rows(3))
+        with paused():
+            table.append(rows(4))
+    assert [gap["code"] for gap in stored_manifests(".runfacts")[-1]["run"]["gaps"]] == ["foreign-commit"]
+    assert cli("verify", "sales").code == 2
+
+
+@pytest.mark.parametrize("kind", [Delta, Iceberg])
+def test_a_recorded_compaction_answers_for_the_files_that_are_vacuumed(kind):
+    table = kind()
+    step(lambda: (table.append(rows(1)), table.append(rows(2))), "load", run_id="r")
+    step(lambda: write("out", str(table.read())), "read", run_id="r")
+    step(table.compact, "compact", run_id="r")
+    table.vacuum()
+    assert cli("verify", "run:r").code == 0
+    assert states() == {"sales": "ok", "out": "ok"}
+    assert cli("verify", "out").code == 2
+    write(table.live_files()[0], "edited")
+    assert cli("verify", "run:r").code == 1
+
+
+def test_a_descendant_that_wrote_one_slice_answers_for_that_slice_alone():
+    table, days = Delta(by_day=True), ("2024-01-01", "2024-01-02")
+    step(lambda: ([table.append(rows(1, day=day)) for day in days], write("done", "1")), "whole", run_id="r")
+    with runfacts.record(
+        "fix", inputs={"done": "done"}, outputs={"sales": {"path": "sales", "partition": days[1]}}, run_id="r"
+    ):
+        table.overwrite(rows(2, day=days[1]), days[1])
+    assert cli("verify", "run:r").code == 0
+    table.vacuum()
+    assert cli("verify", "run:r").code == 0
+    table.overwrite(rows(3, day=days[0]), days[0])
+    table.vacuum()
+    assert cli("verify", "run:r").code == 2
+
+
+@pytest.mark.services
+def test_an_observed_delta_table_in_s3(lake, monkeypatch):
+    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
+    monkeypatch.setenv("AWS_S3_ALLOW_UNSAFE_RENAME", "true")
+    write("runfacts.toml", f'[roots]\nlake = "{lake.url}"\n')
+    table = Delta(f"{lake.url}/sales")
+    for text in "12":
+        source = write("in", text)
+        run = step(lambda: table.append(rows(int(source.read_text()))), "load")  # noqa: B023
+        assert [(entry["root"], entry["path"]) for entry in run["outputs"]] == [("lake", "sales")]
+        step(lambda: write("out", str(table.read())), "read")
+    assert cli("verify", "out", "--chain").code == 0
+    assert [cause["name"] for cause in cli("why", "out", "--json").json["causes"]] == ["in"]
+    table.delete(1)
+    assert states() == {table.path: "edited", "out": "stale"}
+    lake.put({DeltaTable(table.path).file_uris()[0].removeprefix(lake.url + "/"): b"edited"})
+    assert cli("verify", "out").code == 1

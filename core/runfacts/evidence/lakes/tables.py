@@ -174,5 +174,6 @@ def _check(recorded: Entry, then: Snapshot, newest: View, present: Entry) -> Obs
         replace(recorded, snapshot=snapshot, table=None),
         {snapshot.listing or "": listing},
         faults=faults,
+        expired=[file for file in view.files if file.path not in hashes],
         present=present if has_moved and not then.past else None,
     )

@@ -1,6 +1,6 @@
 """What `why` answers with, and how the same finding on several paths becomes one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -81,6 +81,13 @@ class Visit(NamedTuple):
     @property
     def step(self) -> str:
         return self.after.run.transformation.id
+
+    def baselines(self) -> Iterator[str]:
+        """Yield the id of each earlier run, from here down to the dataset."""
+        visit: Visit | None = self
+        while visit is not None:
+            yield visit.before.id
+            visit = visit.below
 
     def path(self) -> tuple[str, ...]:
         names: list[str] = []

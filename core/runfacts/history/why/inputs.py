@@ -200,7 +200,7 @@ class Inputs:
         assert before is not None and after is not None
         if visit.arrived and (before.location != after.location or before.partition != after.partition):
             return
-        place = f" ({after.path})" if after.path not in (None, after.id) else ""
+        place = f" ({after.path})" if after.path not in (None, (after.id or "").lstrip("/")) else ""
         if before.location != after.location and before.path and after.path:
             place = f" ({before.path} in the baseline, {after.path} now)"
             place = "" if pair.renamed and (before.id, after.id) == (before.path, after.path) else place

@@ -132,6 +132,11 @@ class _Inquiry:
 
     def _follow(self, visit: Visit, after: Entry | None) -> None:
         """Queue two runs whose outputs are known to differ. `after` is the later output."""
+        if visit.below and visit.after.id in visit.below.baselines():
+            # What lies above went into the baseline too, and a step that feeds itself has no first day.
+            message = f"{visit.below.step} went on from {visit.output}, as the baseline left it."
+            self.book.cause(visit.below, "incremental", visit.output, message)
+            return
         if after is None or Gap("output-not-written", after.name) not in visit.after.run.gaps:
             self._pending[visit.proven].append((visit, True))
             return
