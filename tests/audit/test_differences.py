@@ -61,6 +61,13 @@ def test_code_that_is_no_longer_reached_is_not_said_to_be_edited():
     ]
 
 
+def test_an_argument_that_one_run_could_not_read_is_not_said_to_be_removed():
+    without = code(parts={"argument sql": None})
+    assert compare(without, code()).messages("transformation-differs") == ["The argument sql was removed."]
+    lost = without | {"runtime": replace(RUNTIME, unseen=("sql",))}
+    assert compare(lost, code()).messages("transformation-differs") == []
+
+
 def test_bytes_decide_where_one_run_does_not_say_what_it_reaches():
     old = {"transformation": replace(code()["transformation"], reached={})}
     assert compare(code(["shop.py"]), old).said == (1, "transformation-differs")

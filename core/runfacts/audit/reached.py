@@ -54,7 +54,9 @@ def compare_reached(baseline: Run, candidate: Run, code: Sequence[Pair]) -> Reac
     edited = [pair.entry.name for pair in settled if pair.baseline and pair.candidate]
     paths = old_paths | new_paths
     parts: dict[str, dict[str, list[str]]] = {}  # by file or argument, then by what happened to them
-    differing = sorted({key for key, _ in before.items() ^ after.items()})
+    differing = sorted(
+        {key for key, _ in before.items() ^ after.items()} - _lost(baseline) - _lost(candidate)
+    )
     has_changed_part = any(key in before and key in after for key in differing)
     for key in differing:
         file, name = _split(key)
@@ -77,6 +79,12 @@ def compare_reached(baseline: Run, candidate: Run, code: Sequence[Pair]) -> Reac
         [path for path in edited if path not in blamed],
         [pair for pair in code if pair not in settled],
     )
+
+
+def _lost(run: Run) -> set[str]:
+    """Name the arguments that a run had and could not read, as when a template's file has changed since."""
+    unseen = run.runtime.unseen if run.runtime else ()
+    return {f"argument {name}" for name in unseen} - run.transformation.reached.keys()
 
 
 def git_diff(baseline: Run, candidate: Run, files: Sequence[str]) -> str | None:
