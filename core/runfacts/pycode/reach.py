@@ -19,7 +19,7 @@ from runfacts.model.plain import looks_random
 from runfacts.model.text import holds_credential
 from runfacts.pycode.functions import closure_of, functions_behind
 from runfacts.pycode.names import Names
-from runfacts.pycode.project import code_root_of
+from runfacts.pycode.project import code_root_of, file_of
 from runfacts.pycode.scopes import Module, Scope, Unit, taken_from_outside
 from runfacts.pycode.syntax import digest_of, path_of
 from runfacts.pycode.values import is_code
@@ -98,7 +98,7 @@ class Tracer:
         walk.follow(code)
         walk.finish()
         for function in functions_behind(None if is_code(code) else code, closures=False):
-            if self._names.is_own(file := function.__code__.co_filename):
+            if self._names.is_own(file := file_of(function.__code__)):
                 start = function.__code__.co_firstlineno, function.__code__.co_name
                 for unit in self._names.module(file).functions_at(*start):
                     maker = unit.with_class
@@ -121,7 +121,7 @@ class Tracer:
         """Start from the `with` statement that a frame is entering, and from the one that it yields to."""
         walk, wanted, project = self._walk, True, os.path.join(code_root_of(self._home), "")
         while frame is not None:
-            if self._names.is_own(file := frame.f_code.co_filename) and (wanted or file.startswith(project)):
+            if self._names.is_own(file := file_of(frame.f_code)) and (wanted or file.startswith(project)):
                 module = self._names.module(file)
                 self._names.globals[module.file] = frame.f_globals
                 scope = (

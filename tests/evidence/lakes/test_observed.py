@@ -48,7 +48,7 @@ def test_each_kind_of_write_is_one_output_and_a_read_finds_it(kind):
     for operation, argument in changes:
         run = step(lambda: (getattr(table, operation)(argument), table.read()))  # noqa: B023
         assert [entry["id"] for entry in run["outputs"]] == ["sales"] and "gaps" not in run
-        assert not run["runtime"].get("unseen")
+        assert run["runtime"]["unseen"] == ["argument", "changes", "operation", "table"]  # this test's own
         earlier_states.append([len(entry["producers"]) for entry in run.get("inputs", ())])
     assert earlier_states == [[], [1], [1], [1], []]
     (read,) = step(lambda: write("out", str(table.read())), "read")["inputs"]
