@@ -118,3 +118,14 @@ def test_more_assets_and_partitions_than_a_folder_keeps_apart_each_get_their_own
     tags = {"dagster/asset_partition_range_start": names[0], "dagster/asset_partition_range_end": names[-1]}
     pipeline.run(pipeline.define([sliced], root=pipeline.folder), tags=tags)
     assert places(pipeline.latest("sliced", "n1")) == {"sliced": "sliced/n1.csv"}
+
+
+def test_a_resource_that_read_a_file_as_it_started_is_unseen(pipeline):
+    @dg.asset(required_resource_keys={"rates"})
+    def priced(context) -> None:
+        write("out.txt", context.resources.rates)
+
+    write("rates.txt", "1")
+    rates = dg.resource(lambda _: Path("rates.txt").read_text())
+    pipeline.run(pipeline.define([priced], resources={"rates": rates}, root=pipeline.folder))
+    assert "rates" in pipeline.latest("priced")["runtime"]["unseen"]

@@ -1,6 +1,9 @@
 """Table digests through DuckDB's IO manager, dagster-polars and frames in memory."""
 
+import sqlite3
 import time
+from contextlib import closing
+from functools import partial
 
 import dagster as dg
 import duckdb
@@ -13,6 +16,7 @@ from dagster_polars import PolarsParquetIOManager
 
 import runfacts
 from tests.dagster.helpers import gaps, inputs, outputs, verify_as_shown
+from tests.observing.sql.helpers import running, seen
 from tests.support import write
 
 DAYS = ["2024-01-01", "2024-01-02"]
@@ -212,3 +216,36 @@ def test_assets_that_only_run_sql_stand_for_their_tables(pipeline):
         [pipeline.id_of("high")]
     ]
     assert verify_as_shown(result, "total", "--chain").code == 0
+
+
+@pytest.mark.parametrize("connect", [duckdb.connect, sqlite3.connect])
+def test_a_table_that_is_written_after_the_yield_is_recorded(pipeline, connect):
+    write("io/kept", "")
+    sql = partial(running, partial(connect, "wh.db"))
+    sql("CREATE TABLE source AS SELECT 1 AS n")()
+
+    @dg.asset
+    def grown():
+        sql("CREATE TABLE grown AS SELECT * FROM source")()
+        yield dg.MaterializeResult()
+        sql("INSERT INTO grown VALUES (2)")()
+
+    @dg.asset
+    def committed():
+        with closing(connect("wh.db")) as connection:
+            connection.execute("BEGIN")
+            connection.execute("CREATE TABLE committed AS SELECT * FROM source")
+            yield dg.MaterializeResult()
+            connection.commit()
+
+    @dg.multi_asset(specs=[dg.AssetSpec("one"), dg.AssetSpec("two")])
+    def in_turn():
+        for name in ("one", "two"):
+            sql(f"CREATE TABLE {name} AS SELECT * FROM source")()
+            yield dg.MaterializeResult(asset_key=name)
+
+    pipeline.run(pipeline.define([grown, committed, in_turn], root=pipeline.folder))
+    for name, rows in {"grown": 2, "committed": 1, "one": 1, "two": 1}.items():
+        assert seen(pipeline.latest(name)) == ({"source": 1}, {name: rows})
+        assert pipeline.cli("verify", name).code == 0
+    assert len(pipeline.manifests("one")) == len(pipeline.manifests("two")) == 1

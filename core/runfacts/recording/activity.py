@@ -5,15 +5,16 @@ import os
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
 from runfacts.errors import StoreError
 from runfacts.evidence.clocks import file_clock
+from runfacts.evidence.databases import TableKey, table_key
 from runfacts.evidence.datasets import Dataset, declare
 from runfacts.evidence.drivers import is_database
 from runfacts.evidence.observe import Observer
@@ -22,6 +23,7 @@ from runfacts.model.manifest import Entry, Gap, Removal, Role, SecretRef
 from runfacts.model.paths import Filter, ancestors, split_glob
 from runfacts.model.policy import SCHEDULING_PREFIX, Argument, Disclosure, disclose, joined
 from runfacts.model.reasons import CHILD_PROCESS
+from runfacts.model.table import Table
 from runfacts.observing.children.commands import Commands
 from runfacts.observing.entries import Account, labelled
 from runfacts.observing.grouping import RunLabels
@@ -50,7 +52,7 @@ class Settlement(NamedTuple):
 
     arguments: Disclosure
     parents: list[Upstream]
-    written: Mapping[str, object]  # the stamps of the files that the step has written
+    written: Mapping[Any, object]  # the stamps of the files and tables that the step has written
     removed: tuple[Removal, ...]
 
 
@@ -66,6 +68,7 @@ class Activity(Touches):
         self._account = Account(self, file_clock())
         self._declared: _Coverage | None = None
         self.added: dict[tuple[str, str | None], Dataset] = {}  # by watchers, under their roles and ids
+        self.first_digests: dict[str, Table | None] = {}  # of input tables, for a step that is recorded again
         self._arguments = Disclosure()
         self._announced = 0
         self._tables = ObservedTables(observer.roots, catalog, self._declarations)
@@ -123,6 +126,9 @@ class Activity(Touches):
             self.added["input", fitted.id] = fitted
             for recording in self._open():
                 recording.add_input(fitted, already_read=already_read)
+                entry = recording.input_entry(fitted.id, fitted.partition)
+                if entry and entry.kind == "table" and not (entry.snapshot or already_read):
+                    self.first_digests.setdefault(fitted.id, entry.table)
 
     def add_output(self, dataset: Dataset, *, already_written: bool = False) -> None:
         self._tables.written.update(filter(None, [self._tables.key_of(dataset)]))
@@ -169,11 +175,24 @@ class Activity(Touches):
             report(self, parts[finished].finish)
             finished += 1
 
-    def has_written_since(self, earlier: Mapping[str, object], outputs: Iterable[Entry] | None) -> bool:
-        """Tell whether the step wrote a file since it had `earlier`: any, or one of these outputs'."""
+    def has_written_since(
+        self, earlier: Mapping[Any, object], outputs: Sequence[Entry], *, or_undeclared: bool
+    ) -> bool:
+        """Tell whether the step wrote since it had `earlier`: one of these outputs, or an undeclared one."""
+        own = {table_key(entry, self.looker.observer.roots) or entry.id for entry in outputs}
+        for table, stamp in self._table_stamps().items():
+            is_undeclared = isinstance(table, str) or "output" not in self._tables.declared(table)
+            if earlier.get(table) != stamp and (table in own or (or_undeclared and is_undeclared)):
+                return True
         changed = [file for file, stamp in self.written().items() if earlier.get(file) != stamp]
-        coverage = _Coverage((("output", entry) for entry in outputs or ()), self.looker.observer)
-        return any(coverage.roles(file) if outputs is not None else not self.roles(file) for file in changed)
+        coverage = _Coverage((("output", entry) for entry in outputs), self.looker.observer)
+        return any(not self.roles(file) if or_undeclared else coverage.roles(file) for file in changed)
+
+    def _table_stamps(self) -> dict[TableKey | str, object]:
+        """A table that is only named goes by its id."""
+        parts = (part for part in list(self.parts.values()) if hasattr(part, "stamps"))
+        stamps = (pair for part in parts for pair in part.stamps())
+        return {self._tables.key_of(table) or table.id: stamp for table, stamp in stamps}
 
     def settle(self, ledger: Ledger, step: StepSpec, is_own: Callable[[str], bool]) -> Settlement:
         """Enter the observed files in a ledger. `is_own` tells by its name if an output belongs there."""
@@ -211,7 +230,9 @@ class Activity(Touches):
         files = Disclosure((), tuple(SecretRef(name, "file") for name in names), (*names, *self.unseen))
         places = filter(None, (self.looker.entry(path).location for path in self.cleared()[:_MOST_REMOVED]))
         removed = tuple(Removal(path, root) for root, path in places)
-        return Settlement(joined(self._arguments, files), parents, written, removed)
+        return Settlement(
+            joined(self._arguments, files), parents, {**written, **self._table_stamps()}, removed
+        )
 
     def _open(self) -> list["Recording"]:
         return [recording for recording in self._recordings if recording.is_open]

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -73,7 +74,7 @@ class Recording:
         self._late = False
         self._whole = False  # false while the ledger may lack something that was declared
         self._started = False
-        self._written: Mapping[str, object] = {}  # the observed outputs' stamps, when the manifest was made
+        self._written: Mapping[Any, object] = {}  # the observed outputs' stamps, when the manifest was made
         self._attempt_id: str | None = None
         work.recordings.append(self)
 
@@ -112,7 +113,9 @@ class Recording:
         if (activity := self._work.activity) is None:
             return False
         activity.finish_parts()
-        return activity.has_written_since({}, None) or any(role == "output" for role, _ in activity.added)
+        return activity.has_written_since({}, (), or_undeclared=True) or any(
+            role == "output" for role, _ in activity.added
+        )
 
     def has_written_on(self) -> bool:
         """Tell whether the step was seen to write, after this manifest was made, what belongs in it."""
@@ -120,9 +123,8 @@ class Recording:
         if activity is None or self.manifest is None:
             return False
         outputs = self.manifest.run.outputs
-        if any(map(lacks_place, outputs)) or self is finished[-1]:
-            return activity.has_written_since(self._written, None)
-        return activity.has_written_since(self._written, outputs)
+        takes_any = any(map(lacks_place, outputs)) or self is finished[-1]
+        return activity.has_written_since(self._written, outputs, or_undeclared=takes_any)
 
     def start(self, *, late: bool, resume: bool = False) -> None:
         with self._guard():
@@ -349,7 +351,12 @@ class Recording:
         """Take in what the step was seen to do."""
         if (activity := self._work.activity) is not None:
             for (role, _), dataset in activity.added.items() if self._late else ():  # it is recorded again
-                (self.add_input if role == "input" else self.add_output)(dataset)
+                if role != "input":
+                    self.add_output(dataset)
+                elif digest := dataset.digest or activity.first_digests.get(dataset.id):  # taken in time
+                    self._declare(partial(self._ledger.add_input, replace(dataset, digest=digest)))
+                else:
+                    self.add_input(dataset)
             activity.finish_parts()
             found = activity.settle(
                 self._ledger, self.step, share_of(self._declared_outputs(), self._siblings())

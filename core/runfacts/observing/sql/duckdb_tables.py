@@ -171,11 +171,8 @@ class DuckDBFile(Database):
             self._digest_written()
 
     def _digest_written(self) -> None:
-        busy = {
-            key for session in self.step.sessions for database, key in session.uncommitted if database is self
-        }
         # A table that is written again and again is digested once, at the end.
-        done = {*busy, *self._left, *self._rewritten}
+        done = {*self.uncommitted(), *self._left, *self._rewritten}
         keys = [
             key for key, state in self.states.items() if state.written and state.exists and key not in done
         ]

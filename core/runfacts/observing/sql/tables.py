@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -121,6 +122,11 @@ class StepTables:
             if state.written and (found := table_dataset(database.url, key, self.listener.settings))
         )
 
+    def stamps(self) -> list[tuple[Dataset, object]]:
+        """Return each table that the step has written, with a value that a write or commit changes."""
+        with self.lock:
+            return [pair for database in self.databases.values() for pair in database.stamps()]
+
     def unique_id(self, role: Role, name: str, database: Database) -> str:
         """Put the database's name before a table's, if another database has taken that id."""
         return (
@@ -144,7 +150,7 @@ class Database:
         self.inputs: dict[Key, Dataset] = {}
         self.defined: set[str] = set()  # the routines that the step made
         self._sought: set[Key] = set()
-        self._announced: set[Key] = set()
+        self._writes: Counter[Key] = Counter()
 
     def lies_at(self, url: str, connection: str | None) -> None:
         self.url, self.connection = url, connection
@@ -236,8 +242,8 @@ class Database:
 
     def announce(self, key: Key) -> None:
         """Tell the store of a write, so that a step that fails after it is not taken for an outside edit."""
-        if key not in self._announced and (self.is_file or self.has_root):
-            self._announced.add(key)
+        self._writes[key] += 1
+        if self._writes[key] == 1 and (self.is_file or self.has_root):
             self.listener.will_write_table(
                 table_dataset(self.url, key, self.listener.settings, connection=self.connection)
             )
@@ -245,10 +251,21 @@ class Database:
     def output(self, key: Key, state: State) -> Dataset:
         return self.dataset(key, "output", view=state.beneath is not None)
 
-    def finish(self) -> None:
-        uncommitted = {
+    def uncommitted(self) -> set[Key]:
+        return {
             key for session in self.step.sessions for database, key in session.uncommitted if database is self
         }
+
+    def stamps(self) -> list[tuple[Dataset, object]]:
+        uncommitted, settings = self.uncommitted(), self.listener.settings
+        return [
+            (table_dataset(self.url, key, settings, connection=self.connection), (count, key in uncommitted))
+            for key, count in self._writes.items()
+            if self.states.get(key, ABSENT).written
+        ]
+
+    def finish(self) -> None:
+        uncommitted = self.uncommitted()
         for key, state in list(self.states.items()):
             if state.origin is not None and state.exists:
                 self.uses(state.origin[0], digest=state.origin[1])
@@ -270,6 +287,9 @@ class Unrecorded(Database):
 
     def digest_now(self, key: Key) -> Table | None:
         return None
+
+    def stamps(self) -> list[tuple[Dataset, object]]:
+        return []
 
     def finish(self) -> None:
         pass
