@@ -1,5 +1,6 @@
 """Pipelines that clean up, feed themselves, work in a folder for each run, or only ask about a file."""
 
+import io
 import os
 import shutil
 import sqlite3
@@ -94,6 +95,7 @@ def test_a_steps_own_scratch_and_a_secret_are_not_listed_as_removed():
         "os.path.isfile('flag')",
         "pathlib.Path('flag').exists()",
         "pathlib.Path('flag').is_file()",
+        "os.path.isdir('folder')",
         "os.path.getsize('grows')",
         "pathlib.Path('grows').stat().st_size",
         "open('same').read(), os.path.getmtime('same')",
@@ -104,7 +106,7 @@ def test_to_ask_about_a_file_is_not_nondeterminism(question):
         write("grows", "x" * day)
         os.utime(write("same", "x"), (day, day))
         script(f"pathlib.Path('out').write_text(str(({question})))")
-        write("flag", "")
+        write("flag", ""), write("folder/file", "")
     answer = cli("why", "out", "--json").json
     assert (answer["status"], answer["causes"], answer["certain"]) == ("changed", [], False)
     assert "the state of" in answer["suspects"][0]["message"]
@@ -184,3 +186,30 @@ def test_log_takes_a_step_or_a_path(ref):
         copy("use", "mid", "out", day)
     rows = cli("log", ref, "--json").json["attempts"]
     assert [(row["step"], row["runId"]) for row in rows] == [("shop.get", "2"), ("shop.get", "1")]
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("sys.argv[1]", "the command line"),
+        ("sys.stdin.read()", "the standard input"),
+        ("input()", "the standard input"),
+        ("os.stat('grows').st_size", "the state of a file"),
+    ],
+)
+def test_what_the_process_is_given_is_not_nondeterminism(source, name, monkeypatch):
+    for text in "a", "bb":
+        monkeypatch.setattr("sys.argv", ["job.py", text])
+        monkeypatch.setattr("sys.stdin", io.StringIO(text))
+        write("grows", text)
+        script(f"import sys; pathlib.Path('out').write_text(str({source}))")
+    assert causes("out") == []
+    assert last_run()["runtime"]["unseen"] == [name]
+
+
+def test_status_names_the_environment_that_wrote_over_a_file():
+    for environment in "prod", "dev":
+        with runfacts.record("load", environment=environment):
+            write("out", environment)
+    result = cli("status", "--environment", "prod")
+    assert (result.code, "by load in another environment (dev)" in result.out) == (1, True)

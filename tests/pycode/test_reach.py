@@ -179,6 +179,9 @@ UNSEEN = {
     "import datetime\ndef step(day=datetime.date.today()): return day": ["step"],
     "import datetime, functools\n@functools.cache\ndef step(day=datetime.date.today()): return day": ["step"],
     "import datetime\nclass C:\n day = datetime.date.today()\ndef step(): return C.day": ["C"],
+    "import sys\nclass C: pass\nC.day = sys.argv[0]\ndef step(): return C.day": ["C"],
+    "import functools\n@functools.lru_cache(1)\ndef get(): return open(__file__).read()\n"
+    "@functools.cache\ndef pure(): return 1\ndef step(): return get(), pure()": ["get"],
     "R = 1\ndef configure():\n global R\n R = 2\nconfigure()\ndef step(): return R": ["R"],
     "import k\ndef f(): k.R = 2\n_ = f()\ndef step(): return k.R\n#file k.py\nR = 1": ["R"],
     "R = dict(a=1)\ndef other(): R['a'] = 2\ndef step(): return R": ["R"],

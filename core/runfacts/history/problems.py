@@ -121,7 +121,7 @@ class Examination:
         authors = {change: self._judge.authors.of(claim, verdict.seen, change) for change in verdict.changes}
         if by_hand := [change for change, author in authors.items() if author is None]:
             how = by_hand[0].how if len({change.how for change in by_hand}) == 1 else "changed"
-            reason = f"{_files(verdict, by_hand)} was {how} outside any recorded run"
+            reason = f"{_files(verdict, by_hand)} was {how} {self._by_whom(verdict)}"
             return Problem("edited", reason, output=entry)
         for author in filter(None, authors.values()):
             step = author.run.transformation.id
@@ -134,6 +134,15 @@ class Examination:
         if not (entry.is_tree or entry.snapshot):
             self.replaced.add((claim.manifest.id, entry.name))
         return None
+
+    def _by_whom(self, verdict: Verdict) -> str:
+        """No run of its own environment wrote what is there, but one of another may have."""
+        now, environment = verdict.seen.entry, verdict.claim.manifest.run.environment
+        for node in self._catalog.writers_with(next(iter(now.identity.values()), ""), Scope()):
+            run = node.manifest.run if node.manifest else None
+            if run and run.environment != environment and any(map(now.same_dataset, run.written)):
+                return f"by {run.transformation.id} in another environment ({run.environment or 'none'})"
+        return "outside any recorded run"
 
     def _was_taken_away(self, verdict: Verdict) -> bool:
         """A step that only ships a file and removes it writes no dataset, and so is not a present run."""

@@ -15,11 +15,11 @@ _PASSING_ON = ("runfacts", "genericpath", "pathlib")
 
 
 def install() -> None:
-    for name in "exists", "isfile", "getsize":
+    for name in "exists", "isfile", "isdir", "getsize":
         before(f"genericpath:{name}", partial(_asks, of_time=False))
     for name in "getmtime", "getctime":
         before(f"genericpath:{name}", partial(_asks, of_time=True))
-    for name in "exists", "is_file", "stat":
+    for name in "exists", "is_file", "is_dir", "stat":
         before(f"pathlib:Path.{name}", partial(_asks, of_time=False))
 
 
@@ -28,6 +28,6 @@ def _asks(listener: Listener, arguments: Mapping[str, Any], *, of_time: bool) ->
     frame: FrameType | None = sys._getframe(1)
     while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _PASSING_ON:
         frame = frame.f_back
-    path = next(filter(None, map(arguments.get, ("self", "path", "filename"))), None)
+    path = next(filter(None, map(arguments.get, ("self", "path", "filename", "s"))), None)
     if frame and path and not isinstance(path, int) and not is_library(frame.f_code.co_filename):
         listener.probes(absolute(path), of_time=of_time)

@@ -15,7 +15,7 @@ from runfacts.pycode.files import is_installed, is_library
 from runfacts.pycode.packages import is_vendored
 from runfacts.pycode.project import OUR_PACKAGES, code_root_of, globals_of, read_source
 from runfacts.pycode.scopes import Module, Scope, Unit, module_of
-from runfacts.pycode.syntax import Path
+from runfacts.pycode.syntax import Path, path_of
 
 # "reads" is of a file, a server or the clock; "may read" is any call of a library that is not known.
 Effect = Literal["builds", "records", "changes the process", "reads", "may read"]
@@ -210,7 +210,16 @@ class Names:
                     yield "may read"
 
     def reads_when_defined(self, unit: Unit) -> bool:
-        """Tell whether a function's defaults, or a class's body, take a value from outside."""
+        """Tell whether a function's defaults, a class's body or a cached result take a value from outside."""
+        decorators = {
+            word
+            for top in getattr(unit.node, "decorator_list", ())
+            for word in path_of(top, (ast.Call,))[-1:]
+        }
+        if decorators & words.CACHING and "reads" in self.effects(
+            Unit(unit.scope, "effect", unit.node, unit.node.body)
+        ):
+            return True  # it may have been called before the step
         if not any(when == "now" for _, when in unit.scan.called):
             return False
         nodes = unit.node.body if isinstance(unit.node, ast.ClassDef) else [unit.node.args]

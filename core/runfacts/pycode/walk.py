@@ -244,6 +244,9 @@ class Walk:
             self.environment.add(ANY_ENVIRONMENT)
         elif parts[0] == "airflow" and "Variable" in parts and parts[-1] not in ("set", "delete"):
             self.variables.add(key or ANY_VARIABLE)
+        elif surroundings := words.SURROUNDINGS.get(".".join(parts[:2])):
+            if unit.kind != "assignment" or self.names.effects(unit).isdisjoint(("reads", "may read")):
+                self.unseen.add(surroundings)  # else the variable that holds it is unseen
         elif name in words.IMPORTERS and key and key[0] != ".":
             self._use(unit, ((f":{key}",), "read", "later", None), visit)
         elif name.startswith(words.ANY_MODULE):
@@ -266,6 +269,8 @@ class Walk:
         elif scope.parent and type(values.get(name)) is FunctionType and units[0].kind == "definition":
             self.follow(values[name], visit.quiet)  # with its own closure
             return
+        elif units[0].kind == "definition" and name in scope.changed_elsewhere and not visit.quiet:
+            self.unseen.add(name)  # as by `Settings.region = ...`
         for place, unit in enumerate(units):
             if unit.kind == "import":
                 self.parts[visit.part].add(f"{name}={unit.scan.imports.get(name)}")

@@ -26,6 +26,7 @@ STEP_LABELS = _words("key keys task_id dag_id output")  # attributes that only i
 CONTEXTS = _words("context _context ctx kwargs")
 
 PRINTING = _words("print debug info warning error len str repr round sum format join")
+CACHING = _words("cache lru_cache cached memoize")
 CHANGING_AN_OBJECT = _words("append extend insert add update setdefault pop remove clear sort")
 CHANGING_THE_PROCESS = _words(
     "seed manual_seed set_seed set_option set_options set_config seterr setlocale setcontext chdir putenv "
@@ -51,6 +52,19 @@ READING = _words(
 ANY_NAME = _words("builtins.globals builtins.eval builtins.exec")
 IMPORTERS = ("importlib.import_module", "builtins.__import__")
 ANY_MODULE = (*IMPORTERS, "importlib.util.spec", "runpy.", "sys.modules")
-REACHING_FURTHER = frozenset((*ANY_NAME, *IMPORTERS))
+REACHING_FURTHER = frozenset((*ANY_NAME, *IMPORTERS, "builtins.input"))
 ONE_VARIABLE = _words("environ environb getenv getenvb EnvVar")
 ANY_VARIABLE = _words("expandvars BaseSettings decouple environs dotenv_values")
+# What a process is given by whoever starts it, or learns with no call that can be watched.
+SURROUNDINGS = {
+    name: what
+    for what, names in {
+        "the command line": "sys.argv sys.orig_argv argparse.ArgumentParser optparse.OptionParser",
+        "the standard input": "sys.stdin builtins.input fileinput.input",
+        "the state of a file": "os.stat os.lstat os.access os.readlink",
+        "the host or the user": (
+            "getpass.getuser os.getlogin os.uname platform.node socket.gethostname os.cpu_count"
+        ),
+    }.items()
+    for name in names.split()
+}
