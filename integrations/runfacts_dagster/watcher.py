@@ -118,7 +118,8 @@ class StepWatcher:
                 self._outputs.note_asset(drafts, context, output)
                 if self._dbt is not None:
                     self._dbt.complete(drafts)
-                self._finish_asset(drafts)
+                with self._recorder.at_one_moment() if len(drafts) > 1 else nullcontext():
+                    self._finish_asset(drafts)
                 self._set_data_version(drafts, output)
         if (
             self._guard.problem

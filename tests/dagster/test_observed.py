@@ -6,6 +6,7 @@ from pathlib import Path
 import dagster as dg
 
 from runfacts.observing.grouping import MOST_FILES
+from runfacts.observing.touches import Touches
 from tests.support import write
 
 
@@ -80,7 +81,9 @@ def test_a_manager_of_ones_own_needs_no_locator(pipeline):
     assert pipeline.cli("verify", "second", "--chain").code == 0
 
 
-def test_each_partition_stands_for_its_own_file_also_in_one_run(pipeline):
+def test_each_partition_stands_for_its_own_file_also_in_one_run(pipeline, monkeypatch):
+    looks, written = [], Touches.written
+    monkeypatch.setattr(Touches, "written", lambda touches: looks.append(1) or written(touches))
     days = dg.DailyPartitionsDefinition("2024-01-01", end_date="2024-01-03")
 
     @dg.asset(partitions_def=days, backfill_policy=dg.BackfillPolicy.single_run())
@@ -95,6 +98,7 @@ def test_each_partition_stands_for_its_own_file_also_in_one_run(pipeline):
     pipeline.run(pipeline.define([daily], root=pipeline.folder), tags=tags)
     for day in ("2024-01-01", "2024-01-02"):
         assert places(pipeline.latest("daily", day)) == {"daily": f"out/{day}.txt"}
+    assert len(looks) == 1  # or a backfill would take time in the square of its partitions
 
 
 def test_more_assets_and_partitions_than_a_folder_keeps_apart_each_get_their_own_file(pipeline):

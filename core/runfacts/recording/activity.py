@@ -6,7 +6,7 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +16,7 @@ from runfacts.errors import StoreError
 from runfacts.evidence.clocks import file_clock
 from runfacts.evidence.databases import TableKey, table_key
 from runfacts.evidence.datasets import Dataset, declare
-from runfacts.evidence.drivers import is_database
+from runfacts.evidence.drivers import Stamp, is_database
 from runfacts.evidence.observe import Observer
 from runfacts.evidence.roots import database_file
 from runfacts.model.manifest import Entry, Gap, Removal, Role, SecretRef
@@ -71,6 +71,7 @@ class Activity(Touches):
         self.first_digests: dict[str, Table | None] = {}  # of input tables, for a step that is recorded again
         self._arguments = Disclosure()
         self._announced = 0
+        self._held: dict[str, Stamp | None] | None = None
         self._tables = ObservedTables(observer.roots, catalog, self._declarations)
 
     @cached_property
@@ -194,9 +195,19 @@ class Activity(Touches):
         stamps = (pair for part in parts for pair in part.stamps())
         return {self._tables.key_of(table) or table.id: stamp for table, stamp in stamps}
 
+    @contextmanager
+    def at_one_moment(self) -> Iterator[None]:
+        """Look at the written files once, for all the manifests that are settled inside the block."""
+        self.finish_parts()
+        self._held = self.written()
+        try:
+            yield
+        finally:
+            self._held = None
+
     def settle(self, ledger: Ledger, step: StepSpec, is_own: Callable[[str], bool]) -> Settlement:
         """Enter the observed files in a ledger. `is_own` tells by its name if an output belongs there."""
-        written = self.written()
+        written = self.written() if self._held is None else self._held
         inputs = list(self._account.inputs(written))
         root = os.path.realpath(self.looker.observer.roots.base(None) or "/") + "/"
         own = {file: stamp for file, stamp in written.items() if is_own(file.removeprefix(root))}

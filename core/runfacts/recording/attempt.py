@@ -71,6 +71,7 @@ class Recording:
         self._child_declared = mmap.mmap(-1, 1)  # one byte, shared with forked children
         self._amendments = 0
         self._announced: set[object] = set()  # the places of the observed outputs that the store knows of
+        self._own_outputs: list[Entry] | None = None
         self._late = False
         self._whole = False  # false while the ledger may lack something that was declared
         self._started = False
@@ -234,7 +235,7 @@ class Recording:
             return
         if os.getpid() != self._process:
             return
-        self.outcome = outcome
+        self.outcome, self._own_outputs = outcome, None
         try:
             with self._guard():
                 self._write_start()
@@ -298,6 +299,7 @@ class Recording:
         return True
 
     def _declarations_changed(self) -> None:
+        self._own_outputs = None
         if self._work.activity is not None:
             self._work.activity.declarations_changed()
 
@@ -379,7 +381,11 @@ class Recording:
                 self._work.store.attempts.index_outputs(self._attempt_id or "", self._start, late)
 
     def _declared_outputs(self) -> list[Entry]:
-        return [entry for role, entry in self.declared() if role == "output" and not entry.observed]
+        if self._own_outputs is None:  # kept, since each of a backfill's manifests asks all the others
+            self._own_outputs = [
+                one for role, one in self.declared() if role == "output" and not one.observed
+            ]
+        return self._own_outputs
 
     def _siblings(self) -> list[Entry]:
         """Return the declared outputs of the step's other manifests."""

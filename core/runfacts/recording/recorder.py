@@ -13,7 +13,7 @@ Nothing here harms the step. A failure is logged once and kept in `Receipt.probl
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 
 from msgspec import Struct
 
@@ -103,6 +103,10 @@ class Recorder:
     def watching(self) -> AbstractContextManager[None]:
         """Observe the code inside the block."""
         return watch(self.activity)
+
+    def at_one_moment(self) -> AbstractContextManager[None]:
+        """Several recordings finish inside the block, and none of the step's code runs between them."""
+        return self.activity.at_one_moment() if self.activity else nullcontext()
 
     def end_unfinished(self, step: StepSpec, outcome: Outcome) -> None:
         """End the latest attempt with this context, if it has neither a manifest nor an end."""

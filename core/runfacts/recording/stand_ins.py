@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -29,10 +30,10 @@ def share_of(own: Collection[Entry], siblings: Collection[Entry]) -> Callable[[s
     if not siblings:
         return lambda _: True
     own_names = {_last_name(entry.id or "") for entry in own}
-    names = own_names | {_last_name(entry.id or "") for entry in siblings if lacks_place(entry)}
+    names = own_names | set(map(_last_name, {entry.id or "" for entry in siblings if lacks_place(entry)}))
     own_keys = {entry.partition for entry in own}
     keys = {entry.partition for entry in (*own, *siblings) if entry.partition}
-    find_keys = _any_of(keys).findall if keys - own_keys else None
+    find_keys = _finder_of(frozenset(keys)) if keys - own_keys else None
 
     def is_own(path: str) -> bool:
         if find_keys and (found := find_keys(path)) and own_keys.isdisjoint(found):
@@ -51,9 +52,13 @@ def _last_name(asset: str) -> str:
     return asset.rpartition("/")[2].lower()
 
 
-def _any_of(keys: Iterable[str]) -> re.Pattern[str]:
+@lru_cache(maxsize=1)
+def _finder_of(keys: frozenset[str]) -> Callable[[str], list[str]]:
+    """Return a search for keys in a path. It remembers, since every manifest of a step asks the same."""
     longest_first = "|".join(map(re.escape, sorted(keys, key=lambda key: (-len(key), key))))
-    return re.compile(rf"(?<![A-Za-z0-9])(?:{longest_first})(?![A-Za-z0-9])")
+    return lru_cache(maxsize=65_536)(
+        re.compile(rf"(?<![A-Za-z0-9])(?:{longest_first})(?![A-Za-z0-9])").findall
+    )
 
 
 def with_stand_ins(run: Run, siblings: Collection[Entry], taken: Collection[object]) -> Run:
