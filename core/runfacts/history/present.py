@@ -41,7 +41,7 @@ class Latest(Struct, frozen=True):
         return max(manifests, key=lambda manifest: manifest.run.time, default=None)
 
 
-class Link(NamedTuple):
+class Uplink(NamedTuple):
     """From a run up to the run that now stands for one of its producers or parents."""
 
     above: Node
@@ -62,7 +62,7 @@ class Present:
         self._whole = {
             latest.heads[None].node.id for latest in self.datasets.values() if None in latest.heads
         }
-        self.links: dict[str, list[Link]] = {}
+        self.links: dict[str, list[Uplink]] = {}
         pending = sorted(self.runs.values(), key=_time)
         self._slots = {slot_of(node.manifest.run): node for node in pending if node.manifest}
         while pending:
@@ -87,7 +87,7 @@ class Present:
             pending += fresh
         return found
 
-    def _links_of(self, node: Node) -> Iterator[Link]:
+    def _links_of(self, node: Node) -> Iterator[Uplink]:
         reads = [(origin.entry, producer) for origin in node.origins for producer in origin.producers]
         for entry, manifest_id in [*reads, *((None, parent) for parent in node.declared)]:
             producer = self._catalog.get(manifest_id)
@@ -102,7 +102,7 @@ class Present:
             elif producer.id not in self.runs:
                 producer = self._standing_for(producer, slot_of(run), node)
             if producer.id != node.id:
-                yield Link(producer, entry, written)
+                yield Uplink(producer, entry, written)
 
     def _standing_for(self, producer: Node, slot: Slot, reader: Node) -> Node:
         """Return the newest known run of the producer's step, unless a whole dataset has missed that run."""

@@ -18,7 +18,7 @@ from runfacts.audit.reached import code_paths
 from runfacts.audit.verifier import Verifier
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.roots import Roots
-from runfacts.history.present import Link, Present
+from runfacts.history.present import Present, Uplink
 from runfacts.model.manifest import Entry, Manifest, Run
 from runfacts.model.report import Findings, Subject
 from runfacts.model.rules import RULES
@@ -240,11 +240,11 @@ class Examination:
             if arrived:
                 yield f"its input {dataset} has gained {listed(sorted(arrived), 2)}"
 
-    def _newer_output(self, link: Link) -> Entry | None:
+    def _newer_output(self, link: Uplink) -> Entry | None:
         head = self._present.head_of(link.written) if link.written else None
         return head.output if head and head.output is not link.written else None
 
-    def _has_moved_on(self, link: Link, claim: Claim) -> bool:
+    def _has_moved_on(self, link: Uplink, claim: Claim) -> bool:
         """Tell from the records that an input is outdated, where a look at its place cannot."""
         entry, then, now = claim.entry, link.written, self._newer_output(link)
         above = link.above.manifest
@@ -262,7 +262,7 @@ class Examination:
         return pair_entries("input", [entry], [twin], self._catalog.listing)[0].verdict == "equivalent"
 
     def _spread_staleness(self) -> None:
-        below: dict[str, list[tuple[str, Link]]] = {}
+        below: dict[str, list[tuple[str, Uplink]]] = {}
         for manifest_id, links in self._present.links.items():
             for link in links:
                 below.setdefault(link.above.id, []).append((manifest_id, link))

@@ -74,7 +74,7 @@ class Selection(NamedTuple):
         return (not self.patterns or matches(self.patterns)) and not matches(self.excluded)
 
 
-class Survey(NamedTuple):
+class Assessment(NamedTuple):
     """A status, with the records that it rests on."""
 
     status: Status
@@ -82,7 +82,7 @@ class Survey(NamedTuple):
     steps: dict[str, AttemptView]  # the last attempt of each
 
 
-def survey(catalog: Catalog, selection: Selection, progress: Progress, *, records_only: bool) -> Survey:
+def survey(catalog: Catalog, selection: Selection, progress: Progress, *, records_only: bool) -> Assessment:
     """Find the state of the selected datasets. Only their data and their ancestors' is read."""
     progress.begin("Listing datasets")
     names, found = catalog.datasets(), []
@@ -111,7 +111,7 @@ def survey(catalog: Catalog, selection: Selection, progress: Progress, *, record
     counts = Counter(dataset.state for dataset in ordered)
     summary = {state: counts[state] for state in STATES}
     status = Status(records_only=records_only, summary=summary, datasets=ordered, failed_steps=tuple(failed))
-    return Survey(status, present, steps)
+    return Assessment(status, present, steps)
 
 
 def _summed_up(latest: Latest, examination: Examination) -> DatasetStatus | None:

@@ -10,7 +10,7 @@ from runfacts.pycode.project import code_root_of
 from runfacts.pycode.reach import ARGUMENT, WITH, names_step, outline_of, visit_block
 from runfacts.pycode.scopes import Module, Unit
 from runfacts.pycode.syntax import digest_of, path_of
-from runfacts.pycode.walk import Visit, Walk
+from runfacts.pycode.walk import Route, Walk
 
 Start = Callable[[Walk], object]
 
@@ -53,7 +53,7 @@ def _digests(names: Names, module: Module, name: str, step_id: str) -> Iterator[
     if name == "(operator)":
         kinds = {word for _, call in _calls_that_make(module, step_id) for word in path_of(call.func)}
         yield from (digest_of([kind]) for kind in (*kinds, ""))
-    for start in _starts(module, Visit(part)) if part[0] else _arguments(module, Visit(part), step_id):
+    for start in _starts(module, Route(part)) if part[0] else _arguments(module, Route(part), step_id):
         walk = Walk(names)
         walk.only = part
         walk.running = {module} if name.endswith("(block)") else set()
@@ -62,7 +62,7 @@ def _digests(names: Names, module: Module, name: str, step_id: str) -> Iterator[
         yield digest_of(sorted(walk.parts[part]))
 
 
-def _starts(module: Module, visit: Visit) -> Iterator[Start]:
+def _starts(module: Module, visit: Route) -> Iterator[Start]:
     name = visit.part[1]
     if name in ("(module)", "(main)", "(all)"):
         yield (
@@ -82,7 +82,7 @@ def _starts(module: Module, visit: Visit) -> Iterator[Start]:
                     yield partial(Walk.visit, unit=function, visit=visit)
 
 
-def _arguments(module: Module, visit: Visit, step_id: str) -> Iterator[Start]:
+def _arguments(module: Module, visit: Route, step_id: str) -> Iterator[Start]:
     for unit, call in _calls_that_make(module, step_id):
         for value in (given.value for given in call.keywords if f"{ARGUMENT}{given.arg}" == visit.part[1]):
             node = ast.Constant(str(value.value)) if isinstance(value, ast.Constant) else value

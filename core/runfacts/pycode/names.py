@@ -14,7 +14,7 @@ from runfacts.pycode import words
 from runfacts.pycode.files import is_installed, is_library
 from runfacts.pycode.packages import is_vendored
 from runfacts.pycode.project import OUR_PACKAGES, code_root_of, globals_of, read_source
-from runfacts.pycode.scopes import Module, Scope, Unit, module_of
+from runfacts.pycode.scopes import Module, Namespace, Unit, module_of
 from runfacts.pycode.syntax import Path, path_of
 
 # "reads" is of a file, a server or the clock; "may read" is any call of a library that is not known.
@@ -66,7 +66,7 @@ class Names:
         self._bytes = self._look_ups = 0
         self._modules: dict[str, Module] = {}
         self._packages: dict[str, _Package | None] = {}
-        self._meanings: dict[tuple[Scope, Path], Meaning] = {}
+        self._meanings: dict[tuple[Namespace, Path], Meaning] = {}
         self._effects: dict[Unit, set[Effect]] = {}
         self.globals: dict[str, Mapping[str, object]] = {}  # of the loaded modules that were met, by file
 
@@ -86,7 +86,7 @@ class Names:
             self._modules[file] = module_of(path, source)
         return self._modules[file]
 
-    def meaning(self, scope: Scope, path: Path) -> Meaning:
+    def meaning(self, scope: Namespace, path: Path) -> Meaning:
         self._look_ups += 1
         if self._look_ups > _MOST_LOOK_UPS:
             raise TooMuchCodeError
@@ -96,7 +96,9 @@ class Names:
                 found.outside.append(".".join(("builtins", *path)))
         return found
 
-    def _look_up(self, scope: Scope, path: Path, found: Meaning, passed: set[tuple[Scope, str]]) -> bool:
+    def _look_up(
+        self, scope: Namespace, path: Path, found: Meaning, passed: set[tuple[Namespace, str]]
+    ) -> bool:
         name, rest = path[0], path[1:]
         if name[0] == ":":
             self._import(scope.module, name[1:], rest, found, passed)
@@ -123,7 +125,7 @@ class Names:
         return bool(stars)
 
     def _import(
-        self, importer: Module, name: str, rest: Path, found: Meaning, passed: set[tuple[Scope, str]]
+        self, importer: Module, name: str, rest: Path, found: Meaning, passed: set[tuple[Namespace, str]]
     ) -> None:
         parts = [part for part in name.split(".") if part]
         if level := len(name) - len(name.lstrip(".")):
@@ -241,7 +243,7 @@ class Names:
                 others += self.meaning(module.scope, (name,)).modules
         return (other for other in others if self.is_own(other.file) and self.loose(other.scope))
 
-    def loose(self, scope: Scope) -> list[Unit]:
+    def loose(self, scope: Namespace) -> list[Unit]:
         """Return the statements of a scope that may bear on any step in it, though none names them."""
         if scope.loose is None:
             scope.loose = [] if scope.is_class else [unit for unit in scope.units if self._is_loose(unit)]

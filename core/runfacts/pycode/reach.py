@@ -20,10 +20,10 @@ from runfacts.model.text import holds_credential
 from runfacts.pycode.functions import closure_of, functions_behind
 from runfacts.pycode.names import Names
 from runfacts.pycode.project import code_root_of, file_of
-from runfacts.pycode.scopes import Module, Scope, Unit, taken_from_outside
+from runfacts.pycode.scopes import Module, Namespace, Unit, taken_from_outside
 from runfacts.pycode.syntax import digest_of, path_of
 from runfacts.pycode.values import is_code
-from runfacts.pycode.walk import Part, Visit, Walk
+from runfacts.pycode.walk import Part, Route, Walk
 from runfacts.secret_names import sounds_secret
 
 ARGUMENT = "argument "  # how the name of an operator's argument starts. Such a part has no file
@@ -102,7 +102,7 @@ class Tracer:
                 start = function.__code__.co_firstlineno, function.__code__.co_name
                 for unit in self._names.module(file).functions_at(*start):
                     maker = unit.with_class
-                    walk.given(name, code, Visit((maker.scope.module.file, maker.qualname)), maker)
+                    walk.given(name, code, Route((maker.scope.module.file, maker.qualname)), maker)
         return bool(walk.units)
 
     @_guarded
@@ -134,7 +134,7 @@ class Tracer:
                     self._add_caller(scope, frame)
             frame = frame.f_back
 
-    def _add_caller(self, scope: Scope, frame: FrameType) -> None:
+    def _add_caller(self, scope: Namespace, frame: FrameType) -> None:
         """Of a function that led to the block, only what changed the process counts, such as a seed."""
         for unit in self._names.loose(scope):
             if unit.first_line <= frame.f_lineno and "changes the process" in self._names.effects(unit):
@@ -167,7 +167,7 @@ class Tracer:
             if not units or any({"reads", "may read"} & self._names.effects(unit) for unit in units):
                 walk.unseen.add(name)
             for unit in units:
-                walk.visit(unit, Visit(part))
+                walk.visit(unit, Route(part))
             walk.finish()
             folded = (unit.scan for unit in walk.units if unit.digest in walk.parts.get(part, ()))
             texts = (str(text) for scan in folded for text in (*scan.constants, *scan.binds, *scan.keywords))
@@ -244,14 +244,14 @@ def outline_of(modules: Iterable[Module], parts: Iterable[str]) -> str:
     return digest_of(sorted(map(digest_of, files)))
 
 
-def visit_block(walk: Walk, scope: Scope, line: int, values: Mapping[str, object]) -> bool:
+def visit_block(walk: Walk, scope: Namespace, line: int, values: Mapping[str, object]) -> bool:
     """Visit the block that is entered on a line. Tell whether it yields to another."""
     headers = [unit for unit in scope.units if isinstance(unit.node, WITH) and unit.node.lineno <= line]
     if not headers or line > headers[-1].node.items[-1].context_expr.end_lineno:
         if scope.owner is None:  # it is entered by hand, so its end is not known
             walk.whole(scope.module)
         else:
-            walk.visit(scope.owner, Visit(("", ""), values))
+            walk.visit(scope.owner, Route(("", ""), values))
         return False
     header = headers[-1]
     items = header.node.items
@@ -261,7 +261,7 @@ def visit_block(walk: Walk, scope: Scope, line: int, values: Mapping[str, object
     later = ast.With(items[place + 1 :], header.node.body, lineno=line, end_lineno=line)
     body: list[ast.stmt] = [later] if later.items else later.body
     walk.recorded = {path[0] for path, _, _, _ in calls[place].scan.uses}
-    inner, taken = Scope(scope.module, body, scope), taken_from_outside(body, set())
+    inner, taken = Namespace(scope.module, body, scope), taken_from_outside(body, set())
     inner.bindings = {
         name: [unit for unit in units if unit.kind == "import"]
         for name, units in inner.bindings.items()
@@ -269,7 +269,7 @@ def visit_block(walk: Walk, scope: Scope, line: int, values: Mapping[str, object
     }
     inner.bindings |= {name: [] for name in path_of(items[place].optional_vars)[:1]}
     block = Unit(inner, "effect", header.node, [ast.Module(body, [])])
-    walk.visit(block, Visit((scope.module.file, f"{scope.prefix}(block)"), values))
+    walk.visit(block, Route((scope.module.file, f"{scope.prefix}(block)"), values))
     return scope.owner is not None and any(isinstance(node, ast.Yield) for node in ast.walk(header.node))
 
 

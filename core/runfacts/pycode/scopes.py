@@ -19,7 +19,12 @@ class Unit:
     """A simple statement, a definition, or the header of one branch of a compound statement."""
 
     def __init__(
-        self, scope: "Scope", kind: Kind, node: Any, nodes: Sequence[object], headers: tuple["Unit", ...] = ()
+        self,
+        scope: "Namespace",
+        kind: Kind,
+        node: Any,
+        nodes: Sequence[object],
+        headers: tuple["Unit", ...] = (),
     ) -> None:
         self.scope, self.kind, self.node, self.nodes = scope, kind, node, nodes
         self.headers = headers  # of the statements that it lies in
@@ -35,9 +40,9 @@ class Unit:
         return digest_of([self.scan.digest, *(guard.scan.digest for guard in self.guards)])
 
     @cached_property
-    def inner(self) -> "Scope":
+    def inner(self) -> "Namespace":
         """The scope inside a definition."""
-        return Scope(self.scope.module, self.node.body, self.scope, self)
+        return Namespace(self.scope.module, self.node.body, self.scope, self)
 
     @cached_property
     def literal(self) -> object:
@@ -64,11 +69,15 @@ class Unit:
         return self.scope.prefix + getattr(self.node, "name", "<lambda>")
 
 
-class Scope:
+class Namespace:
     """The statements of a module, a function or a class."""
 
     def __init__(
-        self, module: "Module", body: list[ast.stmt], parent: "Scope | None" = None, owner: Unit | None = None
+        self,
+        module: "Module",
+        body: list[ast.stmt],
+        parent: "Namespace | None" = None,
+        owner: Unit | None = None,
     ) -> None:
         self.module, self.parent, self.owner = module, parent, owner
         self.prefix: str = f"{owner.qualname}." if owner else parent.prefix if parent else ""
@@ -81,7 +90,7 @@ class Scope:
             self._bind(Unit(self, "parameter", owner.node, ()), parameters_of(owner.node.args))
         self._flatten(body, ())
 
-    def at(self, line: int) -> "Scope":
+    def at(self, line: int) -> "Namespace":
         """Return the innermost scope whose body holds a line."""
         for unit in self.units:
             if unit.kind == "definition" and unit.node.lineno < line <= unit.node.end_lineno:
@@ -157,7 +166,7 @@ class Module:
     def __init__(self, file: str, source: bytes | None) -> None:
         tree = None if source is None else parsed(source)
         self.file, self.source, self.is_readable = file, source, tree is not None
-        self.scope = Scope(self, tree.body if tree else [])
+        self.scope = Namespace(self, tree.body if tree else [])
         self._calls: dict[str, list[tuple[Unit, ast.Call]]] = {}
 
     def functions_at(self, line: int, name: str) -> list[Unit]:

@@ -7,15 +7,15 @@ of so little text could be guessed. What is reached and cannot be told from the 
 import ast
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from runfacts.pycode import words
 from runfacts.pycode.functions import closure_of, defaults_of, functions_behind
 from runfacts.pycode.names import Binding, Names
-from runfacts.pycode.project import OUR_PACKAGES, globals_of
-from runfacts.pycode.scopes import NO_VALUE, Module, Scope, Unit
+from runfacts.pycode.project import OUR_PACKAGES, file_of, globals_of
+from runfacts.pycode.scopes import NO_VALUE, Module, Namespace, Unit
 from runfacts.pycode.syntax import Use
 from runfacts.pycode.values import ATOMS, fact_of, is_code, is_inert, is_location, is_record, leaves_of
 
@@ -28,7 +28,7 @@ Part = tuple[str, str]  # a file, and a name in it
 _NOTHING: Mapping[str, object] = {}
 
 
-class Visit(NamedTuple):
+class Route(NamedTuple):
     """How a statement is reached."""
 
     part: Part
@@ -54,13 +54,13 @@ class Walk:
         self.follows_definitions = True
         self.took_values = False  # some part holds what only the running step can tell
         self.only: Part | None = None  # the one part that is wanted
-        self._pending: list[tuple[Unit, Visit]] = []
+        self._pending: list[tuple[Unit, Route]] = []
         self._met: dict[tuple[object, ...], object] = {}
 
-    def visit(self, unit: Unit, visit: Visit) -> None:
+    def visit(self, unit: Unit, visit: Route) -> None:
         if unit.kind == "definition":
             values = visit.values if unit.scope.parent else _NOTHING
-            visit = Visit((unit.scope.module.file, unit.qualname), values, visit.quiet)
+            visit = Route((unit.scope.module.file, unit.qualname), values, visit.quiet)
         if self.only in (None, visit.part) and self._is_new(unit, visit):
             self._pending.append((unit, visit))
 
@@ -77,7 +77,7 @@ class Walk:
             if unit.kind == "definition" and not visit.quiet and self.names.reads_when_defined(unit):
                 self.unseen.add(unit.qualname)
 
-    def enter(self, scope: Scope, values: Mapping[str, object] = _NOTHING) -> None:
+    def enter(self, scope: Namespace, values: Mapping[str, object] = _NOTHING) -> None:
         """Count the loose statements of a scope, and of those around it."""
         if (scope,) in self._met or not self.follows_definitions:
             return
@@ -99,11 +99,11 @@ class Walk:
                 places[name] += 1
                 self.parts[module.file, name].add(f"{places[name]} {unit.digest}")
                 quiet = "changes the process" not in self.names.effects(unit)
-                self.visit(unit, Visit((module.file, name), values, quiet))
+                self.visit(unit, Route((module.file, name), values, quiet))
 
     def whole(self, module: Module, quiet: bool = False) -> None:
         """Count all of a module, because it cannot be told which of its names are used."""
-        visit = Visit((module.file, "(all)"), quiet=quiet)
+        visit = Route((module.file, "(all)"), quiet=quiet)
         if self._is_new(module, visit):
             self.enter(module.scope)
             for name in module.scope.bindings:
@@ -124,7 +124,7 @@ class Walk:
                 self._follow_function(function, quiet)
                 self.finish()
 
-    def given(self, name: str, value: object, visit: Visit, maker: Unit | None = None) -> None:
+    def given(self, name: str, value: object, visit: Route, maker: Unit | None = None) -> None:
         """Account for a value that comes from a caller. `maker` is the function that was called with it."""
         data = [leaf for leaf in self._follow_code_in(name, value, visit) if not self._is_accounted(leaf)]
         if data and maker and not self.running and self._are_written(data, maker):
@@ -133,7 +133,7 @@ class Walk:
         elif data and not visit.quiet:
             self.unseen.add(name)
 
-    def _is_new(self, subject: object, visit: Visit) -> bool:
+    def _is_new(self, subject: object, visit: Route) -> bool:
         key = (subject, visit.part, id(visit.values), visit.quiet)
         return key not in self._met and self._met.setdefault(key, visit) is visit
 
@@ -158,21 +158,21 @@ class Walk:
             units = module.scope.all_units() if "." in name else module.scope.units
             found = [unit for unit in units if unit.kind == "definition" and unit.qualname == name]
             for unit in found:
-                self.visit(unit, Visit(("", ""), quiet=quiet))
+                self.visit(unit, Route(("", ""), quiet=quiet))
             if not found:
                 self.whole(module, quiet)
 
     def _follow_function(self, function: FunctionType, quiet: bool) -> None:
         code = function.__code__
-        module = self._module_of(function.__globals__, code.co_filename)
-        if module is None or not self._is_new(function, Visit(("", ""), quiet=quiet)):
+        module = self._module_of(function.__globals__, file_of(code))
+        if module is None or not self._is_new(function, Route(("", ""), quiet=quiet)):
             return
         units = module.functions_at(code.co_firstlineno, code.co_name)
         closure = dict(closure_of(function))
         for unit in (found.with_class for found in units):
             if not self.units.isdisjoint(unit.scope.owners()):
                 continue
-            visit = Visit((module.file, unit.qualname), dict(defaults_of(function)) | closure, quiet)
+            visit = Route((module.file, unit.qualname), dict(defaults_of(function)) | closure, quiet)
             self.visit(unit, visit)
             for name in closure if isinstance(unit.node, ast.Lambda) else ():
                 if not self.names.meaning(unit.scope, (name,)).bindings:  # of a lambda or a comprehension
@@ -180,7 +180,7 @@ class Walk:
         if not units:
             self.whole(module, quiet)
 
-    def _follow_code_in(self, name: str, value: object, visit: Visit) -> list[object]:
+    def _follow_code_in(self, name: str, value: object, visit: Route) -> list[object]:
         """Reach the functions and classes that a value holds, and return its other leaves."""
         data = []
         for place, leaf in enumerate(() if self._is_known(value) else leaves_of(value, self._is_open)):
@@ -208,7 +208,7 @@ class Walk:
             for unit, call in module.calls_naming(getattr(maker.node, "name", "<lambda>")):
                 arguments = Unit(unit.scope, "effect", call, [*call.args, *call.keywords], unit.headers)
                 calls.unseen.update({"reads", "may read"} & self.names.effects(arguments))
-                calls.visit(arguments, Visit(part))
+                calls.visit(arguments, Route(part))
         calls.finish()
         units = (*calls.units, Unit(maker.scope, "effect", None, [getattr(maker.node, "args", None)]))
         written = {constant for unit in units for constant in (*unit.scan.constants, *unit.scan.keywords)}
@@ -216,7 +216,7 @@ class Walk:
         is_closed = not (calls.unseen or calls.environment or calls.variables)
         return is_closed and all(type(leaf) in ATOMS and leaf in written for leaf in leaves)
 
-    def _use(self, unit: Unit, use: Use, visit: Visit) -> None:
+    def _use(self, unit: Unit, use: Use, visit: Route) -> None:
         path, how, _, key = use
         meaning = self.names.meaning(unit.scope, path)
         for binding in meaning.bindings:
@@ -234,7 +234,7 @@ class Walk:
         if meaning.missing and not visit.quiet and path[0][0] == ":":
             self.unseen.update(f"module {name}" for name in meaning.missing)
 
-    def _outside(self, unit: Unit, name: str, key: str | None, visit: Visit) -> None:
+    def _outside(self, unit: Unit, name: str, key: str | None, visit: Route) -> None:
         parts = name.split(".")
         if parts[-2:] == ["environ", "update"]:
             return
@@ -252,7 +252,7 @@ class Walk:
         elif name.startswith(words.ANY_MODULE):
             self.unseen.add(IMPORTED_BY_NAME)
 
-    def _binding(self, user: Unit, binding: Binding, key: str | None, visit: Visit) -> None:
+    def _binding(self, user: Unit, binding: Binding, key: str | None, visit: Route) -> None:
         name, units, rest = binding
         is_wiring = visit.quiet or not self.follows_definitions or (rest and rest[0] in words.STEP_LABELS)
         if not units or (is_wiring and self.names.is_step(units[0])):
@@ -292,7 +292,7 @@ class Walk:
         is_running = units[0].scope.module in self.running
         return units[0].kind == "parameter" or (is_running and (len(units) > 1 or units[0].kind == "loop"))
 
-    def _variable(self, binding: Binding, value: object, used: object, visit: Visit) -> Visit:
+    def _variable(self, binding: Binding, value: object, used: object, visit: Route) -> Route:
         """Judge a variable whose value, or the member of it that is used, is known if it is loaded."""
         name, units, _ = binding
         if visit.quiet:
@@ -305,7 +305,7 @@ class Walk:
             elif units[0].kind == "parameter":
                 self.unseen.add(name)
             return visit if units[0].kind == "parameter" and not self.running else visit._replace(quiet=True)
-        if not self._is_new((name, units[0], id(value)), Visit(("", ""))):
+        if not self._is_new((name, units[0], id(value)), Route(("", ""))):
             return visit
         reads = any(not self.names.effects(unit).isdisjoint(("reads", "may read")) for unit in units)
         if reads or self._was_changed(name, units, value):
@@ -320,6 +320,8 @@ class Walk:
 
     def _was_changed(self, name: str, units: list[Unit], value: object) -> bool:
         """Tell whether something other than the statements that bind a variable may have set it."""
+        if issubclass(type(value), Iterator):  # each use of it changes it
+            return True
         if len(units) == 1 and units[0].literal is not NO_VALUE and value is not NO_VALUE:
             return list(map(fact_of, leaves_of(units[0].literal))) != list(map(fact_of, leaves_of(value)))
         return name in units[0].scope.changed_elsewhere

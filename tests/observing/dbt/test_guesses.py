@@ -6,7 +6,7 @@ from runfacts.observing.children.words import named_by
 from runfacts.observing.dbt.code import ProjectCode
 from runfacts.observing.dbt.earlier import guess_from_text
 from runfacts.observing.dbt.options import options_of, selection_of
-from runfacts.observing.dbt.profiles import Target
+from runfacts.observing.dbt.profiles import DbtTarget
 from tests.observing.dbt.shop import make_shop
 from tests.support import write
 
@@ -43,7 +43,7 @@ def options(here):
     ],
 )
 def test_a_command_says_where_dbt_works(here, options, line, artifacts, file, schema):
-    target = Target(found := options(line), {})
+    target = DbtTarget(found := options(line), {})
     assert found.artifacts_folder == str(here / artifacts)
     assert (target.url, target.schema) == (f"duckdb:///{here / file}", schema)
 
@@ -54,7 +54,7 @@ def test_a_profile_as_editors_save_it(options, start):
         b"shop:\r\n  target: a\r\n  outputs:\r\n    a: {type: postgres, host: db, port: 5, dbname: shop}\r\n"
     )
     write("shop/profiles.yml", start + text)
-    assert Target(options("cd shop; dbt run"), {}).url == "postgresql:///shop?host=db&port=5"
+    assert DbtTarget(options("cd shop; dbt run"), {}).url == "postgresql:///shop?host=db&port=5"
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_profile_as_editors_save_it(options, start):
 )
 def test_a_profile_that_cannot_be_read_names_no_database(options, text):
     write("shop/profiles.yml", text)
-    assert Target(options("cd shop; dbt run"), {}).url.endswith("://")
+    assert DbtTarget(options("cd shop; dbt run"), {}).url.endswith("://")
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ POSTGRESQL = """
 
 
 @dataclass
-class Contents:
+class Inventory:
     """The tables, views and routines of one database. DuckDB's and SQLite's names are in lower case."""
 
     tables: dict[Key, int] = field(default_factory=dict)  # to about how many cells each has; 0 if not known
@@ -66,7 +66,7 @@ class Contents:
     search_paths: dict[str, str] = field(default_factory=dict)  # by login, or by "" for any other
 
     @classmethod
-    def of(cls, rows: Iterable[Sequence[Any]]) -> "Contents":
+    def of(cls, rows: Iterable[Sequence[Any]]) -> "Inventory":
         """Gather the rows of one of the queries above."""
         found = cls()
         for kind, schema, name, detail in rows:

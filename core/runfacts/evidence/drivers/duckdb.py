@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.drivers.addresses import join_name, quote, split_name
-from runfacts.evidence.drivers.contents import DUCKDB, Contents
+from runfacts.evidence.drivers.contents import DUCKDB, Inventory
 from runfacts.evidence.drivers.sql import (
     DatabaseFileDriver,
     interruptible,
@@ -35,9 +35,9 @@ class DuckDBDriver(DatabaseFileDriver):
         with _connect(path, budget) as connection:
             return digest_through(connection, name, asked, budget)
 
-    def contents_of_file(self, path: str, budget: Budget) -> Contents:
+    def contents_of_file(self, path: str, budget: Budget) -> Inventory:
         with _connect(path, budget) as connection, _errors():
-            return Contents.of(
+            return Inventory.of(
                 run_interruptibly(
                     lambda: connection.execute(DUCKDB, [None]).fetchall(), budget, connection.interrupt
                 )

@@ -19,7 +19,7 @@ from psycopg.types import TypeInfo
 
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.drivers.addresses import quote, split_name
-from runfacts.evidence.drivers.contents import POSTGRESQL, Contents
+from runfacts.evidence.drivers.contents import POSTGRESQL, Inventory
 from runfacts.evidence.drivers.sql import SqlDriver, fetch_columns, interruptible, run_interruptibly, select
 from runfacts.evidence.problems import TableError, blaming
 from runfacts.evidence.tables import engine
@@ -92,8 +92,8 @@ class PostgresqlDriver(SqlDriver):
     def digest_rows(self, url: str, name: str, asked: Table, budget: Budget) -> Table:
         return engine.digest(_batches(url, name, asked.where, budget), asked, budget)
 
-    def contents(self, url: str, budget: Budget) -> Contents:
-        return Contents.of(_ask(url, POSTGRESQL, [], budget))
+    def contents(self, url: str, budget: Budget) -> Inventory:
+        return Inventory.of(_ask(url, POSTGRESQL, [], budget))
 
     def definition(self, url: str, name: str, budget: Budget) -> str:
         rows = _ask(url, _DEFINITION, [_quoted(name)], budget)

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.database_files import copy_of_database
 from runfacts.evidence.drivers.addresses import file_of, fold_case, quote, split_name
-from runfacts.evidence.drivers.contents import Contents, digest_of_view
+from runfacts.evidence.drivers.contents import Inventory, digest_of_view
 from runfacts.evidence.problems import TableError
 from runfacts.evidence.tables.engine import Batches, rows_per_batch
 from runfacts.model.table import ALGORITHM, VIEW_ALGORITHM, Slice, Table
@@ -45,7 +45,7 @@ class SqlDriver(ABC):
     def digest_rows(self, url: str, name: str, asked: Table, budget: Budget) -> Table: ...
 
     @abstractmethod
-    def contents(self, url: str, budget: Budget) -> Contents: ...
+    def contents(self, url: str, budget: Budget) -> Inventory: ...
 
     @abstractmethod
     def definition(self, url: str, name: str, budget: Budget) -> str:
@@ -60,7 +60,7 @@ class DatabaseFileDriver(SqlDriver):
     def digest_rows(self, url: str, name: str, asked: Table, budget: Budget) -> Table:
         return self._retrying(lambda path: self.digest_file(path, name, asked, budget), url, budget)
 
-    def contents(self, url: str, budget: Budget) -> Contents:
+    def contents(self, url: str, budget: Budget) -> Inventory:
         return self._retrying(lambda path: self.contents_of_file(path, budget), url, budget)
 
     def definition(self, url: str, name: str, budget: Budget) -> str:
@@ -74,7 +74,7 @@ class DatabaseFileDriver(SqlDriver):
         """Try once."""
 
     @abstractmethod
-    def contents_of_file(self, path: str, budget: Budget) -> Contents:
+    def contents_of_file(self, path: str, budget: Budget) -> Inventory:
         """Try once."""
 
     def _retrying(self, read: Callable[[str], T], url: str, budget: Budget) -> T:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from runfacts.evidence import children
 from runfacts.evidence.budget import Budget
-from runfacts.evidence.drivers.contents import SQLITE, Contents
+from runfacts.evidence.drivers.contents import SQLITE, Inventory
 from runfacts.evidence.drivers.sql import DatabaseFileDriver, select
 from runfacts.evidence.problems import TableError, blaming
 from runfacts.evidence.tables import engine
@@ -26,10 +26,10 @@ class SqliteDriver(DatabaseFileDriver):
     def digest_file(self, path: str, name: str, asked: Table, budget: Budget) -> Table:
         return engine.digest(_batches(path, *select(name, asked.where, "?"), budget), asked, budget)
 
-    def contents_of_file(self, path: str, budget: Budget) -> Contents:
+    def contents_of_file(self, path: str, budget: Budget) -> Inventory:
         batches = _batches(path, SQLITE, [], budget)
         columns = ([column.to_pylist() for column in batch.columns] for batch in batches)
-        return Contents.of(row for batch in columns for row in zip(*batch, strict=True))
+        return Inventory.of(row for batch in columns for row in zip(*batch, strict=True))
 
 
 def _batches(path: str, query: str, parameters: list[str], budget: Budget) -> Batches:

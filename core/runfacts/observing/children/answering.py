@@ -40,7 +40,7 @@ class Answerer:
     """
 
     def __init__(
-        self, hear: Callable[[kernel.Call, Callable[[], bool]], None], failed: Callable[[], None]
+        self, hear: Callable[[kernel.SystemCall, Callable[[], bool]], None], failed: Callable[[], None]
     ) -> None:
         self._hear, self._failed = hear, failed
         self._filter = kernel.Filter()
@@ -192,7 +192,7 @@ class Answerer:
             self._idle -= 1
             if not self._idle and len(self._threads) < MAX_THREADS:
                 self._add_thread()
-        call = kernel.Call(kernel.NOTIFICATION.unpack_from(self._slots, offset))
+        call = kernel.SystemCall(kernel.NOTIFICATION.unpack_from(self._slots, offset))
         self._hear(call, lambda: kernel.is_waiting(tap, address))
         with self._lock:
             self._idle += 1

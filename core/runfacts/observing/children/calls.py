@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from runfacts.model.reasons import NETWORK
-from runfacts.observing.children.kernel import Call
+from runfacts.observing.children.kernel import SystemCall
 from runfacts.observing.listener import Listener
 
 CLOSED_PROCESS = "a process that cannot be looked into"
@@ -33,7 +33,7 @@ Notices = Iterator[Callable[[], None]]
 Executes = Callable[[int, str, list[str], str, dict[str, str]], None]
 
 
-def notices(call: Call, listener: Listener, executes: Executes) -> list[Callable[[], None]]:
+def notices(call: SystemCall, listener: Listener, executes: Executes) -> list[Callable[[], None]]:
     """Read a call, and return what to tell of it, to be told only if the call is then still waiting."""
     try:
         return list(
@@ -44,7 +44,7 @@ def notices(call: Call, listener: Listener, executes: Executes) -> list[Callable
         return [] if is_bound_to_fail else [partial(listener.misses, CLOSED_PROCESS)]
 
 
-def _touches(call: Call, listener: Listener) -> Notices:
+def _touches(call: SystemCall, listener: Listener) -> Notices:
     first, second, third, fourth, fifth, _ = call.arguments
     match call.name:
         case "openat":
@@ -77,11 +77,11 @@ def _touches(call: Call, listener: Listener) -> Notices:
     return iter([partial(listener.misses, _BLIND_SPOTS[call.name])])
 
 
-def _path(call: Call, folder: int, address: int) -> str:
+def _path(call: SystemCall, folder: int, address: int) -> str:
     return _resolve(call, folder, call.text(address))
 
 
-def _resolve(call: Call, folder: int, path: str) -> str:
+def _resolve(call: SystemCall, folder: int, path: str) -> str:
     """Make a path absolute as the caller sees it. It is empty for a pipe, a file with no name, and /proc."""
     if own := _OWN_LINK.match(_STREAMS.get(path, path)):
         path = os.readlink(f"/proc/{call.thread}/{own[1]}") + own[2]
@@ -97,7 +97,7 @@ def _resolve(call: Call, folder: int, path: str) -> str:
     return os.path.normpath("/" + path.lstrip("/"))
 
 
-def _opens(call: Call, listener: Listener, path: str, flags: int) -> Notices:
+def _opens(call: SystemCall, listener: Listener, path: str, flags: int) -> Notices:
     if not path or flags & _O_PATH:
         return
     try:
@@ -115,12 +115,12 @@ def _opens(call: Call, listener: Listener, path: str, flags: int) -> Notices:
         yield partial(listener.reads, path)
 
 
-def _is_sort(call: Call) -> bool:
+def _is_sort(call: SystemCall) -> bool:
     """`sort -o` opens its output first, and empties it only once it has read its input."""
     return os.readlink(f"/proc/{call.thread}/exe").endswith("/sort")
 
 
-def _names(call: Call, listener: Listener, source: str, target: str, flags: int) -> Notices:
+def _names(call: SystemCall, listener: Listener, source: str, target: str, flags: int) -> Notices:
     """A rename or a link. `mv` tries renames that fail, onto a folder and across file systems."""
     is_link = call.name in ("link", "linkat")
     if not target or ((is_link or flags & _RENAME_NOREPLACE) and os.path.lexists(target)):
@@ -145,7 +145,7 @@ def _connects(listener: Listener, address: bytes) -> Notices:
         yield partial(listener.misses, NETWORK)
 
 
-def _executes(call: Call, executes: Executes) -> Notices:
+def _executes(call: SystemCall, executes: Executes) -> Notices:
     folder, program, words, variables, *_ = (
         call.arguments if call.name == "execveat" else (_HERE, *call.arguments)
     )

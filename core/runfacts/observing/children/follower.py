@@ -65,7 +65,7 @@ class Follower:
         self.refusal = "following had stopped, or the step had forked"
         return None
 
-    def _hear(self, call: kernel.Call, is_waiting: Callable[[], bool]) -> None:
+    def _hear(self, call: kernel.SystemCall, is_waiting: Callable[[], bool]) -> None:
         try:
             if any(os.path.exists(f"/proc/{process}/task/{call.thread}") for process in list(self.unheard)):
                 return

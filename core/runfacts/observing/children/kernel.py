@@ -129,7 +129,7 @@ def resume(tap: int, call_id: int) -> None:
         pass
 
 
-class Call:
+class SystemCall:
     """A system call that waits for us. `name` is None for that of a 32-bit program."""
 
     def __init__(self, notification: tuple[int, ...]) -> None:

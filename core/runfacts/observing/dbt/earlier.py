@@ -17,11 +17,11 @@ from runfacts.evidence.databases import table_dataset
 from runfacts.evidence.datasets import Dataset
 from runfacts.evidence.drivers import digest_database_table, driver_for, engine_of, stamp_of_table
 from runfacts.evidence.drivers.addresses import file_of
-from runfacts.evidence.drivers.contents import Contents
+from runfacts.evidence.drivers.contents import Inventory
 from runfacts.evidence.observe import options_for
 from runfacts.model.table import Table, TableOptions
 from runfacts.observing.dbt.options import Options, read_text, selection_of
-from runfacts.observing.dbt.profiles import Target
+from runfacts.observing.dbt.profiles import DbtTarget
 from runfacts.settings import Settings
 
 _PARENT = re.compile(r"""\b(?:ref|source)\s*\((?:\s*['"][^'"]*['"]\s*,)?\s*['"]([^'"]+)['"]""")
@@ -45,7 +45,7 @@ class EarlierTables:
         self._stamps: dict[str | None, str | None] = {}
         self._digests: dict[str | None, Table] = {}
         self._existing: set[str | None] | None = None
-        target = Target(options, settings.roots)
+        target = DbtTarget(options, settings.roots)
         self._url = url = table_dataset(target.url, ["any"], settings).place.database
         if url is None:
             return
@@ -70,14 +70,14 @@ class EarlierTables:
             read = (path for (_, name), path in (tables | views).items() if name.lower() in guess.read)
             self._stamps = {path: _stamp(url, path, self._budget) for path in read}
 
-    def _contents(self, url: str) -> Contents | None:
+    def _contents(self, url: str) -> Inventory | None:
         try:
             with self._budget.running():
                 driver: Any = driver_for(url)
-                contents: Contents = driver.contents(url, self._budget)
+                contents: Inventory = driver.contents(url, self._budget)
                 return contents
         except UnresolvedError as error:
-            return Contents() if error.reason == "not-found" else None
+            return Inventory() if error.reason == "not-found" else None
 
     def existed(self, table: Dataset) -> bool:
         """Tell whether a table was there, or may have been."""

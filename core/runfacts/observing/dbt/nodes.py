@@ -13,7 +13,7 @@ from runfacts.model.policy import Argument
 from runfacts.observing.dbt.code import Node, NodeCode, ProjectCode
 from runfacts.observing.dbt.earlier import Guess, written_names
 from runfacts.observing.dbt.options import Options, read_text, rendered
-from runfacts.observing.dbt.profiles import IN_MEMORY, Target
+from runfacts.observing.dbt.profiles import IN_MEMORY, DbtTarget
 from runfacts.settings import Settings
 from runfacts.urls import is_url
 
@@ -43,7 +43,7 @@ class Project:
         self.nodes: Mapping[str, Node] = {**manifest["nodes"], **manifest["sources"]}
         self._options, self._settings = options, settings
         self._adapter = manifest["metadata"].get("adapter_type") or "unknown"
-        self._target = Target(options, settings.roots, self._adapter)
+        self._target = DbtTarget(options, settings.roots, self._adapter)
         self._code = ProjectCode(manifest, options)
         self._hooks = [
             node["raw_code"] for node in self.nodes.values() if node["resource_type"] == "operation"

@@ -12,7 +12,7 @@ from runfacts.observing.dbt.options import Options, read_yaml, rendered
 IN_MEMORY = "memory://"
 
 
-class Target:
+class DbtTarget:
     """The target that a dbt command works on."""
 
     def __init__(self, options: Options, roots: Mapping[str, str], adapter: str | None = None) -> None:

@@ -6,7 +6,7 @@ from runfacts.evidence.drivers.contents import Key
 from runfacts.model.table import Table
 from runfacts.observing.sql.effects import Effect
 from runfacts.observing.sql.session import Session
-from runfacts.observing.sql.tables import UNTOUCHED, Database, State, StepTables, Unrecorded, is_data
+from runfacts.observing.sql.tables import UNTOUCHED, State, StepDatabase, StepTables, Unrecorded, is_data
 
 MEMORY = ":memory:"
 
@@ -32,18 +32,18 @@ class OutOfSight(Unrecorded):
 class AttachingSession(Session):
     """A connection to database files."""
 
-    file_kind = Database
+    file_kind = StepDatabase
 
     def __init__(self, dialect: str) -> None:
         super().__init__(dialect)
         self.files: dict[str, str] = {}  # by alias: a real path, MEMORY, or "" for what is out of sight
 
-    def database(self, step: StepTables, alias: str) -> Database:
+    def database(self, step: StepTables, alias: str) -> StepDatabase:
         if alias not in self._databases:
             self._databases[alias] = self._open(step, alias, self.files.get(alias, ""))
         return self._databases[alias]
 
-    def _open(self, step: StepTables, alias: str, file: str) -> Database:
+    def _open(self, step: StepTables, alias: str, file: str) -> StepDatabase:
         if file == MEMORY:
             return self.in_memory(step, alias)
         if not file:
@@ -54,7 +54,7 @@ class AttachingSession(Session):
             step.listener.reads(file)
         return Unrecorded(step, "", self.dialect, alias)
 
-    def in_memory(self, step: StepTables, alias: str) -> Database:
+    def in_memory(self, step: StepTables, alias: str) -> StepDatabase:
         return InMemory(step, "", self.dialect, alias)
 
     def is_remote(self, step: StepTables) -> bool:

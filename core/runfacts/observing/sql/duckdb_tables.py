@@ -20,14 +20,14 @@ from runfacts.evidence.database_files import stamp_of_database
 from runfacts.evidence.datasets import Dataset
 from runfacts.evidence.drivers import driver_for
 from runfacts.evidence.drivers.addresses import join_name, split_name
-from runfacts.evidence.drivers.contents import DUCKDB, Contents, Key, digest_of_view
+from runfacts.evidence.drivers.contents import DUCKDB, Inventory, Key, digest_of_view
 from runfacts.evidence.tables import digest_or_reason
 from runfacts.model.manifest import Gap
 from runfacts.model.table import ALGORITHM, Table
 from runfacts.observing.sql.attached import MEMORY, AttachingSession, InMemory
 from runfacts.observing.sql.effects import Effect, Name
 from runfacts.observing.sql.session import Found
-from runfacts.observing.sql.tables import Database, State, StepTables
+from runfacts.observing.sql.tables import State, StepDatabase, StepTables
 
 HOLD_SECONDS = 0.8  # a digest that is stopped takes a little longer, and all must fit into one second
 MOST_CELLS_HELD = 3_000_000  # a larger table would use up that time in vain
@@ -39,7 +39,7 @@ _MACROS = """SELECT lower(function_name) FROM duckdb_functions()
 _OUT_OF_TIME = Table(algorithm=ALGORITHM, unresolved="time-limit")
 
 
-class DuckDBFile(Database):
+class DuckDBFile(StepDatabase):
     """A DuckDB file that the step has opened."""
 
     def __init__(self, step: StepTables, url: str, dialect: str, connection: str | None) -> None:
@@ -70,10 +70,10 @@ class DuckDBFile(Database):
                             return
         yield None
 
-    def read_contents(self) -> Contents | None:
+    def read_contents(self) -> Inventory | None:
         with self._cursor() as found:
             if found is not None:
-                return Contents.of(found[0].execute(DUCKDB, [found[1]]).fetchall())
+                return Inventory.of(found[0].execute(DUCKDB, [found[1]]).fetchall())
         return super().read_contents()
 
     def _held_digest(self, key: Key) -> Table | None:
@@ -151,7 +151,7 @@ class DuckDBFile(Database):
             cells = (entry.table.rows or 0) * len(entry.table.columns) if entry.table else 0
             key = ("main", *split_name(entry.path or ""))[-2:]
             if key not in self._early and (cells > MOST_CELLS_HELD // 3 or entry.unresolved == "time-limit"):
-                self._early[key] = Database.digest_now(self, key)
+                self._early[key] = StepDatabase.digest_now(self, key)
 
     def opened(self) -> None:
         """A connection of the step's has taken the lock, perhaps not the first."""
@@ -207,7 +207,7 @@ class DuckDBFile(Database):
                 self.listener.add_gap(Gap("input-hashed-late", dataset.id))
         self._postponed.clear()
         for key in self._read_twice.difference(self.states):
-            self._compare(key, Database.digest_now(self, key))
+            self._compare(key, StepDatabase.digest_now(self, key))
         super().finish()
 
 
@@ -217,13 +217,13 @@ class DuckDBMemory(InMemory):
     session: ref[DuckDBSession]
 
     @cached_property
-    def contents(self) -> Contents | None:
+    def contents(self) -> Inventory | None:
         return self.read_contents()
 
-    def read_contents(self) -> Contents | None:
+    def read_contents(self) -> Inventory | None:
         session = self.session()
         rows = session.ask(DUCKDB, self.connection) if session else []
-        return Contents.of(rows)
+        return Inventory.of(rows)
 
 
 class DuckDBSession(AttachingSession):
@@ -287,7 +287,7 @@ class DuckDBSession(AttachingSession):
                 self._default = name.lower() if is_default else self._default
         return alias in self.files
 
-    def _open(self, step: StepTables, alias: str, file: str) -> Database:
+    def _open(self, step: StepTables, alias: str, file: str) -> StepDatabase:
         database = super()._open(step, alias, file)
         first = self.parent or self
         if isinstance(database, DuckDBFile) and file not in first._locked:
@@ -295,7 +295,7 @@ class DuckDBSession(AttachingSession):
             database.opened()
         return database
 
-    def in_memory(self, step: StepTables, alias: str) -> Database:
+    def in_memory(self, step: StepTables, alias: str) -> StepDatabase:
         if self.parent is not None:
             return self.parent.database(step, alias)
         database = DuckDBMemory(step, "", self.dialect, alias)

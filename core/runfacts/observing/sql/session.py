@@ -16,12 +16,12 @@ from runfacts.evidence.drivers.contents import Key
 from runfacts.model.reasons import NETWORK
 from runfacts.observing.listener import Listener
 from runfacts.observing.sql.effects import Effect, Name, Parameter
-from runfacts.observing.sql.tables import ABSENT, WRITTEN, Database, State, StepTables
+from runfacts.observing.sql.tables import ABSENT, WRITTEN, State, StepDatabase, StepTables
 from runfacts.urls import is_url, local_path
 
 NOT_UNDERSTOOD = "SQL that was not understood"
 
-Found = tuple[Database, Key]
+Found = tuple[StepDatabase, Key]
 Undo = dict[Found, State | None]
 
 _SYSTEM_SCHEMAS = {"information_schema", "pg_catalog"}
@@ -42,7 +42,7 @@ class Session:
         self.in_transaction = False  # by its statements alone
         self.prefix: Name = ()  # from USE
         self._step: ref[StepTables] | None = None
-        self._databases: dict[str, Database] = {}
+        self._databases: dict[str, StepDatabase] = {}
 
     def __del__(self) -> None:
         take_back(self.uncommitted)
@@ -54,9 +54,9 @@ class Session:
             self.uncommitted.clear()
             step.sessions.add(self)
 
-    def server(self, step: StepTables) -> Database:
+    def server(self, step: StepTables) -> StepDatabase:
         if not self._databases:
-            self._databases[""] = step.database(Database, self.url, self.dialect, self.connection)
+            self._databases[""] = step.database(StepDatabase, self.url, self.dialect, self.connection)
         return self._databases[""]
 
     def candidates(self, step: StepTables, name: Name) -> Sequence[Found]:

@@ -22,7 +22,7 @@ from runfacts.evidence.databases import root_named_for, table_dataset
 from runfacts.evidence.datasets import Dataset
 from runfacts.evidence.drivers import digest_database_table, driver_for, engine_of
 from runfacts.evidence.drivers.addresses import file_of, join_name
-from runfacts.evidence.drivers.contents import Contents, Key
+from runfacts.evidence.drivers.contents import Inventory, Key
 from runfacts.evidence.observe import options_for
 from runfacts.model.manifest import Role
 from runfacts.model.table import Table, TableOptions
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from runfacts.observing.sql.session import Session
 
 T = TypeVar("T")
-D = TypeVar("D", bound="Database")
+D = TypeVar("D", bound="StepDatabase")
 
 
 class State(NamedTuple):
@@ -63,8 +63,8 @@ class StepTables:
         self.listener = listener
         self.lock = threading.RLock()
         self.sessions: WeakSet[Session] = WeakSet()
-        self.databases: dict[tuple[str, str | None], Database] = {}
-        self._ids: dict[tuple[Role, str], Database] = {}
+        self.databases: dict[tuple[str, str | None], StepDatabase] = {}
+        self._ids: dict[tuple[Role, str], StepDatabase] = {}
 
     def database(self, kind: type[D], url: str, dialect: str, connection: str | None = None) -> D:
         """Return the step's one view of a database, however it is reached."""
@@ -98,14 +98,14 @@ class StepTables:
                 self.databases[database.url, database.connection] = database
             return source in moved and moved[source].is_all_written()
 
-    def _below(self, path: str) -> dict[str, Database]:
+    def _below(self, path: str) -> dict[str, StepDatabase]:
         return {
             database.file: database
             for database in self.databases.values()
             if database.is_file and f"{database.file}/".startswith(f"{path}/")
         }
 
-    def _forget(self, database: Database) -> None:
+    def _forget(self, database: StepDatabase) -> None:
         """What the step wrote to a file that it then discards is no output."""
         database.states = {key: state for key, state in database.states.items() if not state.written}
         database.finish()
@@ -127,7 +127,7 @@ class StepTables:
         with self.lock:
             return [pair for database in self.databases.values() for pair in database.stamps()]
 
-    def unique_id(self, role: Role, name: str, database: Database) -> str:
+    def unique_id(self, role: Role, name: str, database: StepDatabase) -> str:
         """Put the database's name before a table's, if another database has taken that id."""
         return (
             name if self._ids.setdefault((role, name), database) is database else f"{database.label}.{name}"
@@ -139,7 +139,7 @@ class StepTables:
                 database.finish()
 
 
-class Database:
+class StepDatabase:
     """One database as a step leaves it: its catalog from before, and the step's changes on top."""
 
     def __init__(self, step: StepTables, url: str, dialect: str, connection: str | None) -> None:
@@ -168,16 +168,16 @@ class Database:
         return self.connection or file or self.url.rpartition("/")[2] or self.dialect
 
     @cached_property
-    def contents(self) -> Contents | None:
+    def contents(self) -> Inventory | None:
         """The catalog. None for a server that no root names, which is never opened."""
         return self.read_contents() if self.is_file or self.has_root else None
 
-    def read_contents(self) -> Contents | None:
+    def read_contents(self) -> Inventory | None:
         try:
-            found: Contents = self.ask(lambda driver: driver.contents(self.url, self.listener.budget))
+            found: Inventory = self.ask(lambda driver: driver.contents(self.url, self.listener.budget))
             return found
         except UnresolvedError as error:
-            return Contents() if error.reason == "not-found" else None
+            return Inventory() if error.reason == "not-found" else None
 
     def ask(self, question: Callable[[Any], T]) -> T:
         with self.listener.budget.running():
@@ -279,7 +279,7 @@ class Database:
                 self.listener.consumes(dataset)
 
 
-class Unrecorded(Database):
+class Unrecorded(StepDatabase):
     """A database whose tables are no entries: one in memory, or one that is not the step's data."""
 
     def uses(self, key: Key, *, view: bool = False, digest: Table | None = None) -> None:
