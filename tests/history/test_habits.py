@@ -79,11 +79,11 @@ def test_old_partitions_that_a_step_removed_are_not_missing_even_after_prune():
     assert states() == {"days": "missing"}
 
 
-def test_a_steps_own_scratch_and_a_secret_are_not_listed_as_removed():
+def test_scratch_a_secret_and_what_was_absent_are_not_listed_as_removed():
     write("api_token.txt", "x")
     with runfacts.record("step"):
-        for path in write("scratch", "1"), Path("api_token.txt"):
-            path.unlink()
+        for path in write("scratch", "1"), Path("api_token.txt"), Path("absent"):
+            path.unlink(missing_ok=True)
         write("out", "1")
     assert "removed" not in last_run()
 

@@ -48,6 +48,7 @@ class Touches(Listener):
         self._tables_written: set[str] = set()
         self.commits: Counter[str] = Counter()  # by table: the most that the step's own calls can have made
         self._probed: dict[str, bool] = {}  # true if its time was asked for
+        self._cleared: set[str] = set()  # those of `removed` that were there to remove
         self._in_trees: set[str] = set()
         self._noise: set[str] = set()
         self._real = RealPaths()
@@ -202,7 +203,9 @@ class Touches(Listener):
         self._real.forget()
 
     def removes(self, location: str) -> None:
-        self.removed.add(self._real(location, follow=False))
+        self.removed.add(real := self._real(location, follow=False))
+        if is_url(location) or os.path.lexists(location):
+            self._cleared.add(real)
         if os.path.islink(location):
             self._real.forget()
 
@@ -219,12 +222,14 @@ class Touches(Listener):
             self.name_unseen(LISTING, real)
 
     def probes(self, path: str, *, of_time: bool = False) -> None:
-        if len(self._probed) < _MOST_REMEMBERED and (real := self._of_account(path, reading=False)):
-            self._probed[real] = of_time or self._probed.get(real, False)
+        if len(self._probed) < _MOST_REMEMBERED:  # most are read next, and then need no look of their own
+            self._probed[path] = of_time or self._probed.get(path, False)
 
     def name_probed(self, is_known: Callable[[str], bool]) -> None:
         """Name each file that the step asked about, unless an entry or its own work gives the answer."""
-        for real, of_time in sorted(self._probed.copy().items()):
+        for path, of_time in sorted(self._probed.copy().items()):
+            if (path in self.read and not of_time) or not (real := self._of_account(path, reading=False)):
+                continue
             is_own = real in self._written or self._is_own(real) or self.is_inside(real, self.removed)
             is_told = not of_time and (self.has_read(real) or real in self.secrets or is_known(real))
             if not (is_own or is_told or os.path.isdir(real) or is_log(real)) and is_unicode(real):
@@ -282,7 +287,7 @@ class Touches(Listener):
 
     def cleared(self) -> list[str]:
         """Return the files and folders from before the step that it removed unread."""
-        gone = {path for path in self.removed.copy() if is_url(path) or not os.path.lexists(path)}
+        gone = {path for path in self._cleared.copy() if is_url(path) or not os.path.lexists(path)}
         return sorted(
             path
             for path in gone
