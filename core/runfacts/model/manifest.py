@@ -195,6 +195,14 @@ class Removal(Record, frozen=True):
     root: str | None = None
 
 
+class Basis(Record, frozen=True, kw_only=True):
+    """What one output of a step came from directly, by the names that the run has for them."""
+
+    datasets: tuple[str, ...] = ()  # inputs, and other outputs
+    code: tuple[str, ...] = ()  # keys of `reached`
+    parameters: tuple[str, ...] = ()
+
+
 class Run(Record, frozen=True, kw_only=True):
     run_id: Name
     recorded_at: str | None = None
@@ -210,6 +218,7 @@ class Run(Record, frozen=True, kw_only=True):
     parents: tuple[Hex, ...] = ()
     runtime: Runtime | None = None
     gaps: tuple[Gap, ...] = ()
+    lineage: dict[str, Basis] = {}  # by the ids of the outputs for which it is known
     observed: bool | None = None  # None: recorded by something that cannot observe
 
     @property

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.datasets import Dataset
@@ -21,6 +21,16 @@ from runfacts.observing.callers import is_steps_call
 from runfacts.settings import Settings
 
 P = TypeVar("P")
+
+
+class Derivation(NamedTuple):
+    """What a tool built one output from. Unless `is_whole`, it may have used more."""
+
+    output: Dataset
+    inputs: tuple[Dataset, ...]
+    code: tuple[str, ...]  # named as in `Transformation.reached`
+    parameters: tuple[str, ...]
+    is_whole: bool
 
 
 class Listener:
@@ -35,6 +45,7 @@ class Listener:
         self.follows_children = self.settings.observe == "children"
         self.is_open = True  # False once the step has ended, so that a thread that outlives it is not heard
         self.unseen: set[str] = set()
+        self.derivations: list[Derivation] = []
         self.parts: dict[Callable[..., Any], Any] = {}
 
     def part(self, kind: Callable[[Any], P]) -> P:
@@ -141,6 +152,10 @@ class Listener:
 
     def add_arguments(self, arguments: Iterable[Argument]) -> None:
         """The step uses these values, which face the parameter policy."""
+
+    def add_derivation(self, derivation: Derivation) -> None:
+        """A tool that builds many outputs in one step says what it built one of them from."""
+        self.derivations.append(derivation)
 
     def add_gap(self, gap: Gap) -> None:
         """A watcher knows that it missed something that puts an entry in doubt."""

@@ -25,6 +25,7 @@ from runfacts.pycode.project import project_listing
 from runfacts.recording.command import implicit_roots, verify_command
 from runfacts.recording.guard import Guard
 from runfacts.recording.ledger import Ledger
+from runfacts.recording.lineage import with_lineage
 from runfacts.recording.producers import changed_outside, declared_parents, without_vacant_partitions
 from runfacts.recording.publish import UnsignedError, assign_time, now, publish, seal_checked
 from runfacts.recording.reached import with_reached_code, with_values
@@ -421,6 +422,8 @@ class Recording:
         run = without_vacant_partitions(run, self._work.catalog)
         if any(entry.observed for entry in (*run.inputs, *run.outputs)):
             run = self._with_stand_ins(run)
+        if (activity := self._work.activity) is not None:
+            run = with_lineage(run, activity.derivations, activity.looker.observer.roots)
         proven = {producer for entry in run.inputs for producer in entry.producers}
         overlaps = (Gap(OVERLAP, output.name) for output in self._contested(list(run.outputs)))
         run = replace(run, parents=tuple(set(run.parents) - proven), gaps=(*run.gaps, *overlaps))

@@ -59,6 +59,14 @@ class Inputs:
         for first, second, files in groups.values():
             self.judge(visit, pair, first, second, files, partly=after.is_tree)
 
+    def explain_handed(self, visit: Visit, before: Entry, after: Entry) -> None:
+        """For a dataset that one of the runs built itself, and the other read."""
+        then, now = (
+            Authorship("run", run, entry) if entry in run.run.outputs else self.writers(run, entry).of_whole()
+            for run, entry in ((visit.before, before), (visit.after, after))
+        )
+        self.judge(visit, Pair("input", before, after, "differs", "differs"), then, now, [], partly=False)
+
     def explain_partitions(self, visit: Visit, pairs: list[Pair]) -> None:
         """For the partitions of one dataset that only one of the runs read."""
         dataset = pairs[0].entry.id or ""

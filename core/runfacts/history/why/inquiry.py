@@ -6,6 +6,7 @@ to the dataset by digests all the way. Whatever is not, such as a change above a
 
 from collections import deque
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from runfacts.history.subjects import brief, find_intact, state_of
 from runfacts.history.why.baseline import is_date, is_same_step, previous_run, replaced_run, run_of_date
 from runfacts.history.why.causes import Causes, Explanation, Status, Visit
 from runfacts.history.why.inputs import Inputs
+from runfacts.history.why.lineage import narrowed
 from runfacts.history.why.pairing import rejoined, split_partitions
 from runfacts.history.why.steps import StepFindings, other_writer
 from runfacts.history.why.updates import Updates, is_earlier_state
@@ -75,6 +77,14 @@ def _baseline(subject: Resolved, given: str | None, catalog: Catalog) -> Manifes
     return subject.catalog.adopt(named.loaded).manifest
 
 
+class _Pending(NamedTuple):
+    """A visit that is still to be made."""
+
+    visit: Visit
+    differs: bool  # its output is known to, and not merely not known to agree
+    outputs: frozenset[str] = frozenset()  # the ids of those that matter, if the step can tell them apart
+
+
 class _Inquiry:
     """Walks up from two runs of a step to the pairs of runs that wrote what differs."""
 
@@ -86,12 +96,12 @@ class _Inquiry:
         self._known = known
         self._inputs = Inputs(catalog, self.book, self._follow)
         self._updates = Updates(self._inputs, since)
-        self._pending: dict[bool, deque[tuple[Visit, bool]]] = {True: deque(), False: deque()}
-        self._seen: set[tuple[str, str]] = set()
+        self._pending: dict[bool, deque[_Pending]] = {True: deque(), False: deque()}
+        self._seen: set[tuple[str, str, frozenset[str]]] = set()
 
     def run(self, start: Visit, outputs: list[Entry]) -> tuple[Status, list[str]]:
         is_whole = len(outputs) == len(start.after.run.outputs)
-        pairs = self._differences(start.before, start.after).outputs
+        pairs = self._differences(start.before.run, start.after.run).outputs
         pairs = [pair for pair in pairs if is_whole or pair.candidate in outputs]
         changed = [pair for pair in pairs if pair.verdict == "differs"]
         unknown = [pair for pair in pairs if pair.verdict == "unknown"]
@@ -103,10 +113,9 @@ class _Inquiry:
             remedy = _remedy_for_no_output(start.after.run)
             self.book.end(start, start.step, f"{start.step} has no recorded output.", remedy)
         names = listed([pair.entry.name for pair in changed])
-        for pair in changed:
-            self._follow(start._replace(output=names), pair.candidate)
+        self._follow(start._replace(output=names), *(pair.candidate for pair in changed))
         if not changed and (unknown or not pairs):
-            self._pending[False].append((start._replace(proven=False), False))
+            self._pending[False].append(_Pending(start._replace(proven=False), False))
         elif not changed:
             # An output that agrees because the step never wrote it is worth a word.
             for output in (output for output in outputs if output not in start.after.run.written):
@@ -114,37 +123,43 @@ class _Inquiry:
 
         # Proven visits go first, so that a step that is reached both ways counts as proven.
         while queue := self._pending[True] or self._pending[False]:
-            visit, differs = queue.popleft()
-            if (ids := (visit.before.id, visit.after.id)) in self._seen:
+            visit, differs, asked = queue.popleft()
+            ids = (visit.before.id, visit.after.id)
+            if (*ids, asked) in self._seen:
                 continue
-            self._seen.add(ids)
-            if differs and (answer := self._known.get(ids)) and answer.status == "changed":
+            self._seen.add((*ids, asked))
+            answer = None if visit.after.run.lineage else self._known.get(ids)  # it may be of another output
+            if differs and answer and answer.status == "changed":
                 self.book.adopt(visit, answer)
             else:
-                self._examine(visit, differs=differs)
+                self._examine(visit, asked, differs=differs)
         status: Status = "changed" if changed else "unknown" if unknown or not pairs else "unchanged"
         return status, [f"{pair.entry.name} {pair.detail or 'has the same bytes'}." for pair in pairs]
 
-    def _differences(self, before: Manifest, after: Manifest) -> Differences:
-        found = differences(before.run, after.run, self._catalog.listing)
+    def _differences(self, before: Run, after: Run) -> Differences:
+        found = differences(before, after, self._catalog.listing)
         inputs, outputs = (rejoined(pairs, self._catalog) for pairs in (found.inputs, found.outputs))
         return replace(found, inputs=list(split_partitions(inputs)), outputs=outputs)
 
-    def _follow(self, visit: Visit, after: Entry | None) -> None:
-        """Queue two runs whose outputs are known to differ. `after` is the later output."""
+    def _follow(self, visit: Visit, *outputs: Entry | None) -> None:
+        """Queue two runs whose outputs are known to differ. `outputs` are the later ones."""
         if visit.below and visit.after.id in visit.below.baselines():
             # What lies above went into the baseline too, and a step that feeds itself has no first day.
             message = f"{visit.below.step} went on from {visit.output}, as the baseline left it."
             self.book.cause(visit.below, "incremental", visit.output, message)
             return
-        if after is None or Gap("output-not-written", after.name) not in visit.after.run.gaps:
-            self._pending[visit.proven].append((visit, True))
-            return
-        message = f"{after.name} differs, but {visit.step} did not write it: it was so before the step began."
-        self.book.end(visit, after.name, message, meaning("output-not-written").remedy)
+        run = visit.after.run
+        idle = [output for output in outputs if output and Gap("output-not-written", output.name) in run.gaps]
+        for name in (output.name for output in idle):
+            message = f"{name} differs, but {visit.step} did not write it: it was so before the step began."
+            self.book.end(visit, name, message, meaning("output-not-written").remedy)
+        if len(idle) < len(outputs):
+            ids = [(output.id or "") if output else "" for output in outputs]
+            asked = frozenset(ids if run.lineage and all(ids) else ())
+            self._pending[visit.proven].append(_Pending(visit, True, asked))
 
-    def _examine(self, visit: Visit, *, differs: bool) -> None:
-        """Account for one step. `differs`: its output is known to, and not merely not known to agree."""
+    def _examine(self, visit: Visit, outputs: frozenset[str], *, differs: bool) -> None:
+        """Account for one step, or for some of its outputs."""
         if visit.proven:
             self.carried[visit.after.id] = None
         if not is_same_step(visit.before.run, visit.after.run):
@@ -154,12 +169,16 @@ class _Inquiry:
         last = visit.before
         if visit.below and (replaced := replaced_run(last, visit.after, self._catalog)):
             visit = visit._replace(before=replaced)
-        found = self._differences(visit.before, visit.after)
+        before, after, handed = narrowed(visit.before.run, visit.after.run, outputs)
+        found = self._differences(before, after)
         step, doubts = StepFindings(self.book, visit, found), list(self._doubts(visit, found))
         for doubt in doubts:
             self.book.end(visit, *doubt)
         changed_itself = step.own_changes(self._catalog.listing)
         took_a_change, updates, is_untied = self._input_changes(visit, found, last)
+        for built_or_read in (entries for entries in handed if not entries[0].same_content(entries[1])):
+            self._inputs.explain_handed(visit, *built_or_read)
+            took_a_change = True
         # A step that was seen in full took nothing from a parent but its inputs.
         is_seen = is_fully_seen(found.baseline) and is_fully_seen(found.candidate)
         is_in_doubt = bool(is_untied or doubts)
@@ -244,13 +263,13 @@ class _Inquiry:
             if len(old) != len(new):
                 doubts.append(step)
             for before, after in zip(old, new, strict=False) if len(old) == len(new) else ():
-                verdicts = {pair.verdict for pair in self._differences(before, after).outputs}
+                verdicts = {pair.verdict for pair in self._differences(before.run, after.run).outputs}
                 is_idle = not verdicts and is_fully_seen(before.run) and is_fully_seen(after.run)
                 if (idle_too or not is_idle) and (not verdicts or verdicts & {"differs", "unknown"}):
                     doubts.append(step)
                     name = listed([output.name for output in after.run.outputs], 2) or step
                     self._pending[False].append(
-                        (visit.up(before, after, name, proven=False), "differs" in verdicts)
+                        _Pending(visit.up(before, after, name, proven=False), "differs" in verdicts)
                     )
         if doubts:
             names = listed(list(dict.fromkeys(doubts)))

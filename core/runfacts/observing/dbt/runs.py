@@ -29,7 +29,7 @@ from runfacts.observing.dbt.options import (
     parse_yaml,
     selection_of,
 )
-from runfacts.observing.listener import Listener
+from runfacts.observing.listener import Derivation, Listener
 from runfacts.observing.sql.tables import StepTables
 from runfacts.settings import Settings
 
@@ -232,6 +232,10 @@ class DbtRuns:
             listener.add_arguments(model.arguments)
             for name in model.unseen:
                 listener.misses(name)
+            if model.output is not None:
+                code, given = tuple(model.code.reached), tuple(argument.name for argument in model.arguments)
+                is_whole = model.unseen == ("dbt",)  # a hook, say, may read any table
+                listener.add_derivation(Derivation(model.output, model.inputs, code, given, is_whole))
 
     def _reads(self, run: DbtRun, models: Sequence[Model]) -> Iterator[Read]:
         """Yield what the step needed from outside: no table that it has built itself."""
