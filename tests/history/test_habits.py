@@ -213,3 +213,15 @@ def test_status_names_the_environment_that_wrote_over_a_file():
             write("out", environment)
     result = cli("status", "--environment", "prod")
     assert (result.code, "by load in another environment (dev)" in result.out) == (1, True)
+
+
+def test_impact_goes_through_a_file_that_was_moved_and_then_edited():
+    for day in "12":
+        write("in", day)
+        copy("get", "in", "staged")
+        os.replace("staged", "published")
+        if day == "2":
+            write("published", "by hand")
+        copy(f"use{day}", "published", "out")
+    steps = cli("impact", "get", "--json").json["steps"]
+    assert [step["manifest"]["step"] for step in steps] == ["get", "use2"]

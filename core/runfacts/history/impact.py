@@ -135,6 +135,8 @@ class _Readers:
                 yield Link(
                     kind="edited", reader=reader.id, producer=node.id, dataset=entry.name, path=entry.path
                 )
+        for output in outputs or node.manifest.run.written:
+            yield from self._edited_after_move(node.manifest, output)
 
     def of_subject(self, subject: Resolved) -> Iterable[Link]:
         """A dataset is its content, whichever run wrote that; with no reader, the last version read."""
@@ -168,20 +170,52 @@ class _Readers:
         )
         return any(supply.output in outputs for supply in supplies)
 
+    def _edited_after_move(self, writer: Manifest, output: Entry) -> Iterator[Link]:
+        """Its last version was read at another place, so what no run wrote there since stands for it."""
+        run = writer.run
+        versions = self._catalog.writers_of(output.id or "", None, Scope(run.environment, before=run.time))
+        if output.kind != "file" or (last := next(versions, None)) is None:
+            return
+        then = last.outputs_like(output)
+        readers = filter(None, (reader.manifest for _, reader in self._catalog.readers_of(last)))
+        places = {
+            entry.location
+            for reader in readers
+            for entry in reader.run.inputs
+            if last.id in entry.producers and entry.location not in (None, output.location)
+            if any(old.same_content(entry) and old.location != entry.location for old in then)
+        }
+        words = [place[1] for place in places if place]
+        for reader in self._search.through(words, run.time) if words else ():
+            for entry in (origin.entry for origin in reader.origins if not origin.producers):
+                if entry.location in places and self._wrote_last(writer.id, output, reader):
+                    yield Link(
+                        kind="edited",
+                        reader=reader.id,
+                        producer=writer.id,
+                        dataset=entry.name,
+                        path=entry.path,
+                    )
+
+    def _wrote_last(self, writer: str, output: Entry, reader: Node) -> bool:
+        """Tell whether a run was the last to write an output's place before a reader ran."""
+        if reader.manifest is None:
+            return False
+        scope = Scope(reader.manifest.run.environment, before=reader.manifest.run.time)
+        nodes = (attempt.node for attempt in self._catalog.attempts_on(output, scope, located=True))
+        return next((last.id for last in nodes if last and last.id != reader.id), None) == writer
+
     def _was_changed_after(
         self, node: Node, origin: InputOrigin, reader: Node, outputs: Iterable[Entry]
     ) -> bool:
         """Tell whether a run was the last to write where a reader then found what no run had written."""
         entry = origin.entry
-        if node.id in (reader.id, *origin.producers) or reader.manifest is None:
-            return False
-        scope = Scope(reader.manifest.run.environment, before=reader.manifest.run.time)
-        for output in outputs:
-            if output.location and (output.location == entry.location or overlap(output, entry)):
-                nodes = (attempt.node for attempt in self._catalog.attempts_on(output, scope, located=True))
-                if next((last.id for last in nodes if last and last.id != reader.id), None) == node.id:
-                    return True
-        return False
+        return node.id not in (reader.id, *origin.producers) and any(
+            output.location
+            and (output.location == entry.location or overlap(output, entry))
+            and self._wrote_last(node.id, output, reader)
+            for output in outputs
+        )
 
     def _find_late_readers(self, since: int) -> None:
         if self._searched_since is not None and since >= self._searched_since:
