@@ -60,9 +60,11 @@ def test_the_pair_of_hooks_records_a_task(world):
 
 
 def test_post_execute_alone_vouches_for_an_input_that_is_older_than_the_task(world):
-    assert gaps(world.run("by_hand.post_alone")) == set()
+    # Airflow 2's dag.test() gives a task no start, so nothing shows that the output is this run's.
+    doubts = set() if world.stack.is_3 else {("output-not-written", "out/post_alone.txt")}
+    assert gaps(world.run("by_hand.post_alone")) == doubts
     assert world.attempts("by_hand.post_alone") == [("succeeded", True)]
-    assert world.cli("verify", "out/post_alone.txt").code == 0
+    assert world.cli("verify", "out/post_alone.txt").code == (2 if doubts else 0)
 
 
 def test_one_task_can_be_instrumented_any_number_of_times(world):

@@ -80,7 +80,7 @@ def test_a_classic_operator_gets_its_files_code_and_parameters(world):
     assert parameters(run) == {"region": "eu"}
     assert {"name": "runfacts.logical_date", "value": f"{DAY}T00:00:00+00:00"} in run["parameters"]
     assert run["transformation"]["id"] == "kinds.extract"
-    assert not gaps(run) and run["runtime"]["unseen"] == ["the command bash"]
+    assert not gaps(run) and run["runtime"]["unseen"] == ["AIRFLOW__RUNFACTS__ROOT", "the command bash"]
 
 
 def test_a_dated_path_is_hashed_as_that_days_file(world):

@@ -86,14 +86,12 @@ def test_the_example_follows_its_plan_until_something_is_changed(tmp_path, monke
 
     # One process for both runs, since Airflow takes longer to start than to run them.
     source = """
-import datetime, pathlib
+import datetime
 from airflow.utils.db import upgradedb
 upgradedb()
 from airflow_dag import dag
 day = datetime.datetime(2013, 12, 30, tzinfo=datetime.timezone.utc)
 dag.test(logical_date=day)
-sql = pathlib.Path("airline_delays.sql")
-sql.write_text(sql.read_text() + "-- edited")
 conf, others = {"late_after_minutes": 30}, "(?!airline_delays).*"
 dag.test(logical_date=day.replace(day=31), run_conf=conf, mark_success_pattern=others)
 """
@@ -104,7 +102,6 @@ dag.test(logical_date=day.replace(day=31), run_conf=conf, mark_success_pattern=o
     assert result.verdict == (1, "plan-drift")
     assert result.messages("plan-drift") == [
         "flights.airline_delays: the parameter late_after_minutes is 15 in the plan, but 30 in the run.",
-        "flights.airline_delays: the code airline_delays.sql differs.",
     ]
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+import runfacts
 from tests.history.pipeline import step
 from tests.support import cli
 
@@ -42,3 +43,9 @@ def test_an_unknown_name_gets_near_matches():
     assert "did you mean marts/customers?" in named("custmers")
     assert cli("verify", "custmers").json["findings"][0]["message"].endswith("marts/customers?")
     assert "runfacts log lists what ran" in named("zebra")
+
+
+def test_log_takes_the_short_name_of_a_step_that_never_succeeded(here):
+    with pytest.raises(ZeroDivisionError), runfacts.record("daily.load"):
+        raise ZeroDivisionError
+    assert [row["state"] for row in cli("log", "load", "--json").json["attempts"]] == ["failed"]

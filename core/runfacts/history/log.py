@@ -10,6 +10,7 @@ from runfacts.model.manifest import Entry, Record, Run
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.model.times import format_time
 from runfacts.store.catalog import Catalog, Dated
+from runfacts.store.names import long_name
 from runfacts.store.nodes import AttemptView, Node
 from runfacts.store.refs import is_run_ref, readings_of, resolve
 from runfacts.store.runs import resolve_run
@@ -63,6 +64,9 @@ def log(catalog: Catalog, subject: str | None, limit: int) -> Log:
             return _first(_rows(catalog, named.dataset, named.partition), limit)
         if named.is_latest:
             return _first(_rows_of_step(catalog, named.manifest.run.transformation.id), limit)
+    kind, long = long_name(name, catalog) or ("", "")
+    if kind == "step":  # one that has left no manifest
+        return _first(_rows_of_step(catalog, long), limit)
     message = f"no step in the store {catalog.store.name} wrote {without_credentials(name)}"
     raise DocumentError("unreadable", f"{message}; runfacts log lists what ran")
 
