@@ -11,6 +11,7 @@ from shapes import GIB, KIB, SHAPES, make_files, record, require
 
 TARGETS = dict(zip(SHAPES, (1.4, 1.25, 1.3), strict=True))
 MEMORY_DISK = "/dev/shm"
+LIBRARIES = "import argparse, blake3, json, msgspec"
 
 
 def beside_b3sum(shape: str, count: int, size: int) -> None:
@@ -32,8 +33,10 @@ def start_up() -> None:
         folder = Path(name)
         make_files(folder, 3, 4 * KIB)
         verify = record(folder, *(f"data/000/{number:07}.bin" for number in range(3)))
-        ours, bare = side_by_side(command(verify, folder), command([sys.executable, "-c", "pass"]), rounds=21)
+        pythons = (command([sys.executable, "-c", code]) for code in ("pass", LIBRARIES))
+        ours, bare, floor = side_by_side(command(verify, folder), *pythons, rounds=21)
     detail = f"{ours.seconds * 1000:.0f} ms against {bare.seconds * 1000:.0f} ms"
+    detail += f"; `{LIBRARIES}` alone takes {floor.seconds * 1000:.0f} ms"
     row("Verify three files, to `python -c pass`", ours.seconds / bare.seconds, "x", detail, at_most=4)
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from runfacts.recording.block import record
     from runfacts.recording.current import current
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Finding",
