@@ -15,7 +15,7 @@ from tests.services.s3 import s3  # noqa: E402
 UV = program("uv")
 PRODUCT = [
     "--editable",
-    ".[dagster,airflow,meltano,duckdb,postgresql,s3,sign]",
+    ".[dagster,airflow,meltano,duckdb,postgresql,delta,iceberg,s3,sign]",
     "pandas>=2",
     "pytest>=8",
     "pytest-timeout>=2.3",

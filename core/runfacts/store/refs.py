@@ -173,6 +173,8 @@ def _by_id(prefix: str, catalog: Catalog) -> Resolved | None:
     found = {manifest_id: loaded for manifest_id in ids if (loaded := catalog.store.load(manifest_id))}
     if len(found) > 1:
         raise DocumentError("unreadable", f"{prefix} is the start of several ids: {', '.join(found)}")
+    if not found and (tombstone := catalog.store.tombstone_of(prefix)) and tombstone.kind == "pruned":
+        raise _naming(tombstone.subject, DocumentError("unreadable", "was pruned"))
     return next((Resolved(loaded, catalog) for loaded in found.values()), None)
 
 
