@@ -4,6 +4,7 @@ import io
 import os
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -192,6 +193,7 @@ def test_log_takes_a_step_or_a_path(ref):
     ("source", "name"),
     [
         ("sys.argv[1]", "the command line"),
+        ("time.localtime(0).tm_hour", "the time zone"),
         ("sys.stdin.read()", "the standard input"),
         ("input()", "the standard input"),
         ("os.stat('grows').st_size", "the state of a file"),
@@ -202,7 +204,8 @@ def test_what_the_process_is_given_is_not_nondeterminism(source, name, monkeypat
         monkeypatch.setattr("sys.argv", ["job.py", text])
         monkeypatch.setattr("sys.stdin", io.StringIO(text))
         write("grows", text)
-        script(f"import sys; pathlib.Path('out').write_text(str({source}))")
+        monkeypatch.setattr("time.localtime", lambda _, text=text: time.struct_time([len(text)] * 9))
+        script(f"import sys, time; pathlib.Path('out').write_text(str({source}))")
     assert causes("out") == []
     assert last_run()["runtime"]["unseen"] == [name]
 

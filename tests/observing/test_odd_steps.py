@@ -16,6 +16,7 @@ import fsspec
 import pytest
 from blake3 import blake3
 
+import runfacts
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.observing.kinds import FileKinds
 from runfacts.observing.looks import Looker
@@ -309,3 +310,19 @@ def test_a_pipelines_settings_under_etc_are_not_the_systems():
     kinds = FileKinds(Settings(), [os.getcwd()])
     files = ["/etc/shop/config.yaml", "/etc/resolv.conf", "/etc/ssl/ca.pem", "/etc/dagster/dagster.yaml"]
     assert [file for file in files if not kinds.is_noise(file)] == ["/etc/shop/config.yaml"]
+
+
+@pytest.mark.parametrize("files", [1, 30])
+def test_an_input_has_changed_once_its_link_leads_to_other_content(here, files):
+    for number in range(files):
+        for version, text in (("v1", "old"), ("copy", "old"), ("v2", "new")):
+            write(f"{version}/{number}.txt", text)
+    os.symlink("v1", "latest")
+    with runfacts.record("join", strict=True):
+        write("joined.txt", "".join(Path(f"latest/{number}.txt").read_text() for number in range(files)))
+    for target, code, state in (("v1", 0, "ok"), ("copy", 0, "ok"), ("v2", 1, "stale")):
+        os.remove("latest")
+        os.symlink(target, "latest")
+        assert cli("verify", "join").code == code
+        assert [dataset["state"] for dataset in cli("status", "--json").json["datasets"]] == [state]
+    assert "latest/0.txt" in cli("verify", "join").err

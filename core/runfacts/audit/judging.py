@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from runfacts.audit.bearing import may_be_lost
 from runfacts.audit.claims import Change, Claim, Result, Verdict, changes_of, is_gone
 from runfacts.audit.contents import Contents
@@ -51,7 +53,21 @@ class Judge:
                 )
             else:
                 verdicts.append(self._judge(claim, self._current_data.observe(claim.entry)))
-        return verdicts
+        return [self._through_link(verdict) for verdict in verdicts]
+
+    def _through_link(self, verdict: Verdict) -> Verdict:
+        """An input that is intact has changed all the same if its link now leads to other content."""
+        claim = verdict.claim
+        if verdict.result != "verified" or claim.entry.via is None:
+            return verdict
+        entry, data = replace(claim.entry, path=claim.entry.via), self._current_data
+        seen = (
+            data.observe_subset(entry, members_of(entry, claim.listings))
+            if entry.subset
+            else data.observe(entry)
+        )
+        linked = self._judge(claim._replace(entry=entry), seen)
+        return linked if linked.result == "mismatched" else verdict
 
     @cached_property
     def authors(self) -> "Authors":

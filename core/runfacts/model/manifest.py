@@ -91,6 +91,7 @@ class Entry(Record, frozen=True, kw_only=True):
     subset: bool = False  # its listing holds only those files of the folder that the step touched
     own: Hex | None = None  # the listing of the files that the step itself wrote, if those are not all
     consumed: bool = False  # an input that the step itself moved or removed
+    via: Name | None = None  # the path by which an observed input was opened, if that goes through a link
     value: Hex | None = None  # of the plain Python value that a pickle holds
     reused: bool = False  # some of it was not read again: see the setting reuse_digests
 

@@ -123,8 +123,9 @@ def run_problems(run: Run, limits: Limits) -> Iterator[Problem]:
 def _entry_problem(entry: Entry, role: Role) -> str | None:
     if (entry.path if role == "code" else entry.id) is None:
         return "must have a path" if role == "code" else "must have an id"
-    if entry.path is not None and (problem := path_problem(entry.path)):
-        return f"has a path that {problem}"
+    for path in (entry.path, entry.via):
+        if path is not None and (problem := path_problem(path)):
+            return f"has a path that {problem}"
     rows_only = entry.kind in ("table", "value") and (entry.table or entry.snapshot) and not entry.digests
     if not rows_only and bool(entry.digests) == (entry.unresolved is not None):
         return "must have exactly one of a digest and a reason why it has none"

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 from msgspec.structs import replace
@@ -11,7 +11,8 @@ from runfacts.evidence.drivers import Stamp, changed_at, is_same_write
 from runfacts.evidence.observe import Observation
 from runfacts.model.canonical import TREE_SUFFIX, listing_digest
 from runfacts.model.manifest import Entry
-from runfacts.model.paths import join, tree_folder
+from runfacts.model.paths import join, path_problem, tree_folder
+from runfacts.model.text import holds_credential, is_unicode
 from runfacts.observing.children.commands import Commands
 from runfacts.observing.grouping import RunLabels, group
 from runfacts.observing.kinds import is_code
@@ -124,9 +125,19 @@ class Account:
         is_new = any(stamp and changed_at(stamp) >= self._began_ns for stamp in stamps.values())
         if is_new and not touches.late.isdisjoint(stamps):
             gap = gap or "input-hashed-late"
-        return Touched(
-            location, replace(seen, entry=replace(seen.entry, consumed=consumed)), gap, is_new=is_new
-        )
+        entry = replace(seen.entry, consumed=consumed, via=self._via(location, seen.entry, stamps))
+        return Touched(location, replace(seen, entry=entry), gap, is_new=is_new)
+
+    def _via(self, location: str, entry: Entry, files: Iterable[str]) -> str | None:
+        """Return the path of a link by which an input was opened, if that lies in the input's root."""
+        opened_as, base = self._touches.opened_as, location.removesuffix(entry.path or "")
+        file = next(filter(opened_as.__contains__, (location, *files)), None)
+        path = file and opened_as[file].removesuffix(file.removeprefix(location))
+        if not path or path == location or base == location or not path.startswith(base):
+            return None
+        via = path.removeprefix(base)
+        is_named = is_unicode(via) and not (holds_credential(via) or path_problem(via))
+        return via if is_named and os.path.realpath(path) == location else None
 
     def _grouped(self, looks: Mapping[str, Look]) -> Iterator[tuple[str, Observation, list[str]]]:
         """Yield each dataset's location, its observation and its files."""

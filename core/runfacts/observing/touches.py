@@ -35,6 +35,7 @@ class Touches(Listener):
         self.looker = Looker(observer, self.budget)
         self.read: dict[str, Look] = {}
         self.trees: dict[str, Observation] = {}  # folders and globs that were read whole
+        self.opened_as: dict[str, str] = {}  # by its real path, what was read through a link
         self.late: set[str] = set()  # read before we could look
         self.removed: set[str] = set()
         self.made: set[str] = set()  # folders
@@ -126,6 +127,8 @@ class Touches(Listener):
                 return
             if late:
                 self.late.add(real)
+            if location != real:
+                self.opened_as[real] = os.path.normpath(location)
             if is_url(real):
                 self._reads_object(real)
             elif pattern or ((info := try_stat(real)) and stat.S_ISDIR(info.st_mode)):

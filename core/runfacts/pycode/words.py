@@ -62,6 +62,9 @@ SURROUNDINGS = {
         "the command line": "sys.argv sys.orig_argv argparse.ArgumentParser optparse.OptionParser",
         "the standard input": "sys.stdin builtins.input fileinput.input",
         "the state of a file": "os.stat os.lstat os.access os.readlink",
+        "the time zone": (
+            "time.localtime time.mktime datetime.datetime.fromtimestamp datetime.date.fromtimestamp"
+        ),
         "the host or the user": (
             "getpass.getuser os.getlogin os.uname platform.node socket.gethostname os.cpu_count"
         ),
