@@ -4,6 +4,8 @@ import os
 import sys
 from collections.abc import Iterable
 from functools import cache, lru_cache
+from itertools import compress
+from operator import is_not
 from types import CodeType
 from typing import NamedTuple
 
@@ -20,6 +22,7 @@ _SITE_FOLDERS = ("site-packages", "dist-packages")
 _LIBRARIES = tuple(os.path.join(prefix, "lib", "python") for prefix in (sys.prefix, sys.base_prefix))
 OUR_PACKAGES = ("runfacts", "runfacts_dagster", "runfacts_airflow", "runfacts_meltano")
 
+_met: set[str] = set()  # the modules' names that have been judged
 _inside_libraries: set[str] = set()
 
 
@@ -93,7 +96,9 @@ def modules_outside_libraries() -> set[str]:
     Only their names are read: in a forked task, to look at a module is to copy its pages of memory.
     """
     names, is_inside = sys.modules.keys() - _inside_libraries, cache(_lies_among_libraries)
-    _inside_libraries.update([name for name in names if "." in name and is_inside(name.partition(".")[0])])
+    new = [name for name in names - _met if "." in name]
+    _inside_libraries.update([name for name in new if is_inside(name.partition(".")[0])])
+    _met.update(names)
     return names - _inside_libraries
 
 
@@ -131,14 +136,14 @@ class _Project:
 
     def listing(self) -> Listing:
         names = modules_outside_libraries() if self._libraries else set(sys.modules)
-        loaded: dict[str, object] = {name: sys.modules.get(name) for name in names}
+        loaded: dict[str, object] = dict(zip(names, map(sys.modules.get, names), strict=True))
         before = self._loaded
         own = {
             name: module
             for name, module in self._own.items()
             if loaded.get(name) is before.get(name) and module.attributes.get("__spec__") is module.spec
         }
-        changed = [name for name, module in loaded.items() if before.get(name) is not module]
+        changed = compress(loaded, map(is_not, loaded.values(), map(before.get, loaded)))
         for name in [*changed, *(self._own.keys() - own.keys())]:
             if module := self._examine(name, loaded.get(name)):
                 own[name] = module

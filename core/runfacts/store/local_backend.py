@@ -25,6 +25,8 @@ _FULL_FOLDER = 512  # a look-up reads a whole shared folder
 _TRIES = 5  # to create a file, since `prune` removes the folders that it finds empty
 _NO_RENAME = "its file system lacks an operation such as renaming; for a mounted bucket, give its s3:// URL"
 
+_full_folders: set[str] = set()  # a marker is found in either place, so this may be out of date
+
 
 class LocalBackend:
     """The files of a store below a local folder."""
@@ -82,18 +84,22 @@ class LocalBackend:
         path, shared = self._path(key), _shared(key)
         if shared is None or os.path.isdir(os.path.dirname(path)):
             return path
+        folder = self._path(os.path.dirname(shared))
         with suppress(FileNotFoundError):
-            names = os.listdir(self._path(os.path.dirname(shared)))
-            if len(names) >= _FULL_FOLDER and os.path.basename(shared) not in names:
+            if folder in _full_folders or len(os.listdir(folder)) >= _FULL_FOLDER:
+                _full_folders.add(folder)
                 return path
         return self._path(shared)
 
     def _shared_keys(self, prefix: str) -> Iterator[str]:
         if narrow := _shared(prefix):
-            yield from map(_unshared, self._walk(narrow))
-        elif prefix.count("/") <= 2 and not prefix.endswith(
-            "time/"
-        ):  # a whole kind, or more; times are not shared
+            folder, start = os.path.split(narrow)
+            names = []
+            with self._failing_to("read"), suppress(FileNotFoundError):
+                names = [name for name in os.listdir(self._path(folder)) if name.startswith(start)]
+            yield from map(_unshared, sorted(names))
+        # A whole kind, or more. Times are not shared.
+        elif prefix.count("/") <= 2 and not prefix.endswith("time/"):
             yield from sorted(key for key in map(_unshared, self._walk(_SHARED)) if key.startswith(prefix))
 
     def _walk(self, prefix: str) -> Iterator[str]:
