@@ -61,11 +61,9 @@ def test_the_starter_project_is_recorded_with_the_one_line(pipeline, scaffold):
     run = pipeline.latest(SECOND)
     code = {one["path"].rpartition("/")[2] for one in run["transformation"]["code"]}
     assert code == {"assets.py", "project.py", "dbt_project.yml", "schema.yml", f"{SECOND}.sql"}
-    assert (outputs(run)[SECOND]["path"], outputs(run)[SECOND]["table"]["rows"], gaps(run)) == (
-        f"main.{SECOND}",
-        1,
-        [],
-    )
+    view = outputs(run)[SECOND]
+    assert (view["path"], view["table"]["algorithm"], gaps(run)) == (f"main.{SECOND}", "blake3-view/v1", [])
+    assert inputs(run)[FIRST]["table"]["rows"] == 1
     assert inputs(run)[FIRST]["producers"] == [pipeline.id_of(FIRST)]
     targets = [one.target_materialization_data.run_id for one in result.get_asset_check_evaluations()]
     assert targets == [result.run_id] * 4
