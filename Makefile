@@ -3,8 +3,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 ALL_EXTRAS := dagster,airflow,meltano,tables,duckdb,postgresql,delta,iceberg,s3,sign
 CORE_TESTS := $(addprefix tests/,model evidence store recording audit history render cli golden)
-# Many tests wait for a disk or a clock, so even two cores gain from four processes.
-IN_PARALLEL := --numprocesses 4 --dist loadfile
 BENCHMARKS ?= reach files peers tables sql history status upkeep dagster_steps airflow_tasks plans objects run observing
 
 # The orchestrators take several times as long to start without cached bytecode.
@@ -24,10 +22,10 @@ demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py build/demo
 
 test: .venv/ready
-	$(BIN)/pytest --quiet $(IN_PARALLEL)
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-core: .venv/ready
-	$(BIN)/pytest --quiet $(IN_PARALLEL) $(CORE_TESTS)
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile $(CORE_TESTS)
 
 test-services: .venv/ready .venv-airflow2/ready .venv-dbt/ready .venv-meltano/ready
 	$(BIN)/pytest --quiet -m services

@@ -41,6 +41,7 @@ def scaffold(pipeline, monkeypatch, offline_dbt):
     return importlib.import_module("shop.definitions").defs
 
 
+@pytest.mark.services
 def test_the_starter_project_is_recorded_with_the_one_line(pipeline, scaffold):
     assert cli("doctor", "dagster", "shop.definitions").code == 0
 

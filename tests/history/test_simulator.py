@@ -8,3 +8,8 @@ def test_fifty_histories_get_true_answers(here, tmp_path_factory, monkeypatch):
         play(seed, score)
     assert score.faults == []
     assert score.named >= LEAST_NAMED
+
+
+def test_a_new_partition_of_a_renamed_step_is_followed_beside_an_edited_one(here):
+    play(818, score := Score())
+    assert (score.faults, score.checks["change is listed"] > 0) == ([], True)

@@ -88,19 +88,13 @@ class Inputs:
         self._report_writer(visit, entry, now, "candidate", entry.name, [entry.path or ""])
         if now.manifest is None:
             return
-        step = now.manifest.run.transformation.id
         if visit.before.id not in self._latest_first:
             produced = (other for other in visit.before.run.inputs if other.producers)
             self._latest_first[visit.before.id] = sorted(produced, key=_by_partition, reverse=True)
         read = self._latest_first[visit.before.id]
         siblings = (then for other in read for then in self.writers(visit.before, other).runs)
         for then in siblings:
-            if (
-                then.manifest
-                and then.output
-                and now.output
-                and (then.manifest.run.transformation.id == step or then.output.id == now.output.id)
-            ):
+            if _are_siblings(then, now):
                 self.follow_arrival(visit, then, now)
                 return
 
@@ -285,11 +279,7 @@ class Inputs:
             kind: Kind = "partition" if now.output and now.output.partition else "input"
             self.book.cause(visit, kind, entry.name, f"{what} is new: {title(run)} wrote it.", files=paths)
             writers = self.writers(visit.before, pair.baseline).runs if pair.baseline else []
-            siblings = (
-                other
-                for other in writers
-                if other.manifest and other.manifest.run.transformation.id == run.run.transformation.id
-            )
+            siblings = (other for other in writers if _are_siblings(other, now))
             self.follow_arrival(visit, max(siblings, key=time_written, default=SOURCE), now)
         elif changes == {"removed"} and then.manifest:
             self.book.cause(
@@ -332,6 +322,14 @@ def _writers_of(then: Writers, now: Writers, paths: Paths) -> tuple[Authorship, 
     return then.of_file(paths[0], places(then, now, paths[0])), now.of_file(
         paths[1], places(now, then, paths[1])
     )
+
+
+def _are_siblings(then: Authorship, now: Authorship) -> bool:
+    """Tell whether two runs are of one step or, since that may have been renamed, wrote one dataset."""
+    if not (then.manifest and now.manifest and then.output and now.output):
+        return False
+    steps = {side.run.transformation.id for side in (then.manifest, now.manifest)}
+    return len(steps) == 1 or then.output.id == now.output.id
 
 
 def _went_back(visit: Visit, then: Authorship, now: Authorship) -> bool:
