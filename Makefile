@@ -28,7 +28,7 @@ test-core: .venv/ready
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile $(CORE_TESTS)
 
 test-services: .venv/ready .venv-airflow2/ready .venv-dbt/ready .venv-meltano/ready
-	$(BIN)/pytest --quiet -m services
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile -m services
 
 test-versions: .venv/ready
 	$(BIN)/python tests/versions/run.py
