@@ -31,6 +31,8 @@ _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": 
 _LOCAL_EXECUTORS = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
 _CONTAINER_EXECUTORS = ("KubernetesExecutor", "AwsEcsExecutor", "AwsBatchExecutor", "AwsLambdaExecutor")
 
+USUAL_LIBRARIES = ("airflow.sdk", "airflow.providers.standard", "airflow.providers.standard.operators")
+
 
 def _conf() -> Any:
     return import_module("airflow.configuration").conf

@@ -13,7 +13,7 @@ import airflow
 from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
-from runfacts_airflow.options import dag_folders, is_set, settings_for
+from runfacts_airflow.options import USUAL_LIBRARIES, dag_folders, is_set, settings_for
 
 PREFIX = "/runfacts"
 
@@ -49,7 +49,7 @@ def _preload_hooks() -> None:
     """Load them once, in the process that tasks are forked from. If that fails, each task reports it."""
     with suppress(Exception):
         import_module("runfacts_airflow.hooks").internals.scheduling_arguments()
-        import_module("runfacts.recording.preload").preload()
+        import_module("runfacts.recording.preload").preload(*USUAL_LIBRARIES)
 
 
 class RunfactsPlugin(AirflowPlugin):

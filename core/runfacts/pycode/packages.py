@@ -47,15 +47,20 @@ def distributions_of(names: Iterable[str]) -> tuple[str, ...]:
         place for place in places if os.path.isdir(place) and (is_installed(place) or _installed_in(place))
     ]
     wanted = (path for path in paths if path[0] not in sys.stdlib_module_names)
-    return tuple(sorted({name for path in wanted for folder in folders for name in _holders(folder, path)}))
+    found = (_holders(folder, _package_in(folder, path)) for path in wanted for folder in folders)
+    return tuple(sorted(set().union(*found)))
+
+
+def _package_in(folder: str, path: tuple[str, ...]) -> tuple[str, ...]:
+    while path[1:] and not os.path.isdir(os.path.join(folder, *path)):
+        path = path[:-1]
+    return path
 
 
 @lru_cache(maxsize=1024)
 def _holders(folder: str, path: tuple[str, ...]) -> list[str]:
     """Try the likeliest first: importlib.metadata reads every distribution's list of files."""
     infos = {_spelled(name.partition("-")[0]): name for name in os.listdir(folder) if name.endswith("-info")}
-    while path[1:] and not os.path.isdir(os.path.join(folder, *path)):
-        path = path[:-1]
     if (name := _spelled("-".join(path))) in infos:
         return [name]
     if not any(os.path.exists(os.path.join(folder, *path) + ending) for ending in ("", ".py")):
