@@ -39,11 +39,6 @@ class StepOutputs:
             replace(one, place=places[partition]) for partition, one in zip(partitions, declared, strict=True)
         ]
 
-    def knows_manager(self, draft: ManifestDraft, output_name: str) -> bool:
-        """Tell whether the manager of an output says where it puts it, so that it needs no watching."""
-        key = draft.described.stored.get(draft.described.outputs.get(output_name, ""))
-        return key is None or self._managers.has_locator(key)
-
     def note_asset(self, drafts: Sequence[ManifestDraft], context: dg.OutputContext, output: Any) -> None:
         """Decide what the manifest of each partition of one asset is to hash."""
         described, value = drafts[0].described, _stored_value(context, output)

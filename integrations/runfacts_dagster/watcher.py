@@ -59,7 +59,7 @@ class StepWatcher:
         self._said: set[str] = set()
         self._guard = Guard(context.step.key, strict=self._settings.strict, warn=self._warn)
         self._recorder = Recorder(self._settings, self._warn)
-        managers = Managers(context, self._settings)
+        self._managers = managers = Managers(context, self._settings)
         self._inputs = StepInputs(context, self._recorder, managers)
         self._outputs = StepOutputs(context, self._recorder, managers)
         self._drafts: list[ManifestDraft] = []
@@ -106,7 +106,10 @@ class StepWatcher:
         drafts = self._by_output.get(output_name, [])
         is_known = True
         with self._working():
-            is_known = not drafts or self._outputs.knows_manager(drafts[0], output_name)
+            described = drafts[0].described if drafts else None
+            if described and (key := described.stored.get(described.outputs.get(output_name, ""))):
+                is_known = self._managers.has_locator(key)
+                self._recorder.writes_unwatched()
         return store if is_known else self._watched(store)
 
     def stored(self, context: dg.OutputContext, output: Any) -> None:

@@ -15,6 +15,8 @@ from runfacts.model.text import listed, printable
 # Names in `unseen`.
 NETWORK = "the network"
 CHILD_PROCESS = "a child process"
+BEFORE_RESUMING = "what it did before it resumed"
+COMPILED = "the compiled library"  # followed by its name
 # Each of these is followed by a path.
 IGNORED = "the ignored file"
 LISTING = "the listing of"
@@ -123,8 +125,8 @@ MEANINGS: dict[str, Meaning] = {
         "Run the step again when nothing else writes there.",
     ),
     "foreign-commit": Meaning(
-        "the table has more new commits than the step made, so another writer's rows are in it",
-        "The table's history shows who else wrote to it.",
+        "the table got a commit that the step was not seen to make, so it may hold another writer's rows",
+        "The table's history shows who wrote to it.",
     ),
     "outputs-undeclared": Meaning("the step declares no output", _DECLARE),
     "paths-not-followed": Meaning(

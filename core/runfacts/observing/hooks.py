@@ -43,17 +43,29 @@ def before(target: str, hook: Hook, *, around: Callable[[Any], Any] | None = Non
     lacks the function is left alone.
     """
 
+    def choose(original: Any, arguments: Callable[[], dict[str, Any]]) -> Any:
+        answers: list[object] = []
+        if listener := current_listener():
+            report(listener, lambda: answers.append(hook(listener, arguments())))
+        return around(original) if around and any(answers) else original
+
+    divert(target, choose)
+
+
+def divert(target: str, choose: Callable[[Any, Callable[[], dict[str, Any]]], Any]) -> None:
+    """Send each call of "module:function", whoever makes it, to what `choose` returns.
+
+    `choose` is given the function as it was, and a way to get the call's arguments by their names.
+    """
+
     def install(_: object) -> None:
         function = inspect.unwrap(pkgutil.resolve_name(target))  # beneath its decorators
         original, signature = _copy(function), lru_cache(1)(lambda: inspect.signature(original))
-
-        def choose(given: tuple[Any, ...], named: dict[str, Any]) -> Any:
-            answers: list[object] = []
-            if listener := current_listener():
-                report(listener, lambda: answers.append(hook(listener, _bound(signature(), given, named))))
-            return around(original) if around and any(answers) else original
-
-        _redirect(function, original, choose)
+        _redirect(
+            function,
+            original,
+            lambda given, named: choose(original, lambda: _bound(signature(), given, named)),
+        )
 
     when_imported(target.partition(":")[0], install)
 

@@ -2,15 +2,17 @@
 
 import functools
 import os
+import re
+import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
 from runfacts.model.snapshot import Snapshot
 from runfacts.observing.audit import absolute
-from runfacts.observing.hooks import before, report
+from runfacts.observing.hooks import before, divert, report
 from runfacts.observing.imports import when_imported
-from runfacts.observing.listener import Listener, listener_here, paused
+from runfacts.observing.listener import Listener, current_listener, listener_here, listener_of_step, paused
 from runfacts.urls import is_url, local_path
 
 _DELTA_READS = (
@@ -29,6 +31,7 @@ _DELTA_WRITERS = {
     **dict.fromkeys(("table.TableMerger.execute", "table.TableAlterer.add_columns"), "self"),
     **dict.fromkeys(("table.TableOptimizer.compact", "table.TableOptimizer.z_order"), "self"),
 }
+_COUNT_OF_FILES = re.compile(r"(?i)added|removed|restored")  # among the metrics that a call returns
 _TRAVELS = "_runfacts_travels"  # marks a DeltaTable whose version the step chose
 
 
@@ -39,11 +42,12 @@ def install() -> None:
     for name in "__init__", "load_as_version":
         before(f"deltalake:DeltaTable.{name}", _notes_travel)
     for function, argument in _DELTA_WRITERS.items():
-        before(f"deltalake:{function}", functools.partial(_writes_delta, argument))
+        divert(f"deltalake:{function}", functools.partial(_delta_writer, argument))
     # polars opens the table later, in a thread of its own.
     for verb in "read", "scan":
         before(f"polars:{verb}_delta", _polars_reads_delta)
     before("polars:scan_iceberg", _polars_reads_iceberg)
+    divert("pyiceberg.table:Table._do_commit", _iceberg_writer)
     when_imported("pyiceberg.table", _watch_pyiceberg)
 
 
@@ -65,9 +69,37 @@ def _reads_delta(name: str, listener: Listener, arguments: Mapping[str, Any]) ->
     listener.reads_table(_location(table), version, is_old=hasattr(table, _TRAVELS))
 
 
-def _writes_delta(name: str, listener: Listener, arguments: Mapping[str, Any]) -> None:
-    listener.writes_table(location := _location(arguments[name]))
-    listener.commits_to(location)
+def _delta_writer(name: str, function: Any, arguments: Callable[[], Mapping[str, Any]]) -> Any:
+    """Return a function that commits to a table, wrapped so that the step can tell its commit from others."""
+    if watching := current_listener():
+        report(watching, lambda: watching.writes_table(_location(arguments()[name])))
+    if (listener := listener_of_step()) is None:
+        return function
+
+    def timed(*given: Any, **named: Any) -> Any:
+        began, metrics, has_returned = _clock(), None, False
+        try:
+            metrics, has_returned = function(*given, **named), True
+            return metrics
+        finally:
+            report(listener, note, [(began, _clock())] if has_returned and _has_committed(metrics) else [])
+
+    def note(calls: list[tuple[int, int]]) -> None:
+        listener.commits_to(_location(arguments()[name])).calls.extend(calls)
+
+    return timed
+
+
+def _clock() -> int:
+    return time.clock_gettime_ns(time.CLOCK_REALTIME)  # as deltalake's own, which no test's mock moves
+
+
+def _has_committed(metrics: object) -> bool:
+    """A merge or a delete that finds nothing to do makes no commit. A compaction's needs no owner."""
+    if not isinstance(metrics, dict):
+        return True
+    counts = (count for name, count in metrics.items() if _COUNT_OF_FILES.search(name))
+    return "totalConsideredFiles" not in metrics and any(counts)
 
 
 def _polars_reads_delta(listener: Listener, arguments: Mapping[str, Any]) -> None:
@@ -106,8 +138,28 @@ def _reads_iceberg(listener: Listener, scan: Any) -> None:
     listener.reads_table(_location(metadata.location), version, is_old=chosen is not None)
 
 
-def _writes_iceberg(listener: Listener, table: Any) -> None:
-    listener.writes_table(_location(table.metadata.location))
+def _iceberg_writer(function: Any, arguments: Callable[[], Mapping[str, Any]]) -> Any:
+    if watching := listener_here():
+        report(watching, lambda: watching.writes_table(_location(arguments()["self"].metadata.location)))
+    if listener := listener_of_step():
+        report(
+            listener, lambda: _notes_snapshots(listener, arguments()["self"].metadata, arguments()["updates"])
+        )
+    return function
+
+
+def _notes_snapshots(listener: Listener, metadata: Any, updates: Any) -> None:
+    """A step's snapshots are those that it adds, and those that it rolls back to or publishes."""
+    from pyiceberg.table.snapshots import ancestors_of
+
+    own = listener.commits_to(_location(metadata.location)).versions
+    for update in updates:
+        if update.action == "add-snapshot":
+            own.add(str(update.snapshot.snapshot_id))
+        elif update.action == "set-snapshot-ref" and update.ref_name == "main":
+            chosen = metadata.snapshot_by_id(update.snapshot_id)
+            if chosen is not None and update.snapshot_id != metadata.current_snapshot_id:
+                own.update(str(snapshot.snapshot_id) for snapshot in ancestors_of(chosen, metadata))
 
 
 def _watch_pyiceberg(module: Any) -> None:
@@ -128,7 +180,6 @@ def _watch_pyiceberg(module: Any) -> None:
 
     for kind in "DataScan", "IncrementalAppendScan":
         wrap(kind, "plan_files", _reads_iceberg)
-    wrap("Table", "_do_commit", _writes_iceberg)
     wrap("InspectTable", "__init__", lambda listener, _: listener.misses("an Iceberg table's metadata"))
     # It scans the table to rewrite it, which its earlier state accounts for.
     wrap("Transaction", "delete", None)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
+from runfacts.model.reasons import COMPILED
+
 # Either their file calls are watched, or their compiled code makes none.
 _KNOWN = re.compile(
     r"(?:dagster|apache-airflow|dbt|runfacts|astronomer-cosmos|sqlglot|psycopg2?|pydantic|polars|pyiceberg)(?:-.*)?"
@@ -17,7 +19,7 @@ _KNOWN = re.compile(
 
 def compiled_libraries(imports: Iterable[str]) -> set[str]:
     """Return the `unseen` name of each of these packages that is such a library, or needs one."""
-    return {f"the compiled library {name}" for package in imports for name in _compiled_behind(package)}
+    return {f"{COMPILED} {name}" for package in imports for name in _compiled_behind(package)}
 
 
 @cache
@@ -32,7 +34,7 @@ def _compiled_behind(package: str) -> list[str]:
             distribution = metadata.distribution(name)
         except metadata.PackageNotFoundError:
             continue
-        if re.search(r"\.(?:so|dylib),", distribution.read_text("RECORD") or ""):
+        if re.search(r"\.(?:so|dylib|jar),", distribution.read_text("RECORD") or ""):
             found.append(name)
             continue
         needed = (

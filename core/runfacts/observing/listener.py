@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from runfacts.evidence.budget import Budget
 from runfacts.evidence.datasets import Dataset
+from runfacts.evidence.lakes.commits import OwnCommits
 from runfacts.model.manifest import Entry, Gap, Role
 from runfacts.model.policy import Argument
 from runfacts.model.snapshot import Snapshot
@@ -71,8 +72,9 @@ class Listener:
     def writes_table(self, location: str) -> None:
         """The step is about to commit to a Delta or Iceberg table."""
 
-    def commits_to(self, location: str) -> None:
-        """The step is about to make a call that changes a Delta table's rows in one commit at most."""
+    def commits_to(self, location: str) -> OwnCommits:
+        """Return the account of the step's commits to a table, for the watcher of a library to add to."""
+        return OwnCommits()
 
     def renames(self, source: str, target: str) -> None:
         """The step is about to rename a file or a folder."""
@@ -170,6 +172,7 @@ class Listener:
 
 # Unset in a new thread, which then falls back on `Thread.runfacts_listener`. None: not the step's code.
 _listener: ContextVar[Listener | None] = ContextVar("runfacts_listener")
+_running: ContextVar[Listener | None] = ContextVar("runfacts_running", default=None)  # watched or not
 _is_paused: ContextVar[bool] = ContextVar("runfacts_paused", default=False)
 open_listeners: list[Listener] = []
 
@@ -193,6 +196,11 @@ def listener_here() -> Listener | None:
         thread = threading._active.get(threading.get_ident())  # type: ignore[attr-defined]
         listener = getattr(thread, "runfacts_listener", _STRAY)
     return listener if listener is None or listener.is_open else _STRAY
+
+
+def listener_of_step() -> Listener | None:
+    """Return the listener of this thread's step, also where it is not watched, as in an IO manager."""
+    return listener_here() or (None if _is_paused.get() else _running.get())
 
 
 class _Stray(Listener):
@@ -253,7 +261,8 @@ def listening(listener: Listener | None) -> Iterator[None]:
         outer.misses("a step that is recorded inside it")
     open_listeners.append(listener)
     try:
-        yield
+        with _Setting(_running, listener):
+            yield
     finally:
         listener.is_open = False
         with suppress(ValueError):  # a forked child has forgotten it

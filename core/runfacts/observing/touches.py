@@ -3,15 +3,14 @@
 import os
 import stat
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from runfacts.evidence.database_files import SIDE_FILES
-from runfacts.evidence.datasets import Dataset, Place
 from runfacts.evidence.drivers import Stamp
+from runfacts.evidence.lakes.commits import OwnCommits
 from runfacts.evidence.lakes.formats import table_holding, table_of_log
 from runfacts.evidence.observe import Observation, Observer
 from runfacts.model.paths import ancestors, join, tree_folder
@@ -19,11 +18,12 @@ from runfacts.model.reasons import IGNORED, LISTING, STATE
 from runfacts.model.snapshot import Snapshot
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.observing.kinds import FileKinds, is_log
+from runfacts.observing.lake_touches import LakeTouches
 from runfacts.observing.listener import Listener
 from runfacts.observing.looks import DATABASE, Look, Looker, RealPaths, settled, try_stat
+from runfacts.observing.named_places import NamedPlaces
 from runfacts.urls import is_url
 
-_MOST_NAMES = 20  # of each kind, in `unseen`
 _MOST_REMEMBERED = 50_000
 
 
@@ -40,21 +40,17 @@ class Touches(Listener):
         self.removed: set[str] = set()
         self.made: set[str] = set()  # folders
         self.secrets: set[str] = set()
+        self.lakes = LakeTouches()
+        self.named = NamedPlaces(self.misses, self.short_name)
         self._locks: dict[str, threading.RLock] = {}
         self._set_aside: dict[str, str] = {}  # by its new place, what was renamed and has not been read
         self._written: dict[str, Stamp | None] = {}  # each with its stamp from before
         self._folders: dict[str, dict[str, Stamp]] = {}  # written by native code, with their files' stamps
         self._perhaps: dict[str, object] = {}  # in `read`, unless it turns out that they were written
-        self._tables_read: dict[str, list[Snapshot | None]] = {}  # Delta and Iceberg, with their versions
-        self._tables_written: set[str] = set()
-        self.commits: Counter[str] = Counter()  # by table: the most that the step's own calls can have made
-        self._probed: dict[str, bool] = {}  # true if its time was asked for
         self._cleared: set[str] = set()  # those of `removed` that were there to remove
         self._in_trees: set[str] = set()
         self._noise: set[str] = set()
         self._real = RealPaths()
-        self._named: dict[str, list[str]] = {}  # what `unseen` names, by kind
-        self._too_many: set[str] = set()  # the kinds of which it names no more
 
     @cached_property
     def kinds(self) -> FileKinds:
@@ -73,7 +69,7 @@ class Touches(Listener):
 
     def opens_database(self, path: str) -> None:
         """Hear of a database's file that is opened as a plain one."""
-        self.name_unseen("the database", path)
+        self.named.add("the database", path)
 
     def is_known_noise(self, path: str) -> bool:
         if not path.startswith("/"):
@@ -83,7 +79,7 @@ class Touches(Listener):
                 return False
         if path in self._noise:
             return True
-        return IGNORED in self._too_many and ".." not in path and bool(self.kinds.is_ignored(path))
+        return IGNORED in self.named.full and ".." not in path and bool(self.kinds.is_ignored(path))
 
     def add_noise(self, path: str) -> None:
         self.kinds.add_noise(path)
@@ -143,9 +139,10 @@ class Touches(Listener):
             self._confirm_read(real)
             if table := table_of_log(real):
                 self.writes_table(table)
+            self.lakes.note_file(real)
             if is_url(real):
                 self.removed.discard(real)
-            if real in self._written or self.is_inside(real, self._tables_written):
+            if real in self._written or self.is_inside(real, self.lakes.written):
                 return
             if location != real and self._is_secret(location, real, None):  # through a link
                 self.kinds.hidden.add(real)
@@ -170,30 +167,20 @@ class Touches(Listener):
         if (real := self._table_of_account(location, reading=True)) is None:
             return
         with self._lock(real):
-            versions = self._tables_read.setdefault(real, [])
-            # What it reads after its own commit is its own work, or the earlier state of that output.
-            is_known = (
-                real in self._tables_written or "input" in self.roles(real) or (versions and not version)
-            )
-            if version in versions or (is_known and not is_old):
-                return
-            name = self.short_name(real)
-            if version and (versions or "input" in self.roles(real)):
-                name += f"#{version.version}"
-            versions.append(version)
-            self.add_input(Dataset(id=name, place=Place(path=real, snapshot=version)))
+            name, is_declared = self.short_name(real), "input" in self.roles(real)
+            if new := self.lakes.new_input(real, name, version, is_old=is_old, is_declared=is_declared):
+                self.add_input(new)
 
     def writes_table(self, location: str) -> None:
         if (real := self._table_of_account(location, reading=False)) is None:
             return
         with self._lock(real):
-            if real not in self._tables_written:
-                self._tables_written.add(real)
-                if self.roles(real).isdisjoint({"output", "held"}):
-                    self.add_output(Dataset(id=self.short_name(real), place=Place(path=real)))
+            is_declared = not self.roles(real).isdisjoint({"output", "held"})
+            if new := self.lakes.new_output(real, self.short_name(real), is_declared=is_declared):
+                self.add_output(new)
 
-    def commits_to(self, location: str) -> None:
-        self.commits[self._real(location)] += 1
+    def commits_to(self, location: str) -> OwnCommits:
+        return self.lakes.commits[self._real(location)]
 
     def renames(self, source: str, target: str) -> None:
         if not os.path.islink(source):
@@ -220,23 +207,22 @@ class Touches(Listener):
         real = self._of_account(folder, reading=False)
         if real is None or self.is_inside(real, self.made) or "input" in self.roles(real + "/"):
             return
-        is_known = self.is_inside(real, self.removed) or self.is_inside(real, {*self._named.get(LISTING, ())})
+        is_known = self.is_inside(real, self.removed) or self.is_inside(real, self.named.by_kind[LISTING])
         if not is_known and (is_url(real) or os.path.isdir(real)):
-            self.name_unseen(LISTING, real)
+            self.named.add(LISTING, real)
 
     def probes(self, path: str, *, of_time: bool = False) -> None:
-        if len(self._probed) < _MOST_REMEMBERED:  # most are read next, and then need no look of their own
-            self._probed[path] = of_time or self._probed.get(path, False)
+        self.named.add_probe(path, of_time=of_time)
 
     def name_probed(self, is_known: Callable[[str], bool]) -> None:
         """Name each file that the step asked about, unless an entry or its own work gives the answer."""
-        for path, of_time in sorted(self._probed.copy().items()):
+        for path, of_time in sorted(self.named.probed.copy().items()):
             if (path in self.read and not of_time) or not (real := self._of_account(path, reading=False)):
                 continue
             is_own = real in self._written or self._is_own(real) or self.is_inside(real, self.removed)
             is_told = not of_time and (self.has_read(real) or real in self.secrets or is_known(real))
             if not (is_own or is_told or os.path.isdir(real) or is_log(real)) and is_unicode(real):
-                self.name_unseen(STATE, real)
+                self.named.add(STATE, real)
 
     def may_read(self, path: str) -> None:
         self.mentions(path, None)
@@ -277,7 +263,7 @@ class Touches(Listener):
                 del found[location]
             elif (
                 _is_side_file(location)
-                or self.is_inside(location, self._tables_written)
+                or self.is_inside(location, self.lakes.written)
                 or not self._has_a_name(location)
             ):
                 del found[location]
@@ -308,15 +294,6 @@ class Touches(Listener):
         entry = self.looker.entry(location)
         return entry.path if entry.path and entry.root is None else without_credentials(location)
 
-    def name_unseen(self, kind: str, location: str) -> None:
-        names = self._named.setdefault(kind, [])
-        if len(names) < _MOST_NAMES and location not in names:
-            names.append(location)
-            self.misses(f"{kind} {self.short_name(location)}")
-        elif location not in names:
-            self._too_many.add(kind)
-            self.misses(f"{kind} ... and more")
-
     def _candidates(self) -> Iterator[tuple[str, Stamp | None, Stamp | None]]:
         """Yield each file that the step may have written, with its stamps from before and now."""
         for location, before in self._written.copy().items():
@@ -333,10 +310,7 @@ class Touches(Listener):
 
     def _table_holding(self, real: str) -> str | None:
         """Return the Delta or Iceberg table that a file stands for."""
-        known = {*self._tables_read, *self._tables_written}
-        if table := next((at for at in (real, *ancestors(real)) if at in known), None) if known else None:
-            return table
-        return None if self._needs_no_look(real) else table_holding(real)
+        return self.lakes.holding(real) or (None if self._needs_no_look(real) else table_holding(real))
 
     def _table_of_account(self, location: str, *, reading: bool) -> str | None:
         real = self._of_account(location, reading=reading)
@@ -355,7 +329,7 @@ class Touches(Listener):
         if not is_ignored and not self.is_noise(real):
             return real
         if is_ignored and reading:
-            self.name_unseen(IGNORED, real)
+            self.named.add(IGNORED, real)
         if (reading or not is_ignored) and len(self._noise) < _MOST_REMEMBERED:
             self._noise.add(location)
         return None

@@ -69,6 +69,7 @@ class Activity(Touches):
         self._declared: _Coverage | None = None
         self.added: dict[tuple[str, str | None], Dataset] = {}  # by watchers, under their roles and ids
         self.first_digests: dict[str, Table | None] = {}  # of input tables, for a step that is recorded again
+        self.writes_unwatched = False  # true once a part of the step that is not watched stores its data
         self._arguments = Disclosure()
         self._announced = 0
         self._held: dict[str, Stamp | None] | None = None
@@ -214,11 +215,10 @@ class Activity(Touches):
         outputs = self._account.outputs(own)
         labels, parents = _labels_of(step), []
         ledger.tables.note_sql(self._tables.written, self._tables.consumed, is_whole=not self.unseen)
-        # A command or a library that we cannot see into may have committed for the step.
-        if not (self.unseen or Commands in self.parts):
-            ledger.commits = {
-                self.looker.entry(table).location: count for table, count in self.commits.items()
-            }
+        ledger.lakes.note_commits(
+            {self.looker.entry(table).location: own for table, own in self.lakes.commits.copy().items()},
+            is_whole=not (self.unseen - self.named.names or Commands in self.parts or self.writes_unwatched),
+        )
         for location in self.removed.copy() if ledger.inputs else ():
             ledger.note_removal(location)
         for touched, entry in zip(inputs, labelled(inputs, labels), strict=True):

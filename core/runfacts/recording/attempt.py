@@ -18,7 +18,7 @@ from runfacts.evidence.drivers import is_database
 from runfacts.model.attempt import OVERLAP, START_SCHEMA, Outcome, Start
 from runfacts.model.manifest import Entry, Gap, Manifest, Role, Run
 from runfacts.model.policy import joined
-from runfacts.model.reasons import Shortfall, shortfalls
+from runfacts.model.reasons import BEFORE_RESUMING, Shortfall, shortfalls
 from runfacts.model.text import printable
 from runfacts.model.times import format_time, parse_time
 from runfacts.pycode.project import project_listing
@@ -140,7 +140,7 @@ class Recording:
                 self._late = late
                 self._begin(run)
             elif self._settings.observe:
-                self.step = replace(self.step, unseen=(*self.step.unseen, "what it did before it resumed"))
+                self.step = replace(self.step, unseen=(*self.step.unseen, BEFORE_RESUMING))
             self._whole = True
             self._write_start()
             self._declarations_changed()

@@ -1,22 +1,25 @@
 """Recording Delta and Iceberg tables, whose log says what a step changed and what it left as it was."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from runfacts.errors import StoreError
 from runfacts.evidence.budget import UnresolvedError
+from runfacts.evidence.clocks import TICK_NS
 from runfacts.evidence.datasets import Dataset, Place
+from runfacts.evidence.lakes.commits import OwnCommits
 from runfacts.evidence.lakes.slices import files_in
 from runfacts.evidence.lakes.tables import unresolved
 from runfacts.evidence.lakes.versions import Commit, DataFile
 from runfacts.evidence.lakes.view import Hashes, View, digest_of
 from runfacts.evidence.observe import Observation, Observer, TableRequest
 from runfacts.model.attempt import Watched
-from runfacts.model.manifest import Entry, Gap, Manifest
+from runfacts.model.manifest import Entry, Gap, Manifest, Run
+from runfacts.model.reasons import BEFORE_RESUMING, COMPILED
 from runfacts.model.snapshot import Snapshot
 from runfacts.model.table import Slice
 from runfacts.recording.producers import link_input
@@ -49,6 +52,12 @@ class LakeTables:
         self._observer = observer
         self._lakes = observer.lakes
         self._finder = finder
+        self._commits: Mapping[Any, OwnCommits] = {}
+        self._saw_every_commit = False
+
+    def note_commits(self, by_location: Mapping[Any, OwnCommits], *, is_whole: bool) -> None:
+        """Take the commits that the step was seen to make. `is_whole`: it had no way to make others."""
+        self._commits, self._saw_every_commit = by_location, is_whole
 
     def input(self, entry: Entry, dataset: Dataset) -> tuple[Observation, Provenance] | None:
         """Observe and link an input. Of an output's earlier state, only the log is read unless rows are."""
@@ -68,13 +77,11 @@ class LakeTables:
             return unresolved(entry, error), Provenance()
         return self._link(seen, view, dataset)
 
-    def output(
-        self, watched: Watched, partition: str | None, began_ns: int, most_commits: int | None
-    ) -> LakeOutput | None:
+    def output(self, watched: Watched, run: Run, began_ns: int) -> LakeOutput | None:
         """Observe an output. Unless its rows are read, only the files that the step added are hashed."""
         entry = watched.entry
         if entry.observed:  # it takes the step's partition, if that proves to be a slice
-            entry = replace(entry, partition=partition)
+            entry = replace(entry, partition=run.partition)
         try:
             if (view := self._lakes.view(entry)) is None:
                 return None
@@ -92,10 +99,8 @@ class LakeTables:
             return LakeOutput(unresolved(entry, error))
         seen = self._observer.with_table(seen, watched.table)
         own = [commit for commit in commits if not view.where or _touched(commit, view)]
-        changes = sum(commit.changes_rows for commit in own)
-        is_counted = not watched.late or watched.entry.observed  # else the clock chose the commits
-        is_shared = is_counted and most_commits is not None and changes > most_commits
-        gap = Gap("foreign-commit", entry.name) if is_shared else None
+        foreign = self._foreign(watched, run, commits, began_ns)
+        gap = Gap("foreign-commit", entry.name) if any(commit.version in foreign for commit in own) else None
         if before is None or not before.files:
             return LakeOutput(seen, gap=gap)
         if not (own or watched.incremental or before.snapshot.schema != view.snapshot.schema):
@@ -103,6 +108,21 @@ class LakeTables:
         if kept or any(commit.rewrites for commit in own):
             return LakeOutput(seen, _earlier_state(entry, before, watched.table), gap)
         return LakeOutput(seen, gap=gap)
+
+    def _foreign(self, watched: Watched, run: Run, commits: list[Commit], began_ns: int) -> set[str]:
+        """Return the versions that another writer made, of those that were made while the step ran."""
+        if (own := self._commits.get(watched.entry.location)) is None:
+            unseen = run.runtime.unseen if run.runtime else ()
+            if not self._saw_every_commit or any(
+                name.startswith((COMPILED, BEFORE_RESUMING)) for name in unseen
+            ):
+                return (
+                    set()
+                )  # it writes by means that we cannot see, so its declaration stands, as for a file
+            own = OwnCommits()
+        # Where no version was noted, the clock chose the commits, and gave the step some from just before it.
+        since = began_ns + 2 * TICK_NS if watched.late and not watched.entry.observed else 0
+        return {commit.version for commit in own.others(commits) if commit.time_ns >= since}
 
     def _link(self, seen: Observation, view: View, dataset: Dataset) -> tuple[Observation, Provenance]:
         entry, found = link_input(seen, self._observer, self._finder, dataset)

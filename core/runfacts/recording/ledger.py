@@ -48,7 +48,7 @@ class Ledger:
         self._observer = observer
         self._finder = finder
         self._cache = cache
-        self._lake_tables = LakeTables(observer, finder)
+        self.lakes = LakeTables(observer, finder)
         self.began_ns = began_ns
         self._settled_ns = 0
         self._frames: dict[_Key, object] = {}
@@ -61,7 +61,6 @@ class Ledger:
         self.outputs: dict[_Key, Watched] = {}
         self.reached: dict[str, str] = {}  # the parts of code that became known while the step ran
         self.gaps: set[Gap] = set()
-        self.commits: dict[object, int] = {}  # by table: the most that the step has made, where that is known
         self._observed: dict[Role, list[Entry]] = {
             "code": [],
             "input": [],
@@ -115,7 +114,7 @@ class Ledger:
                 self.inputs[_key(entry)] = _ambiguous(entry)
             return  # the first digest is the one from before the step read it
         self._left_out[_key(entry)] = frozenset(entry.exclude)
-        seen, found = self._lake_tables.input(entry, dataset) or complete_input(
+        seen, found = self.lakes.input(entry, dataset) or complete_input(
             self._observe_once(entry), dataset, self._observer, self._finder
         )
         if dataset.incremental and seen.entry.unresolved in _ABSENT and seen.culprit is None:
@@ -217,8 +216,7 @@ class Ledger:
         gaps = {*run.gaps, *self.gaps}
         outputs, left = list(self._observed["output"]), []
         for key, watched in self.outputs.items():
-            most = self.commits.get(watched.entry.location)
-            if lake := self._lake_tables.output(watched, run.partition, self.began_ns, most):
+            if lake := self.lakes.output(watched, run, self.began_ns):
                 outputs += self._take_lake_output(lake, gaps)
                 continue
             seen = self._observe(watched.entry, is_output=True)

@@ -104,6 +104,11 @@ class Recorder:
         """Observe the code inside the block."""
         return watch(self.activity)
 
+    def writes_unwatched(self) -> None:
+        """Say that code outside `watching()` is about to store the step's data."""
+        if self.activity is not None:
+            self.activity.writes_unwatched = True
+
     def at_one_moment(self) -> AbstractContextManager[None]:
         """Several recordings finish inside the block, and none of the step's code runs between them."""
         return self.activity.at_one_moment() if self.activity else nullcontext()

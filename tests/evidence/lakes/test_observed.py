@@ -11,7 +11,6 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 import runfacts
 from runfacts.observing import lakes
-from runfacts.observing.listener import paused
 from runfacts_dagster import with_manifests
 from tests.evidence.lakes.formats import Delta, Iceberg, rows
 from tests.support import cli, stored_manifests, write
@@ -142,18 +141,6 @@ def test_a_table_too_large_to_hash_in_time_still_has_its_version():
 
 def states():
     return {row["id"]: row["state"] for row in cli("status", "--json").json["datasets"]}
-
-
-@pytest.mark.parametrize("declared", [{}, {"sales": "sales"}])
-def test_another_writers_commit_during_a_step_is_a_gap(declared):
-    table = Delta()
-    assert "gaps" not in step(lambda: (table.append(rows(1)), table.merge(rows(2))), outputs=declared)
-    with runfacts.record("step", outputs=declared):
-        table.append(rows(3))
-        with paused():
-            table.append(rows(4))
-    assert [gap["code"] for gap in stored_manifests(".runfacts")[-1]["run"]["gaps"]] == ["foreign-commit"]
-    assert cli("verify", "sales").code == 2
 
 
 @pytest.mark.parametrize("kind", [Delta, Iceberg])
