@@ -2,17 +2,22 @@
 
 import datetime as dt
 import re
+import tempfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from runfacts.evidence.budget import Budget
-from runfacts.evidence.tables import digest_frame, tally
+from runfacts.evidence.tables import digest_frame, engine, tally
+from runfacts.evidence.tables.rows import Job, RowHashes, hash_batch
 from runfacts.model.table import TableOptions
 from tests.evidence.tables import generate, reference
 from tests.evidence.tables.helpers import digest_of, of_frame, of_path, problem_of, shuffled
@@ -179,12 +184,37 @@ def test_spilled_runs_merge_to_the_sorted_counts(distinct, monkeypatch):
     starts = [b"", b"", b"\xff" * 8, b"\0" * 24]
     pool = [(random.choice(starts) + random.randbytes(32))[:32] for _ in range(distinct)]
     hashes = random.choices(pool, k=6000)
-    counter = tally.Tally()
-    for start in range(0, len(hashes), 100):
-        counter.add(b"".join(hashes[start : start + 100]))
-    merged = b"".join(counter.records())
-    counter.close()
+    with ThreadPoolExecutor(1) as sorter, closing(tally.Tally(sorter)) as counter:
+        for start in range(0, len(hashes), 600):
+            counter.add(RowHashes(b"".join(hashes[start : start + 100])))
+            counted = Counter(hashes[start + 100 : start + 600])
+            counter.add(RowHashes(b"".join(counted), np.array(list(counted.values()), np.int64).tobytes()))
+        merged = b"".join(counter.records())
     assert merged == b"".join(h + n.to_bytes(8, "little") for h, n in sorted(Counter(hashes).items()))
+
+
+@pytest.mark.parametrize("rows", [257, 2000])
+def test_a_run_that_cannot_be_spilled_is_a_reason(rows, monkeypatch, tmp_path):
+    monkeypatch.setattr(tally, "RUN_ROWS", 256)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    assert problem_of(of_frame({"a": range(rows)})) == ("no-temporary-space",)
+
+
+def test_repeated_rows_agree_with_the_reference(monkeypatch):
+    monkeypatch.setattr(engine, "BATCH_ROWS", 500)
+    monkeypatch.setattr(tally, "RUN_ROWS", 256)
+    texts = [*Random(0).choices(["", "a", "b", None], k=1200), *map(str, range(600)), *["a"] * 300]
+    columns = {"text": texts, "half": [row % 2 for row in range(len(texts))]}
+    table = of_frame(columns, ignore_columns=("half",))
+    assert table.digest == reference.digest(columns)
+    assert table.digest_ignoring == reference.digest({"text": texts})
+
+
+@pytest.mark.parametrize("order", [np.sort, np.asarray], ids=["side by side", "apart"])
+def test_a_batch_of_repeats_hashes_each_distinct_row_once(order):
+    batch = pa.record_batch({"a": order(np.arange(engine.BATCH_ROWS) % (engine.BATCH_ROWS // 4))})
+    counts = np.frombuffer(hash_batch(batch, Job((), False)).rows.counts, np.int64)
+    assert counts.tolist() == [4] * (engine.BATCH_ROWS // 4)
 
 
 def test_the_documented_vectors_hold():

@@ -111,7 +111,7 @@ def step():
     pool._workers[0].replies.poll(120)
     workers.hash_batch = None  # so only the worker can do it
     batch = pa.RecordBatch.from_arrays([pa.nulls(3)], ["a"])
-    print([len(hashed.rows) for hashed in [*pool.submit(batch), *pool.drain()]], flush=True)
+    print([len(hashed.rows.hashes) for hashed in [*pool.submit(batch), *pool.drain()]], flush=True)
     pool.close()
 
 def in_thread():

@@ -1,6 +1,7 @@
 """Turns record batches, from whatever source, into a table digest."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain
 
@@ -32,9 +33,10 @@ def digest(source: Batches, blank: Table, budget: Budget, *, is_text: bool = Fal
     """Fill in `blank`, which holds the options. The source is closed before the final sort."""
     with (
         closing(source),
-        closing(Tally()) as whole,
-        closing(Tally()) as ignoring,
-        closing(Tally()) as rounded,
+        ThreadPoolExecutor(1) as sorter,  # one for all three, to bound memory
+        closing(Tally(sorter)) as whole,
+        closing(Tally(sorter)) as ignoring,
+        closing(Tally(sorter)) as rounded,
     ):
         first = next(source)
         shape = _Shape(first.schema.names)

@@ -5,6 +5,7 @@ from zlib import crc32
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from blake3 import blake3
 from msgspec import Struct
 
@@ -13,6 +14,9 @@ from runfacts.evidence.tables import buffers
 from runfacts.evidence.tables.buffers import Vector
 from runfacts.evidence.tables.cells import Cells, row_bytes, rule_for
 from runfacts.evidence.tables.rounding import with_floats
+
+_ROWS_PER_SAMPLED = 32
+_SAMPLED_PER_REPEAT = 128  # about what a full batch shows if a third of its rows are copies
 
 
 class Job(Struct, frozen=True):
@@ -24,12 +28,19 @@ class Job(Struct, frozen=True):
     is_text: bool = False  # every cell is, so floats are told by their spelling
 
 
+class RowHashes(Struct, frozen=True):
+    """Hashes of rows, in any order."""
+
+    hashes: bytes = b""  # 32 bytes each
+    counts: bytes = b""  # an int64 for each hash, or nothing if each stands for one row
+
+
 class HashedBatch(Struct, frozen=True):
     """The row hashes of one batch."""
 
-    rows: bytes  # 32 bytes for each row
-    rows_ignoring: bytes  # the same without the ignored columns, if there are any
-    rows_rounded: bytes  # the same again with floats rounded, if that is wanted
+    rows: RowHashes
+    rows_ignoring: RowHashes  # without the ignored columns, if there are any
+    rows_rounded: RowHashes  # the same with floats rounded, if that is wanted
     sums: bytes  # two uint64 for each column, if hints are wanted
 
 
@@ -43,8 +54,8 @@ def hash_batch(batch: pa.RecordBatch, job: Job) -> HashedBatch:
     rounded = {name: _rounded(batch, name, job) for name in job.digits}
     return HashedBatch(
         rows=_hash_rows(list(columns.values())),
-        rows_ignoring=_hash_rows(list(kept.values())) if job.ignored and kept else b"",
-        rows_rounded=_hash_rows(list((kept | rounded).values())) if rounded else b"",
+        rows_ignoring=_hash_rows(list(kept.values())) if job.ignored and kept else RowHashes(),
+        rows_rounded=_hash_rows(list((kept | rounded).values())) if rounded else RowHashes(),
         sums=_hint_sums(columns, job.ignored).tobytes() if job.hints else b"",
     )
 
@@ -57,13 +68,29 @@ def _rounded(batch: pa.RecordBatch, name: str, job: Job) -> Cells:
     return rule_for(field, job.digits[name]).encode(array)
 
 
-def _hash_rows(columns: Sequence[Cells]) -> bytes:
-    hasher, hashes = (
-        blake3(),
-        bytearray(),
-    )  # to reset one hasher takes half the time of making one for each row
+def _hash_rows(columns: Sequence[Cells]) -> RowHashes:
+    rows = row_bytes(columns)
+    if not _seem_to_repeat(rows):
+        return RowHashes(_hash_each(rows))
+    distinct, counts = pc.value_counts(rows).flatten()
+    return RowHashes(_hash_each(distinct), buffers.fixed_values(counts, np.int64).tobytes())
+
+
+def _seem_to_repeat(rows: pa.Array) -> bool:
+    """Judge by a sample, since counting every row takes a fifth of the time of hashing it."""
+    # Scattered, because even steps would miss copies that lie side by side.
+    picks = _mix(np.arange(len(rows) // _ROWS_PER_SAMPLED, dtype=np.uint64)) % np.uint64(len(rows))
+    if len(picks) < 2:
+        return False
+    sample = rows.take(pc.unique(buffers.integers(picks)))
+    return len(sample) - len(pc.unique(sample)) > len(sample) // _SAMPLED_PER_REPEAT
+
+
+def _hash_each(rows: pa.Array) -> bytes:
+    hasher = blake3()  # to reset one hasher takes half the time of making one for each row
     update, digest, reset = hasher.update, hasher.digest, hasher.reset
-    for row in buffers.each_value(row_bytes(columns)):
+    hashes = bytearray()
+    for row in buffers.each_value(rows):
         update(row)
         hashes += digest()
         reset()

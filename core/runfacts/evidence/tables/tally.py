@@ -8,16 +8,17 @@ their first bits.
 import os
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from typing import IO
 
 import numpy as np
 
 from runfacts.evidence.problems import blaming
 from runfacts.evidence.tables.buffers import Vector
+from runfacts.evidence.tables.rows import RowHashes
 from runfacts.objectstore.bucket import running_ahead
 
-RUN_ROWS = 1 << 19
+RUN_ROWS = 1 << 18  # one run fills while another is sorted
 _BUCKET_BITS = 12
 _MERGING_THREADS = 2
 _BUCKET_STARTS = np.arange(1 << _BUCKET_BITS, dtype=np.uint64) << np.uint64(64 - _BUCKET_BITS)
@@ -25,26 +26,39 @@ _RECORD_BYTES = 40  # as five little-endian words: four of the hash, and its cou
 
 
 class Tally:
-    """A multiset of row hashes."""
+    """A multiset of row hashes. `sorter` spills its runs, so that the caller can go on feeding workers."""
 
-    def __init__(self) -> None:
-        self._pending = bytearray()
+    def __init__(self, sorter: Executor) -> None:
+        self._sorter = sorter
+        self._pending = _new_run()
+        self._filled = 0
+        self._spilling: Future[None] | None = None
         self._file: IO[bytes] | None = None
         self._runs: list[tuple[int, Vector]] = []  # each run's place in the file, and its buckets' bounds
 
-    def add(self, hashes: bytes) -> None:
-        self._pending += hashes
-        if len(self._pending) >= RUN_ROWS * 32:
-            self._spill()
+    def add(self, rows: RowHashes) -> None:
+        hashes, counts = (
+            np.frombuffer(rows.hashes, "<u8").reshape(-1, 4),
+            np.frombuffer(rows.counts, np.int64),
+        )
+        while len(hashes):
+            if self._filled == RUN_ROWS:
+                self._start_spill()
+            room = self._pending[self._filled : self._filled + len(hashes)]
+            room[:, :4] = hashes[: len(room)]
+            room[:, 4] = counts[: len(room)] if rows.counts else 1
+            hashes, counts = hashes[len(room) :], counts[len(room) :]
+            self._filled += len(room)
 
     def records(self) -> Iterator[bytes]:
         """Yield, in chunks, each distinct hash in order, followed by its count."""
-        if self._file is None:
-            yield self._sort_pending().tobytes()
+        if self._spilling is None:
+            yield _sort_and_count(self._pending[: self._filled]).tobytes()
             return
-        self._spill()
+        self._start_spill().result()
+        assert self._file is not None
         total = sum(int(bounds[-1]) for _, bounds in self._runs)
-        step = max(1, len(_BUCKET_STARTS) * (RUN_ROWS // 4) // total)
+        step = max(1, len(_BUCKET_STARTS) * (RUN_ROWS // 2) // total)
         # The workers are done by now, and sorting needs no GIL, so threads put the other cores to use.
         with ThreadPoolExecutor(_MERGING_THREADS) as threads:
             firsts = range(0, len(_BUCKET_STARTS), step)
@@ -53,6 +67,8 @@ class Tally:
                 yield from (merge.result() for merge in in_order)
 
     def close(self) -> None:
+        if self._spilling is not None:
+            wait([self._spilling])
         if self._file is not None:
             self._file.close()
 
@@ -68,20 +84,26 @@ class Tally:
         )
         return _sort_and_count(np.frombuffer(chunk, "<u8").reshape(-1, 5)).tobytes()
 
-    def _sort_pending(self) -> Vector:
-        records = np.ones((len(self._pending) // 32, 5), "<u8")
-        records[:, :4] = np.frombuffer(self._pending, "<u8").reshape(-1, 4)
-        self._pending = bytearray()
-        return _sort_and_count(records)
+    def _start_spill(self) -> Future[None]:
+        if self._spilling is not None:
+            self._spilling.result()
+        self._spilling = self._sorter.submit(self._spill, self._pending[: self._filled])
+        self._pending, self._filled = _new_run(), 0
+        return self._spilling
 
-    def _spill(self) -> None:
-        records = self._sort_pending()
+    def _spill(self, run: Vector) -> None:
+        records = _sort_and_count(run)
         bounds = np.append(np.searchsorted(_starts(records), _BUCKET_STARTS), len(records))
         with blaming("no-temporary-space"):
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 - close() does
             self._runs.append((self._file.tell(), bounds.astype(np.uint32)))
             self._file.write(records.reshape(-1).data)
             self._file.flush()
+
+
+def _new_run() -> Vector:
+    """Room for a run. It takes memory only as it fills, and in huge pages, unlike a growing bytearray."""
+    return np.empty((RUN_ROWS, 5), "<u8")
 
 
 def _sort_and_count(records: Vector) -> Vector:
