@@ -98,6 +98,7 @@ def _dispatch(arguments: list[str]) -> int:
     if "--help" in flags or "-h" in flags:
         parser.print_help()
         return 0
+    parser.usage = parser.prog  # or argparse would format one, for errors that we word ourselves
     if name == "run":  # argparse would take flags out of the command
         parser.set_defaults(command=arguments[len(flags) + 1 :])
         arguments = flags

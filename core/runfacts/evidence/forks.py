@@ -8,8 +8,6 @@ import marshal
 import os
 import resource
 import signal
-import sys
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from select import POLLIN, poll
@@ -22,13 +20,6 @@ _WORD = 8  # A fork's pipe carries counts of bytes read, as words; then a word o
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-def can_fork(budget: Budget) -> bool:
-    """Tell whether `in_forks` may be used. The libraries of macOS do not survive a fork."""
-    return (
-        budget.may_fork and sys.platform == "linux" and threading.current_thread() is threading.main_thread()
-    )
 
 
 def in_forks(work: Callable[[T, Budget], R], shares: Sequence[T], budget: Budget) -> list[R] | None:

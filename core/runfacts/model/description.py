@@ -1,5 +1,6 @@
 """The run description, `runfacts.run/v1`, of which `edilec.etl-run/v1` is the files-only subset."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -103,7 +104,7 @@ def _value_problems(description: Description) -> Iterator[Problem]:
     if isinstance(seed, float) and not (seed.is_integer() and abs(seed) <= SAFE_INTEGER):
         yield Problem("/seed", "must be a string or a whole number")
     for pointer, label in _labels(description):
-        if label is not None and UNPRINTABLE.search(label):
+        if label is not None and re.search(UNPRINTABLE, label):
             yield Problem(pointer, "must not hold a control character or a direction override")
         elif label is not None and without_tokens(label) != label:
             yield Problem(pointer, "must not hold a token")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from runfacts.model.credentials import names_a_secret_value, without_known_shapes
 
 # Control characters, line separators, direction overrides, and the stand-ins for bytes that are not UTF-8.
-UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"  # slow to compile
 
 _PAIR_NAME = r"(?:password|passwd|pwd|secret|token|api_?key|access_?key|account_?key|signature)"
 _CREDENTIAL = (
@@ -26,7 +26,7 @@ def printable(text: str) -> str:
     """Escape whatever could move a terminal's cursor or reorder its text."""
     if text.isprintable():
         return text
-    return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return re.sub(UNPRINTABLE, lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def is_unicode(text: str) -> bool:

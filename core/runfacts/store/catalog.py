@@ -24,7 +24,6 @@ from runfacts.model.reading import ParsedManifest
 from runfacts.store import attempts, index
 from runfacts.store.layout import manifest_key
 from runfacts.store.nodes import AttemptView, CutShortError, InputOrigin, Node, Scope
-from runfacts.store.producers import ProducerFinder
 from runfacts.store.store import Store, each
 
 _IS_SPELLED_ONE_WAY = re.compile(r"[ !#-.0-\[\]-~]*").fullmatch  # by any writer of JSON
@@ -289,6 +288,8 @@ class Catalog:
 
     def origins_of(self, reader: Manifest) -> tuple[InputOrigin, ...]:
         """Say where each input came from, looking again where the recorder could not tell."""
+        from runfacts.store.producers import ProducerFinder
+
         finder = ProducerFinder(self, reader.run.environment, reader=reader)
         return tuple(finder.origin(entry) for entry in reader.run.inputs)
 

@@ -1,15 +1,17 @@
-"""Database URLs and table names: parsing and quoting, with no connection."""
+"""Database URLs and table names: parsing and quoting, with no connection.
+
+urllib is imported on use, because every command loads this module and few meet a database.
+"""
 
 import os
 import re
 from collections.abc import Sequence
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 from runfacts.evidence.problems import TableError
 from runfacts.urls import FILE_DATABASES, scheme_of
 
 _POSTGRESQL_PORT = 5432
-_DATABASE_SUFFIX = re.compile(r"\.(duckdb|ddb|db|sqlite3?|db3)$", re.IGNORECASE)
+_DATABASE_SUFFIX = r"(?i)\.(duckdb|ddb|db|sqlite3?|db3)$"
 _NAME = r'"(?:[^"\0]|"")+"|[^".\0][^.\0]*'
 
 
@@ -40,6 +42,8 @@ def join_name(parts: Sequence[str]) -> str:
 
 def below_server(url: str, root: str) -> list[str]:
     """Return the table's name in `postgres://host:port/database/schema/table`, if it lies in the root."""
+    from urllib.parse import unquote, urlsplit
+
     asset, server = urlsplit(url), urlsplit(root)
     if (asset.hostname, asset.port or _POSTGRESQL_PORT) != (server.hostname, server.port or _POSTGRESQL_PORT):
         return []
@@ -49,6 +53,8 @@ def below_server(url: str, root: str) -> list[str]:
 
 def below_file(url: str, root: str) -> list[str]:
     """Return the table's name in a database file's URL followed by `/table` or `/schema/table`."""
+    from urllib.parse import unquote, urlsplit
+
     # Airflow normalises URIs, so the number of slashes after the scheme says nothing.
     asset = urlsplit(url)
     steps = [unquote(step) for step in f"{asset.netloc}/{asset.path}".split("/") if step]
@@ -58,6 +64,8 @@ def below_file(url: str, root: str) -> list[str]:
 
 def split_address(url: str, start: str) -> tuple[str, str] | None:
     """Split a table's URL into its database's URL and its name. A relative file starts at `start`."""
+    from urllib.parse import unquote
+
     scheme, _, rest = url.partition("://")
     steps = [unquote(step) for step in rest.split("/") if step]
     # Airflow normalises URIs, so the number of slashes after the scheme says little.
@@ -67,7 +75,7 @@ def split_address(url: str, start: str) -> tuple[str, str] | None:
     found = [(file, end) for file, end in files if os.path.isfile(file)] or [
         (file, end)
         for file, end in sorted(files, key=lambda pair: not os.path.isdir(os.path.dirname(pair[0])))
-        if _DATABASE_SUFFIX.search(file)
+        if re.search(_DATABASE_SUFFIX, file)
     ]
     for file, end in found:
         return f"{scheme}:///{os.path.normpath(file)}", steps[end] if end + 1 == len(steps) else join_name(
@@ -88,6 +96,8 @@ def same_address(one: str, other: str) -> bool:
 
 def server_of(url: str) -> tuple[str, int, str]:
     """Return a server URL's host, port and database, with PostgreSQL's own defaults."""
+    from urllib.parse import parse_qsl, unquote, urlsplit
+
     parts = urlsplit(url)
     given = dict(parse_qsl(parts.query))
     host = given.get("host") or unquote(parts.hostname or "") or os.environ.get("PGHOST", "")

@@ -3,11 +3,12 @@
 Paths go to the operating system as UTF-8 bytes, so that the locale changes nothing.
 """
 
-import copy
 import errno
 import math
 import os
 import stat
+import sys
+import threading
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,6 @@ from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.clocks import clock_skew
 from runfacts.evidence.database_files import SIDE_FILES, is_database_file, pending_logs
 from runfacts.evidence.drivers import Hashed, Stamp, pack_local_stamp
-from runfacts.evidence.forks import can_fork, in_forks
 from runfacts.evidence.hashing import core_count, hash_descriptor, hash_mapped, in_threads
 from runfacts.model.canonical import Hasher, Listing, hasher_type
 from runfacts.model.listings import link_digest
@@ -67,6 +67,13 @@ def _as_reason(culprit: str | None = None) -> Iterator[None]:
         yield
     except OSError as error:
         raise _unresolved(error, culprit) from None
+
+
+def _can_fork(budget: Budget) -> bool:
+    """Tell whether `in_forks` may be used. The libraries of macOS do not survive a fork."""
+    return (
+        budget.may_fork and sys.platform == "linux" and threading.current_thread() is threading.main_thread()
+    )
 
 
 def _inodes_open_besides(descriptor: int) -> set[int]:
@@ -136,8 +143,8 @@ class LocalFiles:
             return [_stamp(os.lstat(path, dir_fd=folder)) for path in self._paths()]
 
     def only(self, names: list[str]) -> "LocalFiles":
-        some = copy.copy(self)
-        some.names, some._targets, some._filter = names, {name: self._real(name) for name in names}, None
+        some = self._with_names(names)
+        some._targets, some._filter = {name: self._real(name) for name in names}, None
         return some
 
     def open(self, name: str) -> BinaryIO:
@@ -172,15 +179,22 @@ class LocalFiles:
 
     def _in_parts(self, work: Callable[["LocalFiles", Budget], R], budget: Budget) -> list[R]:
         """Work on the files in order: in a few forks if they are many, or else all at once."""
-        count = min(len(self.names) // _FILES_PER_FORK, core_count()) if can_fork(budget) else 1
+        count = min(len(self.names) // _FILES_PER_FORK, core_count()) if _can_fork(budget) else 1
         if count > 1:
-            parts = [copy.copy(self) for _ in range(count)]
+            from runfacts.evidence.forks import in_forks
+
             ends = pairwise(len(self.names) * number // count for number in range(count + 1))
-            for part, (start, end) in zip(parts, ends, strict=True):
-                part.names = self.names[start:end]
+            parts = [self._with_names(self.names[start:end]) for start, end in ends]
             if results := in_forks(work, parts, budget):
                 return results
         return [work(self, budget)]
+
+    def _with_names(self, names: list[str]) -> "LocalFiles":
+        from copy import copy
+
+        some = copy(self)
+        some.names = names
+        return some
 
     def _real(self, name: str) -> bytes:
         return self._targets.get(name) or self._folder + name.encode()
@@ -279,8 +293,10 @@ class LocalFiles:
         self, files: list[tuple[str, int]], algorithms: Sequence[str], budget: Budget
     ) -> dict[str, list[str]] | None:
         """As `_hash_in_threads`, but sooner. Return None if forks are not allowed, not worth it, or fail."""
-        if not can_fork(budget) or sum(size for _, size in files) < _BYTES_PER_FORK:
+        if not _can_fork(budget) or sum(size for _, size in files) < _BYTES_PER_FORK:
             return None
+        from runfacts.evidence.forks import in_forks
+
         cores = core_count()
 
         def work(share: list[tuple[str, int]], budget: Budget) -> list[tuple[str, list[str]]]:

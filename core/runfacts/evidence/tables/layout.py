@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from urllib.parse import unquote
 
 from msgspec import Struct
 
@@ -18,7 +17,7 @@ _SUFFIXES = {
 }
 ZIP_SUFFIXES = (".zip", ".xlsx", ".xlsm", ".ods")
 # What Hadoop, Spark, Dask and Databricks write beside the parts.
-_SIDE_FILE = re.compile(r"_SUCCESS|_metadata|_common_metadata|_(started|committed)_(vacuum)?\d+|.*\.crc")
+_SIDE_FILE = r"_SUCCESS|_metadata|_common_metadata|_(started|committed)_(vacuum)?\d+|.*\.crc"
 _HEX_WORD = r"(?<![^\W_])[0-9a-f]+(?![^\W_])"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -78,7 +77,7 @@ def find_parts(names: Sequence[str], given_format: str | None) -> tuple[str, lis
 
 
 def _is_side_file(name: str) -> bool:
-    return _SIDE_FILE.fullmatch(name.rpartition("/")[2]) is not None
+    return re.fullmatch(_SIDE_FILE, name.rpartition("/")[2]) is not None
 
 
 def _format_of(name: str) -> str | None:
@@ -90,6 +89,8 @@ def _plain_folders(name: str) -> list[str]:
 
 
 def _partition_of(name: str) -> dict[str, str | None]:
+    from urllib.parse import unquote
+
     partition: dict[str, str | None] = {}
     for folder in name.split("/")[:-1]:
         if "=" not in folder:
