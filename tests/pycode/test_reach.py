@@ -151,7 +151,7 @@ from pathlib import Path
 import yaml
 log = logging.getLogger(__name__)
 HERE = Path(__file__).parent
-DATA = os.path.join(os.getenv("HOME", "/"), "data")
+DATA = os.path.join(os.getenv("PWD", "/"), "data")
 WORD = re.compile("[a-z]+")
 START = datetime.date(2024, 1, 1) + datetime.timedelta(days=1)
 RATES = {"a": 1.5, "b": [1, 2]}

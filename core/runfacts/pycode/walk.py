@@ -23,6 +23,7 @@ ANY_ENVIRONMENT = "environment variables"
 ANY_VARIABLE = "Variables"
 NO_FILE = "code that is in no file"
 IMPORTED_BY_NAME = "code that is imported by name"
+C_CALL = "a call through ctypes or cffi"
 
 Part = tuple[str, str]  # a file, and a name in it
 _NOTHING: Mapping[str, object] = {}
@@ -34,6 +35,11 @@ class Route(NamedTuple):
     part: Part
     values: Mapping[str, object] = _NOTHING  # of the variables of the functions around it
     quiet: bool = False  # its text counts, but what it takes from outside does not bear on the step
+    makes_path: bool = False  # it is quiet only because it makes a path, which may still show the home folder
+
+    @property
+    def minds_home(self) -> bool:
+        return self.makes_path or not self.quiet
 
 
 class Walk:
@@ -60,7 +66,7 @@ class Walk:
     def visit(self, unit: Unit, visit: Route) -> None:
         if unit.kind == "definition":
             values = visit.values if unit.scope.parent else _NOTHING
-            visit = Route((unit.scope.module.file, unit.qualname), values, visit.quiet)
+            visit = visit._replace(part=(unit.scope.module.file, unit.qualname), values=values)
         if self.only in (None, visit.part) and self._is_new(unit, visit):
             self._pending.append((unit, visit))
 
@@ -76,6 +82,8 @@ class Walk:
                 self._use(unit, use, visit._replace(quiet=True) if use[2] == "wiring" else visit)
             if unit.kind == "definition" and not visit.quiet and self.names.reads_when_defined(unit):
                 self.unseen.add(unit.qualname)
+            if visit.minds_home and "expanduser" in unit.scan.attributes:  # a method, as of a Path
+                self.environment.add("HOME")
 
     def enter(self, scope: Namespace, values: Mapping[str, object] = _NOTHING) -> None:
         """Count the loose statements of a scope, and of those around it."""
@@ -134,7 +142,7 @@ class Walk:
             self.unseen.add(name)
 
     def _is_new(self, subject: object, visit: Route) -> bool:
-        key = (subject, visit.part, id(visit.values), visit.quiet)
+        key = (subject, visit.part, id(visit.values), visit.quiet, visit.makes_path)
         return key not in self._met and self._met.setdefault(key, visit) is visit
 
     def _module_of(self, names: Mapping[str, Any], file: object = None) -> Module | None:
@@ -227,6 +235,8 @@ class Walk:
             if name.startswith("builtins.") and name not in words.REACHING_FURTHER:
                 continue
             self.libraries.update([name] * (name.partition(".")[0] not in OUR_PACKAGES))
+            if visit.minds_home and how != "write" and words.ASKING_FOR_HOME.search(f"{name} {key}"):
+                self.environment.add("HOME")
             if name in words.ANY_NAME and not visit.quiet:
                 self.whole(unit.scope.module)
             elif how != "write" and not visit.quiet:
@@ -247,6 +257,8 @@ class Walk:
         elif surroundings := words.SURROUNDINGS.get(".".join(parts[:2])):
             if unit.kind != "assignment" or self.names.effects(unit).isdisjoint(("reads", "may read")):
                 self.unseen.add(surroundings)  # else the variable that holds it is unseen
+        elif name.startswith(words.CALLING_C):
+            self.unseen.add(C_CALL)
         elif name in words.IMPORTERS and key and key[0] != ".":
             self._use(unit, ((f":{key}",), "read", "later", None), visit)
         elif name.startswith(words.ANY_MODULE):
@@ -297,8 +309,10 @@ class Walk:
         name, units, _ = binding
         if visit.quiet:
             return visit
-        if is_location(used) or (self.running and used is not NO_VALUE and self._is_fact(used)):
+        if self.running and used is not NO_VALUE and self._is_fact(used):
             return visit._replace(quiet=True)
+        if is_location(used):
+            return visit._replace(quiet=True, makes_path=True)
         if self._varies(units):
             if value is not NO_VALUE:
                 self.given(name, used, visit, units[0].scope.owner)

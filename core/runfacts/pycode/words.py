@@ -1,5 +1,7 @@
 """What is known of the names of Python, of common libraries and of the orchestrators."""
 
+import re
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -55,6 +57,13 @@ ANY_MODULE = (*IMPORTERS, "importlib.util.spec", "runpy.", "sys.modules")
 REACHING_FURTHER = frozenset((*ANY_NAME, *IMPORTERS, "builtins.input"))
 ONE_VARIABLE = _words("environ environb getenv getenvb EnvVar")
 ANY_VARIABLE = _words("expandvars BaseSettings decouple environs dotenv_values")
+# Is searched for in a name, a space, and its first argument.
+ASKING_FOR_HOME = re.compile(r"(?:expanduser|Path\.home)\b|(?:environ|getenv|expandvars)\S* .*\bHOME\b")
+CALLING_C = (
+    *(f"ctypes.{name}" for name in _words("CDLL PyDLL cdll pydll pythonapi LibraryLoader CFUNCTYPE")),
+    "cffi.",
+    "numpy.ctypeslib.load_library",
+)
 # What a process is given by whoever starts it, or learns with no call that can be watched.
 SURROUNDINGS = {
     name: what
