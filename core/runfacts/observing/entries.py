@@ -1,5 +1,6 @@
 """The entries that the files of a step's account come to."""
 
+import logging
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from runfacts.evidence.observe import Observation
 from runfacts.model.canonical import TREE_SUFFIX, listing_digest
 from runfacts.model.manifest import Entry
 from runfacts.model.paths import join, path_problem, tree_folder
-from runfacts.model.text import holds_credential, is_unicode
+from runfacts.model.text import holds_credential, is_unicode, printable
 from runfacts.observing.children.commands import Commands
 from runfacts.observing.grouping import RunLabels, group
 from runfacts.observing.kinds import is_code
@@ -21,6 +22,8 @@ from runfacts.observing.touches import Touches
 from runfacts.urls import is_url
 
 _SHORTEST_SECRET = 6  # bytes; smaller files, such as markers, are often of one size
+
+_log = logging.getLogger("runfacts")
 
 
 class Touched(NamedTuple):
@@ -49,7 +52,7 @@ class Account:
             if self._touches.roles(location) & {"output", "held"}:
                 continue
             if secret_sizes and (info := try_stat(location)) and info.st_size in secret_sizes:
-                self._touches.hides(location)
+                self._withhold(location)
                 continue
             look = self._outputs.get(location)
             if look is None or look.stamp != stamp:
@@ -68,8 +71,25 @@ class Account:
 
     def _sizes_of_secrets(self) -> set[int]:
         """A command does not say what it copies, so a file of a secret's size is taken for its copy."""
-        infos = map(try_stat, self._touches.secrets.copy() if Commands in self._touches.parts else ())
-        return {info.st_size for info in infos if info and info.st_size >= _SHORTEST_SECRET}
+        commands: Commands | None = self._touches.parts.get(Commands)
+        if commands is None:
+            return set()
+        sizes = {file: info.st_size for file in self._touches.secrets.copy() if (info := try_stat(file))}
+        return {
+            size
+            for file, size in sizes.items()
+            if size >= _SHORTEST_SECRET and commands.may_have_copied(file, size)
+        }
+
+    def _withhold(self, location: str) -> None:
+        if location not in self._touches.secrets:
+            self._touches.hides(location)
+            self._touches.named.add("the secret-sized output", location)
+            _log.warning(
+                "runfacts: %s gets no digest: it has the size of a secret that a command of the step may "
+                "have copied. If it is data, declare it as an output.",
+                printable(self._touches.short_name(location)),
+            )
 
     def inputs(self, written: Mapping[str, Stamp | None]) -> Iterator[Touched]:
         touches, discarded = self._touches, self._touches.discarded()

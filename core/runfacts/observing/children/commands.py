@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from runfacts.errors import is_interrupt
+from runfacts.model.paths import ancestors
 from runfacts.model.plain import is_plain
 from runfacts.model.policy import Argument
 from runfacts.model.reasons import NETWORK
@@ -64,6 +65,15 @@ class Commands:
         self._running: list[Command] = []
         self._by_process: dict[int, Command] = {}
         self._privileged: set[str] = set()
+        self._named: set[str] = set()
+        self._sizes_written: set[int] = set()
+        self._may_pass_any = False  # one was followed, so may have opened any file, or its output was kept
+
+    def may_have_copied(self, file: str, size: int) -> bool:
+        """Tell whether a command may have put a file's content into another, or handed it to the step."""
+        if self._may_pass_any or size in self._sizes_written:
+            return True
+        return not {file, *ancestors(file)}.isdisjoint(map(os.path.realpath, self._named.copy()))
 
     def starts(self, words: Sequence[str], folder: str, env: Mapping[str, str] | None) -> Command:
         """Look at what a command names, before it starts without being followed."""
@@ -76,6 +86,7 @@ class Commands:
                 f"the command {program}" if is_plain(program) and " " not in program else "a command"
             )
             for location, use, is_secret in named.candidates:
+                self._named.add(location)
                 if not is_secret:
                     command.afterwards.append(partial(self._look_again, location, self._look(location, use)))
             command.afterwards += self._watch_dbt(named.invocations)
@@ -83,9 +94,16 @@ class Commands:
 
     @contextlib.contextmanager
     def starting(
-        self, words: Sequence[str], folder: str, env: Mapping[str, str] | None, *, follow: bool
+        self,
+        words: Sequence[str],
+        folder: str,
+        env: Mapping[str, str] | None,
+        *,
+        follow: bool,
+        is_captured: bool = False,
     ) -> Iterator[Command]:
         """Surround the start of a command, which is followed if that is asked for and can be done."""
+        self._may_pass_any |= follow or is_captured
         if follow:
             with self._lock, self._working():
                 from runfacts.observing.children.follower import Follower
@@ -155,6 +173,7 @@ class Commands:
         if after is None and before is not None:
             self._listener.removes(location)
         elif after is not None and after.is_written_since(before):
+            self._sizes_written.add(after.size)
             self._listener.wrote(location)
 
     def _executes(

@@ -13,7 +13,8 @@ from runfacts.observing.children.commands import Commands
 from runfacts.observing.listener import current_listener
 
 _ENDED = "_runfacts_ended"
-_CWD, _ENV, _SHELL = 2, 3, 6  # among the arguments of `Popen._execute_child` that follow `preexec_fn`
+# Among the arguments of `Popen._execute_child` that follow `preexec_fn`.
+_CWD, _ENV, _SHELL, _STDOUT, _STDERR = 2, 3, 6, 10, 12
 
 
 @functools.cache
@@ -40,6 +41,7 @@ def _announcing_start(execute_child: Callable[..., None]) -> Callable[..., None]
             words[0] = os.fsdecode(executable or words[0])
             folder = os.path.abspath(os.fsdecode(rest[_CWD] or os.curdir))
             env = rest[_ENV] and {os.fsdecode(name): os.fsdecode(value) for name, value in rest[_ENV].items()}
+            is_captured = (rest[_STDOUT], rest[_STDERR]) != (-1, -1)
         except (
             TypeError,
             LookupError,
@@ -50,7 +52,9 @@ def _announcing_start(execute_child: Callable[..., None]) -> Callable[..., None]
         if not words:
             return execute_child(process, args, executable, preexec_fn, *rest, **named)
         commands = listener.part(Commands)
-        with commands.starting(words, folder, env, follow=listener.follows_children) as command:
+        with commands.starting(
+            words, folder, env, follow=listener.follows_children, is_captured=is_captured
+        ) as command:
 
             def prepare() -> None:
                 for step in filter(None, (preexec_fn, command.enlist)):
