@@ -326,3 +326,38 @@ def test_an_input_has_changed_once_its_link_leads_to_other_content(here, files):
         assert cli("verify", "join").code == code
         assert [dataset["state"] for dataset in cli("status", "--json").json["datasets"]] == [state]
     assert "latest/0.txt" in cli("verify", "join").err
+
+
+@pytest.mark.parametrize("files", [1, 30])
+def test_a_link_that_leads_nowhere_or_out_of_the_root_does_not_pass(files, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside")
+    for number in range(files):
+        write(f"v1/{number}.txt", "old")
+        write(outside / f"{number}.txt", "new")
+    os.mkdir("empty")
+    os.symlink("v1", "latest")
+    with runfacts.record("join", strict=True):
+        write("joined.txt", "".join(Path(f"latest/{number}.txt").read_text() for number in range(files)))
+    for target in (outside, "empty", "nowhere"):
+        os.remove("latest")
+        os.symlink(target, "latest")
+        result = cli("verify", "join")
+        assert (result.code, "latest" in result.err) == (2, True), target
+        assert "latest" in cli("status").out
+
+    os.remove("latest")  # as a temporary one is
+    result = cli("verify", "join")
+    assert (result.code, "no longer leads to the input v1" in result.err) == (0, True)
+    assert [dataset["state"] for dataset in cli("status", "--json").json["datasets"]] == ["ok"]
+
+
+def test_a_link_that_the_step_or_a_descendant_removed_is_no_finding():
+    write("v1/a", "1")
+    for link in ("own", "shared"):
+        os.symlink("v1", link)
+    observed(lambda: (write("first", Path("own/a").read_text()), os.remove("own")), "one")
+    observed(lambda: write("second", Path("shared/a").read_text() + Path("first").read_text()), "two")
+    observed(lambda: (write("third", Path("second").read_text()), os.remove("shared")), "three")
+    findings = cli("verify", "three", "--chain", "--json").json["findings"]
+    assert [finding["ruleId"] for finding in findings] == ["verification-complete"]
+    assert cli("verify", "two").code == 0

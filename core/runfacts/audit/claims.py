@@ -39,6 +39,7 @@ class Verdict(NamedTuple):
     seen: Observation
     changes: tuple[Change, ...] = ()  # those that nothing excuses
     successor: Manifest | None = None  # the one that superseded it
+    lost_link: bool = False  # it is verified, but the link that it was read through leads to it no more
 
 
 def is_gone(seen: Observation) -> bool:

@@ -1,5 +1,6 @@
 """What lies at recorded locations now. A file is hashed once, however many entries name or hold it."""
 
+import os
 from bisect import bisect_left
 from collections.abc import Iterable
 from typing import Any
@@ -65,6 +66,11 @@ class CurrentData:
             digests[algorithm + TREE_SUFFIX] = digest = listing_digest(listing, algorithm)
             listings[digest] = listing
         return Observation(replace(unread, bytes=sum(row[1] for row in present), digests=digests), listings)
+
+    def has_link(self, entry: Entry) -> bool:
+        """Tell whether the way from its root to an entry goes through a link, even one that dangles."""
+        base, path = self._observer.roots.base(entry.root), entry.path or ""
+        return any(os.path.islink(f"{base}/{place}") for place in (path, *ancestors(path)) if place != ".")
 
     def _from_tree(self, entry: Entry) -> Observation | None:
         if not (self._trees and entry.digests):

@@ -14,7 +14,7 @@ from runfacts.audit.current_data import CurrentData, members_of
 from runfacts.errors import StoreError
 from runfacts.evidence.observe import Observation
 from runfacts.model.canonical import Listing
-from runfacts.model.manifest import Manifest
+from runfacts.model.manifest import Entry, Manifest
 from runfacts.store.catalog import Catalog
 
 if TYPE_CHECKING:
@@ -36,38 +36,29 @@ class Judge:
     def verdicts(self, is_wanted: Callable[[Claim], bool] = lambda claim: True) -> list[Verdict]:
         """Return a verdict for each claim that is wanted. No file is read twice."""
         claims = list(filter(is_wanted, self._claims))
-        members = {
-            number: members_of(claim.entry, claim.listings)
-            for number, claim in enumerate(claims)
-            if claim.entry.subset and not (claim.entry.consumed or _is_earlier_state(claim))
-        }
-        whole = [claim.entry for claim in claims if not (claim.entry.subset or claim.entry.consumed)]
-        self._current_data.prepare([*whole, *(file for files in members.values() for file in files or ())])
-        verdicts = []
-        for number, claim in enumerate(claims):
-            if claim.entry.consumed or _is_earlier_state(claim):
-                verdicts.append(Verdict(claim, "superseded", Observation(claim.entry), (), claim.manifest))
-            elif number in members:
-                verdicts.append(
-                    self._judge(claim, self._current_data.observe_subset(claim.entry, members[number]))
-                )
-            else:
-                verdicts.append(self._judge(claim, self._current_data.observe(claim.entry)))
-        return [self._through_link(verdict) for verdict in verdicts]
+        self._current_data.prepare(entry for claim in claims for entry in _to_hash(claim))
+        return [
+            Verdict(claim, "superseded", Observation(claim.entry), (), claim.manifest)
+            if claim.entry.consumed or _is_earlier_state(claim)
+            else self._through_link(self._judge(claim))
+            for claim in claims
+        ]
 
     def _through_link(self, verdict: Verdict) -> Verdict:
-        """An input that is intact has changed all the same if its link now leads to other content."""
-        claim = verdict.claim
-        if verdict.result != "verified" or claim.entry.via is None:
+        """An input that is intact must also be what its link leads to, for as long as there is a link."""
+        claim, via = verdict.claim, verdict.claim.entry.via
+        if verdict.result != "verified" or via is None:
             return verdict
-        entry, data = replace(claim.entry, path=claim.entry.via), self._current_data
-        seen = (
-            data.observe_subset(entry, members_of(entry, claim.listings))
-            if entry.subset
-            else data.observe(entry)
+        linked = self._judge(claim._replace(entry=replace(claim.entry, path=via)))
+        if linked.result in ("verified", "superseded"):
+            return verdict
+        # A link that was removed cannot be told from a temporary one.
+        is_removed = (
+            linked.result == "unresolved"
+            and linked.changes
+            and not self._current_data.has_link(linked.claim.entry)
         )
-        linked = self._judge(claim._replace(entry=entry), seen)
-        return linked if linked.result == "mismatched" else verdict
+        return verdict._replace(lost_link=True) if is_removed or linked.result == "unseen" else linked
 
     @cached_property
     def authors(self) -> "Authors":
@@ -82,8 +73,13 @@ class Judge:
         manifests = {claim.manifest.id: claim.manifest for claim in self._claims}
         return Succession(manifests.values(), self._catalog.get, self._contents)
 
-    def _judge(self, claim: Claim, seen: Observation) -> Verdict:
-        entry = claim.entry
+    def _judge(self, claim: Claim) -> Verdict:
+        entry, data = claim.entry, self._current_data
+        seen = (
+            data.observe_subset(entry, members_of(entry, claim.listings))
+            if entry.subset
+            else data.observe(entry)
+        )
         if entry.snapshot is not None and not is_gone(seen):
             return self._judge_version(claim, seen)
         if seen.entry.identity == entry.identity:
@@ -142,6 +138,13 @@ class Judge:
     def _listing(self, digest: str) -> Listing | None:
         """A manifest's file brings its listings along."""
         return self._sources[digest](digest) if digest in self._sources else self._catalog.listing(digest)
+
+
+def _to_hash(claim: Claim) -> list[Entry]:
+    entry = claim.entry
+    if entry.consumed or (entry.subset and _is_earlier_state(claim)):
+        return []
+    return (members_of(entry, claim.listings) or []) if entry.subset else [entry]
 
 
 def _listed_by(claim: Claim) -> list[str]:

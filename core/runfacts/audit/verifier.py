@@ -95,6 +95,8 @@ class Verifier:
             self._results[verdict.result] += 1
             if verdict.claim.role == "input":
                 inputs.setdefault(verdict.claim.manifest.id, []).append(verdict)
+            if verdict.lost_link:
+                verify_rules.report_lost_link(self.findings, verdict)
             if _is_of_version(verdict):
                 from runfacts.audit.lake_rules import report_version
 

@@ -121,6 +121,12 @@ def report_verdict(
             findings.add(rule, message, change.file or path, None, remedy, about=about)
 
 
+def report_lost_link(findings: Findings, verdict: Verdict) -> None:
+    entry = verdict.claim.entry
+    message = f"{entry.via} no longer leads to the input {entry.name}, which is itself intact."
+    findings.add("entry-unseen", message, entry.via or "", about=verdict.claim.about)
+
+
 def report_superseded(findings: Findings, verdicts: Sequence[Verdict]) -> None:
     """Add one finding for each place that has earlier states, however many there are."""
     latest: dict[tuple[str | None, str], tuple[Verdict, Manifest]] = {}

@@ -183,7 +183,7 @@ class Examination:
 
     def _of_input(self, verdict: Verdict) -> Problem | None:
         claim, entry = verdict.claim, verdict.claim.entry
-        subject = f"its {claim.role} {entry.name}"
+        subject = f"its {claim.role} {entry.via if entry.via and entry.via == entry.path else entry.name}"
         if verdict.result == "unresolved" and not self._was_cleared(verdict):
             return Problem("stale", f"{subject} is gone") if verdict.changes else _unread(verdict)
         links = [link for link in self._present.links[claim.manifest.id] if link.read is entry]
