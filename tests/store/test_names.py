@@ -3,6 +3,7 @@
 import pytest
 
 import runfacts
+from runfacts.store import names
 from tests.history.pipeline import step
 from tests.support import cli
 
@@ -49,3 +50,10 @@ def test_log_takes_the_short_name_of_a_step_that_never_succeeded(here):
     with pytest.raises(ZeroDivisionError), runfacts.record("daily.load"):
         raise ZeroDivisionError
     assert [row["state"] for row in cli("log", "load", "--json").json["attempts"]] == ["failed"]
+
+
+def test_log_searches_a_short_name_once(monkeypatch):
+    searched, search = [], names._ending_like
+    monkeypatch.setattr(names, "_ending_like", lambda *given: searched.append(given[0]) or search(*given))
+    step("daily.load", None, {"rows": "out/rows"}, outcome="failed")
+    assert (cli("log", "load").code, cli("log", "zebra").code, searched) == (0, 2, ["load", "zebra"])

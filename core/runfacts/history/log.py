@@ -1,7 +1,6 @@
 """`log`: what ran, newest first, with the attempts that failed or never ended."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 
 from runfacts.history.subjects import state_of
@@ -10,9 +9,9 @@ from runfacts.model.manifest import Entry, Record, Run
 from runfacts.model.text import is_unicode, without_credentials
 from runfacts.model.times import format_time
 from runfacts.store.catalog import Catalog, Dated
-from runfacts.store.names import long_name
+from runfacts.store.names import runs_of_step, writers_at
 from runfacts.store.nodes import AttemptView, Node
-from runfacts.store.refs import is_run_ref, readings_of, resolve
+from runfacts.store.refs import Referent, is_run_ref, other_meanings, readings_of
 from runfacts.store.runs import resolve_run
 from runfacts.store.store import Store
 
@@ -58,15 +57,9 @@ def log(catalog: Catalog, subject: str | None, limit: int) -> Log:
             return found
     if (found := _first(_rows_of_step(catalog, subject), limit)).attempts:
         return found
-    with suppress(DocumentError):  # a path, or the end of a name
-        named = resolve(subject, catalog)
-        if named.dataset is not None and named.is_latest:
-            return _first(_rows(catalog, named.dataset, named.partition), limit)
-        if named.is_latest:
-            return _first(_rows_of_step(catalog, named.manifest.run.transformation.id), limit)
-    kind, long = long_name(name, catalog) or ("", "")
-    if kind == "step":  # one that has left no manifest
-        return _first(_rows_of_step(catalog, long), limit)
+    for meaning in other_meanings(name, catalog):
+        if not meaning.back and (found := _first(_rows_meant(catalog, meaning), limit)).attempts:
+            return found
     message = f"no step in the store {catalog.store.name} wrote {without_credentials(name)}"
     raise DocumentError("unreadable", f"{message}; runfacts log lists what ran")
 
@@ -85,6 +78,17 @@ def _rows(catalog: Catalog, dataset: str | None, partition: str | None) -> Itera
         )
         if row is not None and (row.step is None or _fits(row, catalog.store, dataset, partition)):
             yield row
+
+
+def _rows_meant(catalog: Catalog, meaning: Referent) -> Iterator[Row]:
+    kind, name, partition, _ = meaning
+    if kind == "dataset":
+        yield from _rows(catalog, name, partition)
+    elif kind == "path":
+        for _, output in islice(writers_at(name, catalog), 1):
+            yield from _rows(catalog, output.id, output.partition)
+    elif partition is None or any(runs_of_step(name, partition, catalog)):
+        yield from _rows_of_step(catalog, name)
 
 
 def _rows_of_step(catalog: Catalog, step: str) -> Iterator[Row]:

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice, takewhile
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -27,6 +28,15 @@ RUN_PREFIX = "run:"
 
 _ID_PREFIX = re.compile(r"[0-9a-fA-F]{8,64}")
 _STEPS_BACK = re.compile(r"(.+)~([0-9]{1,9})", re.DOTALL)
+
+
+class Referent(NamedTuple):
+    """One way to take NAME[@PARTITION][~N]."""
+
+    kind: str  # step, path or dataset
+    name: str
+    partition: str | None
+    back: int
 
 
 class Resolved(Struct, frozen=True):
@@ -182,20 +192,27 @@ def _by_dataset(ref: str, catalog: Catalog) -> Resolved | None:
     return next(filter(None, (_latest(catalog, *reading) for reading in _readings(ref))), None)
 
 
-def _by_other_name(ref: str, catalog: Catalog) -> Resolved | None:
+def other_meanings(ref: str, catalog: Catalog) -> Iterator[Referent]:
+    """Yield what a name that is no dataset's id may stand for, best first, whether or not that has run.
+
+    The search for a longer name is made last, and only if asked. It raises DocumentError if it finds several.
+    """
     for name, partition, back in _readings(ref) if ref and not _ID_PREFIX.fullmatch(ref) else ():
-        if found := _latest_of_step(catalog, name, partition, back):
-            return found
-        written = islice(names.writers_at(name, catalog), back, None)
-        if partition is None and (writer := next(written, None)):
-            manifest, output = writer
-            if back:
-                _refuse_past_pruned(catalog, manifest, [output], output.partition)
-            loaded = catalog.get(manifest.id).loaded
-            return Resolved(loaded, catalog, False, output.id, output.partition, not back) if loaded else None
+        yield Referent("step", name, partition, back)
+        if partition is None:
+            yield Referent("path", name, None, back)
         if long := names.long_name(name, catalog):
-            return (_latest if long[0] == "dataset" else _latest_of_step)(catalog, long[1], partition, back)
-    return None
+            yield Referent(*long, partition, back)
+
+
+def _by_other_name(ref: str, catalog: Catalog) -> Resolved | None:
+    latest: dict[str, Callable[[Catalog, str, str | None, int], Resolved | None]]
+    latest = {"step": _latest_of_step, "path": _latest_at, "dataset": _latest}
+    found = (
+        latest[kind](catalog, name, partition, back)
+        for kind, name, partition, back in other_meanings(ref, catalog)
+    )
+    return next(filter(None, found), None)
 
 
 def _readings(ref: str) -> Iterator[tuple[str, str | None, int]]:
@@ -219,6 +236,15 @@ def _latest_of_step(catalog: Catalog, step: str, partition: str | None, back: in
     if loaded and back:
         _refuse_past_pruned(catalog, loaded.manifest, loaded.manifest.run.outputs, partition)
     return Resolved(loaded, catalog, is_latest=not back) if loaded else None
+
+
+def _latest_at(catalog: Catalog, path: str, _: str | None, back: int) -> Resolved | None:
+    for manifest, output in islice(names.writers_at(path, catalog), back, back + 1):
+        if back:
+            _refuse_past_pruned(catalog, manifest, [output], output.partition)
+        if loaded := catalog.get(manifest.id).loaded:
+            return Resolved(loaded, catalog, False, output.id, output.partition, not back)
+    return None
 
 
 def _refuse_past_pruned(
