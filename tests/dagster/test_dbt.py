@@ -168,3 +168,20 @@ def test_a_components_results_stream_from_postgresql(pipeline, monkeypatch, offl
         assert (digested(ledger, "inputs"), gaps(ledger)) == ({"prod.total", "raw.extra", "prod.book"}, [])
         assert [side(ledger)["ledger"]["table"]["rows"] for side in (inputs, outputs)] == [0, 1]
         assert verify_as_shown(result, "ledger", "--chain").code == 0
+
+
+def test_why_lists_an_edit_of_a_model_once(pipeline, monkeypatch, offline_dbt):
+    from dagster_dbt.dbt_manifest import read_manifest_path
+
+    monkeypatch.setenv("PATH", with_dbt()["PATH"])
+    write("shop/dbt_project.yml", "{name: shop, profile: shop, models: {+materialized: table}}\n")
+    target = f"{{type: duckdb, path: {pipeline.folder}/wh.duckdb}}"
+    write("shop/profiles.yml", f"shop: {{target: prod, outputs: {{prod: {target}}}}}\n")
+    for number in (1, 2):
+        write("shop/models/total.sql", f"select {number} as n")
+        subprocess.run(["dbt", "parse", "--quiet"], cwd="shop", check=True)
+        read_manifest_path.cache_clear()
+        shop = pipeline.load(SHOP.replace(".fetch_row_counts()", ""))
+        pipeline.run(pipeline.define([shop.models], resources=shop.resources, root="."), tags=ALL_PARTITIONS)
+    causes = pipeline.cli("why", "total@a", "--json").json["causes"]
+    assert [(cause["kind"], cause["name"]) for cause in causes] == [("code", "shop/models/total.sql")]

@@ -15,6 +15,7 @@ from runfacts.model.reasons import NETWORK
 from runfacts.model.text import listed
 
 _ITEM = re.compile(r"(.+)\.([0-9]{1,6})")
+_DIGEST = re.compile(r"[0-9a-f]{32,64}")
 _MOST_ITEMS = 20  # of a list that is shown whole
 
 
@@ -33,6 +34,9 @@ class StepFindings:
         book, visit = self._book, self._visit
         changed = (fact for fact in self._found.facts if fact.verdict == "differs")
         facts = [fact for fact in changed if fact.kind != "id" and not _is_scheduling(fact)]
+        code = [pair for pair in self._found.code if pair.verdict == "differs"]
+        if (code or any(fact.kind == "code" for fact in facts)) and _is_versioned_by_digest(self._found):
+            facts = [fact for fact in facts if fact.kind != "version"]
         for fact in _with_whole_lists(facts, self._found):
             if fact.kind == "code":
                 message, key = _code_message(fact, self._step)
@@ -42,7 +46,6 @@ class StepFindings:
             elif fact.kind != "id":
                 subject = f"parameter {fact.name}" if fact.kind == "parameter" else fact.name
                 book.cause(visit, fact.kind, fact.name, f"The {subject} of {self._step} {fact.detail}.")
-        code = [pair for pair in self._found.code if pair.verdict == "differs"]
         for pair in code:
             sides = (pair.baseline, pair.candidate)
             key = tuple(side and (side.location, *side.identity.values()) for side in sides)
@@ -123,6 +126,13 @@ class StepFindings:
 def other_writer(visit: Visit) -> str:
     former = visit.before.run.transformation.id
     return f"{visit.output} was written by {former} in the baseline, and by {visit.step} now."
+
+
+def _is_versioned_by_digest(found: Differences) -> bool:
+    """dagster-dbt makes a model's version from its SQL, so that only repeats an edit of the code."""
+    return all(
+        _DIGEST.fullmatch(run.transformation.version or "") for run in (found.baseline, found.candidate)
+    )
 
 
 def _is_scheduling(fact: Fact) -> bool:
