@@ -58,7 +58,7 @@ class Tally:
         self._start_spill().result()
         assert self._file is not None
         total = sum(int(bounds[-1]) for _, bounds in self._runs)
-        step = max(1, len(_BUCKET_STARTS) * (RUN_ROWS // 2) // total)
+        step = max(1, len(_BUCKET_STARTS) * (RUN_ROWS // 4) // total)
         # The workers are done by now, and sorting needs no GIL, so threads put the other cores to use.
         with ThreadPoolExecutor(_MERGING_THREADS) as threads:
             firsts = range(0, len(_BUCKET_STARTS), step)
