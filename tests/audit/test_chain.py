@@ -229,5 +229,6 @@ def test_a_plain_verify_imports_none_of_the_extras():
     script = "import sys; from runfacts.cli.main import main; main(['verify', 'report']); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     extras = {f"runfacts.{name}" for name in ("audit.chain", "audit.trust", "audit.drift", "history")}
+    extras |= {"runfacts.audit.advice", "runfacts.evidence.forks"}
     assert "runfacts.audit.verifier" in done.stdout.split()
     assert not extras & set(done.stdout.split())

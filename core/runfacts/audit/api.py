@@ -1,7 +1,6 @@
 """`verify` and `compare`, from REFs to a report."""
 
 import os
-import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -188,6 +187,8 @@ def _name_partition(findings: Findings, subject: Resolved) -> None:
         output.name for output in subject.manifest.run.outputs if output.id == dataset and output.partition
     ]
     if names:
+        import shlex
+
         every = shlex.quote(f"{dataset}{_EVERY_PARTITION}")
         message = f"Of the partitions of {dataset}, only {listed(names)} was checked."
         findings.add(

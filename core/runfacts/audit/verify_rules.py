@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from runfacts.audit.advice import advise
 from runfacts.audit.bearing import hides_no_write, is_xcom, may_be_lost, names_data
 from runfacts.audit.claims import Change, Result, Verdict, is_gone
 from runfacts.model.attempt import Attempt, gaps_of
@@ -87,6 +86,8 @@ def report_verdict(
     findings: Findings, verdict: Verdict, inputs: Sequence[Verdict] | None, author_of: AuthorLookup
 ) -> None:
     """Add the findings on an entry that does not hold. `inputs` are the verdicts on its step's inputs."""
+    from runfacts.audit.advice import advise
+
     claim, seen = verdict.claim, verdict.seen
     entry, about, path = claim.entry, claim.about, claim.entry.path or ""
     owner = "the code" if claim.role == "code" else f"the {claim.role} {entry.name}"
