@@ -175,6 +175,8 @@ def _address(url: str) -> str:
 
 
 def _local_matches(location: str, roots: list[tuple[str | None, str]]) -> list[tuple[str | None, str | None]]:
+    if not roots:
+        return []
     real = os.path.realpath(location)
     written = os.path.normpath(location) if ".." not in location.split("/") else real
     holding: list[tuple[str | None, str | None]] = []

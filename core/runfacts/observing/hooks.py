@@ -1,10 +1,10 @@
 """Hooking a library's Python function in place, so that a name imported earlier is hooked too."""
 
 import inspect
-import pkgutil
 from collections.abc import Callable, Mapping
-from functools import lru_cache
-from types import FunctionType
+from functools import cache, lru_cache
+from operator import attrgetter
+from types import CodeType, FunctionType
 from typing import Any
 
 from runfacts.errors import is_interrupt
@@ -58,8 +58,10 @@ def divert(target: str, choose: Callable[[Any, Callable[[], dict[str, Any]]], An
     `choose` is given the function as it was, and a way to get the call's arguments by their names.
     """
 
-    def install(_: object) -> None:
-        function = inspect.unwrap(pkgutil.resolve_name(target))  # beneath its decorators
+    module, _, name = target.partition(":")
+
+    def install(loaded: object) -> None:
+        function = inspect.unwrap(attrgetter(name)(loaded))  # beneath its decorators
         original, signature = _copy(function), lru_cache(1)(lambda: inspect.signature(original))
         _redirect(
             function,
@@ -67,7 +69,7 @@ def divert(target: str, choose: Callable[[Any, Callable[[], dict[str, Any]]], An
             lambda given, named: choose(original, lambda: _bound(signature(), given, named)),
         )
 
-    when_imported(target.partition(":")[0], install)
+    when_imported(module, install)
 
 
 def _bound(signature: inspect.Signature, given: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
@@ -93,11 +95,7 @@ def _copy(function: FunctionType) -> FunctionType:
 def _redirect(function: FunctionType, original: FunctionType, choose: Callable[..., Any]) -> None:
     """Give a function code that calls what `choose` returns. It keeps its identity and its signature."""
     code = function.__code__
-    cells = " = ".join(code.co_freevars) or "unused"
-    source = _STAND_IN.replace("{cells} = None", f"{cells} = None" if code.co_freevars else "pass")
-    scope: dict[str, Any] = {}
-    exec(source.format(cells=", ".join(code.co_freevars) or "pass"), scope)
-    stand_in = scope["outer"]().__code__
+    stand_in = _stand_in(code.co_freevars)
     # Under the library's own file name, so that its warnings still point at the step's line.
     function.__code__ = stand_in.replace(
         co_consts=tuple(choose if constant == "call" else constant for constant in stand_in.co_consts),
@@ -106,3 +104,13 @@ def _redirect(function: FunctionType, original: FunctionType, choose: Callable[.
         co_firstlineno=code.co_firstlineno,
     )
     vars(function)["__wrapped__"] = original
+
+
+@cache
+def _stand_in(cells: tuple[str, ...]) -> CodeType:
+    """Code can replace a function's only if it has as many free variables."""
+    source = _STAND_IN.replace("{cells} = None", f"{' = '.join(cells)} = None" if cells else "pass")
+    scope: dict[str, Any] = {}
+    exec(source.format(cells=", ".join(cells) or "pass"), scope)
+    code: CodeType = scope["outer"]().__code__
+    return code

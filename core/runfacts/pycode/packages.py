@@ -60,18 +60,24 @@ def _package_in(folder: str, path: tuple[str, ...]) -> tuple[str, ...]:
 @lru_cache(maxsize=1024)
 def _holders(folder: str, path: tuple[str, ...]) -> list[str]:
     """Try the likeliest first: importlib.metadata reads every distribution's list of files."""
-    infos = {_spelled(name.partition("-")[0]): name for name in os.listdir(folder) if name.endswith("-info")}
+    infos = _infos_in(folder, os.stat(folder).st_ctime_ns)
     if (name := _spelled("-".join(path))) in infos:
         return [name]
     if not any(os.path.exists(os.path.join(folder, *path) + ending) for ending in ("", ".py")):
         return []
     marks = [f"\n{'/'.join(path)}{ending}".encode() for ending in ("/", ".py,")]
-    for name in sorted(
-        infos, key=lambda name: (-sum(_spelled(part) in name for part in path), len(name), name)
-    ):
+    parts = list(map(_spelled, path))
+    for name in sorted(infos, key=lambda name: -sum(map(name.__contains__, parts))):
         if any(map((b"\n" + _record_of(folder + infos[name])).__contains__, marks)):
             return [name]
     return []
+
+
+@lru_cache(maxsize=64)
+def _infos_in(folder: str, changed_ns: int) -> dict[str, str]:
+    """Return the distributions' folders by their names, the shortest first."""
+    infos = {_spelled(name.partition("-")[0]): name for name in os.listdir(folder) if name.endswith("-info")}
+    return {name: infos[name] for name in sorted(infos, key=lambda name: (len(name), name))}
 
 
 def _spelled(name: str) -> str:

@@ -15,15 +15,12 @@ from runfacts.model.canonical import Listing, new_hasher
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry
 from runfacts.model.text import printable
+from runfacts.pycode.modules import LIBRARIES, globals_of, modules_outside_libraries
 from runfacts.settings import Limits
 from runfacts.store.files import read_bounded
 
 _SITE_FOLDERS = ("site-packages", "dist-packages")
-_LIBRARIES = tuple(os.path.join(prefix, "lib", "python") for prefix in (sys.prefix, sys.base_prefix))
 OUR_PACKAGES = ("runfacts", "runfacts_dagster", "runfacts_airflow", "runfacts_meltano")
-
-_met: set[str] = set()  # the modules' names that have been judged
-_inside_libraries: set[str] = set()
 
 
 def code_root_of(file: str) -> str:
@@ -90,30 +87,12 @@ def _project_of(code_root: str, code: Iterable[Entry]) -> "_Project":
     )
 
 
-def modules_outside_libraries() -> set[str]:
-    """Name the loaded modules, but for those inside a package that lies wholly among the libraries.
-
-    Only their names are read: in a forked task, to look at a module is to copy its pages of memory.
-    """
-    names, is_inside = sys.modules.keys() - _inside_libraries, cache(_lies_among_libraries)
-    new = [name for name in names - _met if "." in name]
-    _inside_libraries.update([name for name in new if is_inside(name.partition(".")[0])])
-    _met.update(names)
-    return names - _inside_libraries
-
-
 def loaded_files() -> dict[str, dict[str, object]]:
     """Return the names of every loaded module, by its file."""
     modules = map(globals_of, list(sys.modules.values()))
     return {
         os.path.abspath(file): names for names in modules if isinstance(file := names.get("__file__"), str)
     }
-
-
-def _lies_among_libraries(package: str) -> bool:
-    folders = globals_of(sys.modules.get(package)).get("__path__")
-    # A namespace package's path is no list, and can gain a folder of the project at any time.
-    return type(folders) is list and all(str(folder).startswith(_LIBRARIES) for folder in folders)
 
 
 class _LoadedModule(NamedTuple):
@@ -130,12 +109,12 @@ class _Project:
     def __init__(self, prefix: str, packages: frozenset[str] | None) -> None:
         self._prefix = prefix
         self._packages = packages
-        self._libraries = () if prefix.startswith(_LIBRARIES) else _LIBRARIES
+        self._libraries = () if prefix.startswith(LIBRARIES) else LIBRARIES
         self._loaded: dict[str, object] = {}
         self._own: dict[str, _LoadedModule] = {}
 
     def listing(self) -> Listing:
-        names = modules_outside_libraries() if self._libraries else set(sys.modules)
+        names = modules_outside_libraries() if self._libraries else list(sys.modules)
         loaded: dict[str, object] = dict(zip(names, map(sys.modules.get, names), strict=True))
         before = self._loaded
         own = {
@@ -172,15 +151,6 @@ class _Project:
 
 
 _project = cache(_Project)
-
-
-def globals_of(module: object) -> dict[str, object]:
-    """Return a module's names, without waking a lazy module."""
-    try:
-        attributes: dict[str, object] = object.__getattribute__(module, "__dict__")
-    except AttributeError:
-        return {}
-    return attributes
 
 
 def _project_path(name: str, file: str, prefix: str) -> str | None:

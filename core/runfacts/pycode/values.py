@@ -10,7 +10,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from runfacts.model.policy import MAX_LEAVES
-from runfacts.pycode.project import globals_of
+from runfacts.pycode.modules import globals_of
 
 ATOMS = (str, bytes, int, float, bool, complex, type(None))
 _CONTAINERS = (list, tuple, set, frozenset)

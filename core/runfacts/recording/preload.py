@@ -1,38 +1,60 @@
 """For a process that forks a child for each step: doing once what each child would do for itself."""
 
 import codecs
+import os
+import tempfile
+from functools import cache
 
-import msgspec
-
-from runfacts.model import plan, reasons  # noqa: F401
-from runfacts.model.attempt import Start
-from runfacts.model.credentials import without_known_shapes
-from runfacts.model.manifest import Manifest
-from runfacts.model.plain import is_plain
-from runfacts.model.text import holds_credential
-from runfacts.model.times import parse_time
-from runfacts.observing import install  # noqa: F401
-from runfacts.pycode import (
-    literals,  # noqa: F401
-    reach,  # noqa: F401
-)
+from runfacts.evidence.datasets import Dataset, Place
+from runfacts.model import plan  # noqa: F401
+from runfacts.model.manifest import Context
+from runfacts.model.policy import Argument, disclose
+from runfacts.observing import install, sql  # noqa: F401
+from runfacts.pycode import literals, reach  # noqa: F401
+from runfacts.pycode.modules import modules_outside_libraries
 from runfacts.pycode.packages import distributions_of
-from runfacts.pycode.project import modules_outside_libraries
-from runfacts.recording import current, locators, recorder  # noqa: F401
-from runfacts.recording.runtime import installed_packages
-from runfacts.secret_names import sounds_secret
+from runfacts.recording import locators  # noqa: F401
+from runfacts.recording.recorder import Recorder
+from runfacts.recording.step import StepSpec
+from runfacts.settings import Settings
+
+# Between them, they meet each pattern that ordinary parameters do.
+_SAMPLES = (
+    "run --on 2024-03-01T00:00:00Z > a_long_folder/step_1.csv",
+    "mode=fast",
+    "quarterly_revenue_report",
+)
 
 
+@cache
 def preload(*libraries: str) -> None:
-    """Fill the caches. Nothing in them can go stale, however long the process lives.
+    """Load the recorder and fill its caches. `libraries` are dotted names that most steps use.
 
-    `libraries` are dotted names that most steps use.
+    No watcher is installed. The list of packages is read again if its folder changes.
     """
     codecs.lookup("utf-8-sig")
-    for document in (Start, Manifest):
-        msgspec.json.Decoder(document)  # msgspec reads a type's annotations once, and keeps the result on it
-    for judge in (without_known_shapes, holds_credential, sounds_secret, is_plain, parse_time):
-        judge("runs 2024-03-01 as step_1")  # each compiles its patterns when it first needs them
+    sql.load_watchers()
     distributions_of(libraries)
-    installed_packages()
+    _rehearse()
     modules_outside_libraries()
+
+
+def _rehearse() -> None:
+    """Record two steps in a store that is thrown away. That compiles the patterns that a step needs."""
+    with tempfile.TemporaryDirectory(prefix="runfacts-") as folder:
+        settings = Settings(store=f"{folder}/store", root=folder, observe=False)
+        arguments = disclose([Argument(text[:3], text, "literal") for text in _SAMPLES], settings)
+        file = Dataset(id="file", place=Place(path=f"{folder}/file"))
+        for inputs in (), (file,):
+            step = StepSpec(
+                name="rehearsal",
+                context=Context(orchestrator="python"),
+                arguments=arguments,
+                inputs=inputs,
+                outputs=(file,),
+            )
+            recording = Recorder(settings, lambda message: None).begin(step)
+            with open(os.path.join(folder, "file"), "a") as stream:
+                stream.write("row\n")
+            recording.finish()
+            recording.end("succeeded")

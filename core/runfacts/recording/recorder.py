@@ -30,9 +30,9 @@ from runfacts.recording.attempt import Recording
 from runfacts.recording.current import Declares, make_current
 from runfacts.recording.file_changes import FileState, file_state
 from runfacts.recording.guard import Guard, Warn, log_warning
-from runfacts.recording.producers import declared_parents
+from runfacts.recording.producers import last_writer
 from runfacts.recording.publish import now
-from runfacts.recording.step import StepSpec, Upstream, outline
+from runfacts.recording.step import StepSpec, outline
 from runfacts.recording.workspace import Workspace
 from runfacts.settings import Settings
 from runfacts.store.attempts import slot_prefix
@@ -123,10 +123,8 @@ class Recorder:
     def last_output(self, step: StepSpec, id: str, partition: str | None) -> LastOutput | None:
         """Find the latest output with this id and partition in the step's environment."""
         with suppress(StoreError):  # the recording reports that
-            wanted, run = Upstream(dataset=id, partition=partition), outline(step, self.settings)
-            for manifest in filter(
-                None, map(self._work.store.intact, declared_parents([wanted], run, self._work.catalog))
-            ):
+            environment = step.context.environment or self.settings.environment
+            if manifest := last_writer(id, partition, environment, self._work.catalog):
                 for entry in manifest.run.outputs:
                     if (entry.id, entry.partition) == (id, partition):
                         return LastOutput(

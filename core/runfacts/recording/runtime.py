@@ -43,10 +43,15 @@ def observe_runtime(step: StepSpec) -> tuple[Runtime, dict[str, Listing]]:
 
 def share_packages(runtime: Runtime) -> tuple[Runtime, dict[str, Listing]]:
     """Move the packages, which would be most of every manifest, into a listing. The imported ones stay."""
-    listing = package_listing(runtime.packages)
-    digest = listing_digest(listing, "blake3")
+    digest, listing = _listed(tuple(runtime.packages.items()))
     imported = {name: version for name, version in runtime.packages.items() if name in runtime.imports}
     return replace(runtime, packages=imported, installed=digest), {digest: listing}
+
+
+@lru_cache(maxsize=1)
+def _listed(packages: tuple[tuple[str, str], ...]) -> tuple[str, Listing]:
+    listing = package_listing(dict(packages))
+    return listing_digest(listing, "blake3"), listing
 
 
 def installed_packages() -> dict[str, str]:

@@ -22,10 +22,13 @@ _INDEX = "index/"
 _SHARED = f"{_INDEX}shared/"
 _SHARABLE = re.compile(rf"{_INDEX}([a-z-]+)/([0-9a-f]{{2}})([0-9a-f])/([^/.]*)")
 _FULL_FOLDER = 512  # a look-up reads a whole shared folder
+_UNCOUNTED = 16
 _TRIES = 5  # to create a file, since `prune` removes the folders that it finds empty
 _NO_RENAME = "its file system lacks an operation such as renaming; for a mounted bucket, give its s3:// URL"
 
-_full_folders: set[str] = set()  # a marker is found in either place, so this may be out of date
+# By shared folder: how many markers may go in before it is counted again, or None once it is full. A marker
+# is found in either place, so this may be out of date.
+_room: dict[str, int | None] = {}
 
 
 class LocalBackend:
@@ -59,11 +62,16 @@ class LocalBackend:
                 twin = path
 
     def keys(self, prefix: str) -> Iterator[str]:
+        if shared := _shared(prefix):  # one question's markers, which lie in two folders and no deeper
+            return (prefix + rest for rest in sorted({*self._endings(prefix), *self._endings(shared)}))
         found = self._walk(prefix)
-        if not (prefix.startswith(_INDEX) or _INDEX.startswith(prefix)):
+        # Times are not shared, and nor is a key that has folders of its own.
+        is_wide = prefix.count("/") <= 2 and not prefix.endswith("time/")
+        if not (is_wide and (prefix.startswith(_INDEX) or _INDEX.startswith(prefix))):
             return found
         own = (key for key in found if not key.startswith(_SHARED))
-        return (key for key, _ in groupby(heapq.merge(own, self._shared_keys(prefix))))
+        others = sorted(key for key in map(_unshared, self._walk(_SHARED)) if key.startswith(prefix))
+        return (key for key, _ in groupby(heapq.merge(own, others)))
 
     def folders(self, prefix: str) -> list[str]:
         return [key for key in self._list(prefix) if key.endswith("/")]
@@ -85,22 +93,18 @@ class LocalBackend:
         if shared is None or os.path.isdir(os.path.dirname(path)):
             return path
         folder = self._path(os.path.dirname(shared))
-        with suppress(FileNotFoundError):
-            if folder in _full_folders or len(os.listdir(folder)) >= _FULL_FOLDER:
-                _full_folders.add(folder)
-                return path
-        return self._path(shared)
+        if (room := _room.get(folder, 0)) == 0:
+            count = len(self._endings(f"{os.path.dirname(shared)}/"))
+            room = min(_FULL_FOLDER - count, _UNCOUNTED) if count < _FULL_FOLDER else None
+        _room[folder] = room and room - 1
+        return self._path(shared) if room else path
 
-    def _shared_keys(self, prefix: str) -> Iterator[str]:
-        if narrow := _shared(prefix):
-            folder, start = os.path.split(narrow)
-            names = []
-            with self._failing_to("read"), suppress(FileNotFoundError):
-                names = [name for name in os.listdir(self._path(folder)) if name.startswith(start)]
-            yield from map(_unshared, sorted(names))
-        # A whole kind, or more. Times are not shared.
-        elif prefix.count("/") <= 2 and not prefix.endswith("time/"):
-            yield from sorted(key for key in map(_unshared, self._walk(_SHARED)) if key.startswith(prefix))
+    def _endings(self, prefix: str) -> list[str]:
+        """Return the rest of each name in one folder that starts like this."""
+        folder, _, start = prefix.rpartition("/")
+        with self._failing_to("read"), suppress(FileNotFoundError):
+            return [name[len(start) :] for name in os.listdir(self._path(folder)) if name.startswith(start)]
+        return []
 
     def _walk(self, prefix: str) -> Iterator[str]:
         for key in self._list(prefix):

@@ -5,6 +5,8 @@ reads that into effects, `session` resolves their names, and `tables` makes the 
 """
 
 import importlib
+import sys
+from collections.abc import Callable
 from types import ModuleType
 
 from runfacts.observing.imports import when_imported
@@ -21,10 +23,17 @@ _WATCHERS = {
 
 def install() -> None:
     """Watch each driver from the moment that it is imported."""
+    for driver in _WATCHERS:
+        when_imported(driver, lambda module: _watcher(module.__name__)(module))
 
-    def attach(module: ModuleType) -> None:
-        name, _, function = _WATCHERS[module.__name__].partition(":")
-        getattr(importlib.import_module(f"{__name__}.{name}"), function)(module)
 
-    for module in _WATCHERS:
-        when_imported(module, attach)
+def load_watchers() -> None:
+    """Import the watchers of the drivers that are loaded, and install none."""
+    for driver in _WATCHERS.keys() & sys.modules.keys():
+        _watcher(driver)
+
+
+def _watcher(driver: str) -> Callable[[ModuleType], None]:
+    name, _, function = _WATCHERS[driver].partition(":")
+    watch: Callable[[ModuleType], None] = getattr(importlib.import_module(f"{__name__}.{name}"), function)
+    return watch
