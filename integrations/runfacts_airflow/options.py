@@ -6,6 +6,7 @@ Airflow imports this while it is importing itself, so Airflow's configuration is
 import json
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Mapping
 from configparser import RawConfigParser
@@ -110,6 +111,14 @@ def is_set(switch: str, keywords: Mapping[str, object] | None = None) -> bool:
     if keywords and keywords.get(switch) is not None:
         return bool(keywords[switch])
     return _TRUTHS.get(section_texts().get(switch, "").lower(), False)
+
+
+def forks_tasks() -> bool:
+    """Tell whether this is a worker, or a scheduler that runs tasks itself. Each task is a fork of it."""
+    command = sys.argv[1:3]
+    if command[:1] == ["scheduler"]:
+        return any(executor.endswith("LocalExecutor") for executor in _executors())
+    return command in (["celery", "worker"], ["edge", "worker"])
 
 
 def section_texts() -> dict[str, str]:

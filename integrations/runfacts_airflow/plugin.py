@@ -13,7 +13,7 @@ import airflow
 from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
-from runfacts_airflow.options import USUAL_LIBRARIES, dag_folders, is_set, settings_for
+from runfacts_airflow.options import USUAL_LIBRARIES, dag_folders, forks_tasks, is_set, settings_for
 
 PREFIX = "/runfacts"
 
@@ -52,10 +52,13 @@ def _preload_hooks() -> None:
         import_module("runfacts.recording.preload").preload(*USUAL_LIBRARIES)
 
 
+if _is_wanted() or forks_tasks():
+    _preload_hooks()
+
+
 class RunfactsPlugin(AirflowPlugin):
     name = "runfacts"
 
     if _is_wanted():
-        _preload_hooks()
         global_operator_extra_links = [ManifestLink()]
         fastapi_apps = [{"name": "runfacts", "app": application, "url_prefix": PREFIX}]

@@ -13,11 +13,12 @@ from typing import Any
 from airflow.policies import hookimpl
 
 from runfacts.adapter.settings import cause_of, is_interrupt
-from runfacts_airflow.options import USUAL_LIBRARIES, is_set, section_texts, settings_for
+from runfacts_airflow.options import USUAL_LIBRARIES, forks_tasks, is_set, section_texts, settings_for
 
 with suppress(Exception):
-    if is_set("enabled") or section_texts().keys() - {"enabled"}:
-        # Once, rather than in each parser and task that is forked from this process.
+    # Once, rather than in each parser and task that is forked from this process. A worker cannot know
+    # beforehand whether a DAG calls `instrument`.
+    if is_set("enabled") or section_texts().keys() - {"enabled"} or forks_tasks():
         import_module("runfacts.recording.preload").preload(*USUAL_LIBRARIES)
 
 

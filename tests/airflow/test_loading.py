@@ -166,3 +166,26 @@ def test_doctor_names_what_it_cannot_load_without_quoting_it(seen):
     assert "MARKER" not in broken["out"] + broken["err"] + seen["output"]
     assert (empty["code"], absent["code"]) == (2, 2)
     assert "holds no DAG" in empty["err"] and "no such file or folder" in absent["err"]
+
+
+STARTING = """
+import json, sys, threading
+sys.argv[1:] = sys.argv[1].split()
+import airflow, runfacts_airflow.plugin
+watchers = sys.modules.get("runfacts.observing.install")
+installed = watchers and watchers.install.cache_info().currsize
+print(json.dumps([bool(watchers), installed, threading.active_count()]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"), [("scheduler", [True, 0, 1]), ("dags list", [False, None, 1])], ids=str
+)
+def test_only_a_process_that_forks_tasks_loads_the_recorder_unasked(tmp_path, command, expected):
+    world, temporary = World(tmp_path, files=[]), tmp_path / "temporary"
+    temporary.mkdir()
+    for name in [name for name in world.stack.env if name.startswith("AIRFLOW__RUNFACTS__")]:
+        del world.stack.env[name]
+    done = world.python("-c", STARTING, command, env={"TMPDIR": str(temporary)})
+    assert json.loads(done.stdout.splitlines()[-1]) == expected
+    assert not list(temporary.glob("runfacts*")) and not (world.stack.home / ".runfacts").exists()
