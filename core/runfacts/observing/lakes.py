@@ -7,12 +7,20 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
+from weakref import WeakValueDictionary
 
 from runfacts.model.snapshot import Snapshot
 from runfacts.observing.audit import absolute
 from runfacts.observing.hooks import before, divert, report
 from runfacts.observing.imports import when_imported
-from runfacts.observing.listener import Listener, current_listener, listener_here, listener_of_step, paused
+from runfacts.observing.listener import (
+    Listener,
+    current_listener,
+    listener_here,
+    listener_of_step,
+    paused,
+    watch,
+)
 from runfacts.urls import is_url, local_path
 
 _DELTA_READS = (
@@ -23,16 +31,18 @@ _DELTA_READS = (
 _DELTA_WRITERS = {
     "write_deltalake": "table_or_uri",
     "convert_to_deltalake": "uri",
-    "DeltaTable.create": "table_uri",
-    **{
-        f"DeltaTable.{name}": "self"
-        for name in ("update", "delete", "restore", "repair", "create_write_transaction")
-    },
-    **dict.fromkeys(("table.TableMerger.execute", "table.TableAlterer.add_columns"), "self"),
+    **{f"DeltaTable.{name}": "self" for name in ("update", "delete", "restore", "create_write_transaction")},
+    "table.TableMerger.execute": "self",
+}
+# These do not show by what means the step writes its rows.
+_DELTA_UPKEEP = {
+    "DeltaTable.create.__func__": "table_uri",
+    **dict.fromkeys(("DeltaTable.repair", "table.TableAlterer.add_columns"), "self"),
     **dict.fromkeys(("table.TableOptimizer.compact", "table.TableOptimizer.z_order"), "self"),
 }
 _COUNT_OF_FILES = re.compile(r"(?i)added|removed|restored")  # among the metrics that a call returns
 _TRAVELS = "_runfacts_travels"  # marks a DeltaTable whose version the step chose
+_sinks: WeakValueDictionary[str, Listener] = WeakValueDictionary()  # by the id of a sink_iceberg under way
 
 
 def install() -> None:
@@ -41,12 +51,15 @@ def install() -> None:
     before("deltalake:QueryBuilder.register", functools.partial(_reads_delta, "delta_table"))
     for name in "__init__", "load_as_version":
         before(f"deltalake:DeltaTable.{name}", _notes_travel)
-    for function, argument in _DELTA_WRITERS.items():
-        divert(f"deltalake:{function}", functools.partial(_delta_writer, argument))
+    for function, argument in (_DELTA_WRITERS | _DELTA_UPKEEP).items():
+        writer = functools.partial(_delta_writer, argument, writes_rows=function in _DELTA_WRITERS)
+        divert(f"deltalake:{function}", writer)
     # polars opens the table later, in a thread of its own.
     for verb in "read", "scan":
         before(f"polars:{verb}_delta", _polars_reads_delta)
     before("polars:scan_iceberg", _polars_reads_iceberg)
+    before("polars.io.iceberg._sink:IcebergSinkState.attach_sink", _notes_sink)
+    divert("polars.io.iceberg._sink:IcebergSinkState.commit", _sink_committer)
     divert("pyiceberg.table:Table._do_commit", _iceberg_writer)
     when_imported("pyiceberg.table", _watch_pyiceberg)
 
@@ -69,7 +82,9 @@ def _reads_delta(name: str, listener: Listener, arguments: Mapping[str, Any]) ->
     listener.reads_table(_location(table), version, is_old=hasattr(table, _TRAVELS))
 
 
-def _delta_writer(name: str, function: Any, arguments: Callable[[], Mapping[str, Any]]) -> Any:
+def _delta_writer(
+    name: str, function: Any, arguments: Callable[[], Mapping[str, Any]], *, writes_rows: bool
+) -> Any:
     """Return a function that commits to a table, wrapped so that the step can tell its commit from others."""
     if watching := current_listener():
         report(watching, lambda: watching.writes_table(_location(arguments()[name])))
@@ -85,13 +100,24 @@ def _delta_writer(name: str, function: Any, arguments: Callable[[], Mapping[str,
             report(listener, note, [(began, _clock())] if has_returned and _has_committed(metrics) else [])
 
     def note(calls: list[tuple[int, int]]) -> None:
-        listener.commits_to(_location(arguments()[name])).calls.extend(calls)
+        own = listener.commits_to(_location(arguments()[name]))
+        own.calls.extend(calls)
+        own.writes_rows |= writes_rows
 
     return timed
 
 
 def _clock() -> int:
-    return time.clock_gettime_ns(time.CLOCK_REALTIME)  # as deltalake's own, which no test's mock moves
+    """Read the clock that deltalake reads. A mock such as time-machine moves every one of Python's."""
+    try:
+        import ctypes
+
+        now = (ctypes.c_long * 2)()
+        if ctypes.pythonapi.clock_gettime(time.CLOCK_REALTIME, now) == 0:
+            return int(now[0] * 10**9 + now[1])
+    except (ImportError, AttributeError):
+        pass
+    return time.clock_gettime_ns(time.CLOCK_REALTIME)
 
 
 def _has_committed(metrics: object) -> bool:
@@ -136,6 +162,21 @@ def _reads_iceberg(listener: Listener, scan: Any) -> None:
         pinned=True,
     )
     listener.reads_table(_location(metadata.location), version, is_old=chosen is not None)
+
+
+def _notes_sink(listener: Listener, arguments: Mapping[str, Any]) -> None:
+    _sinks[arguments["self"].sink_uuid_str] = listener
+
+
+def _sink_committer(function: Any, _: object) -> Any:
+    """polars commits in a thread of its own, on behalf of the step that began the sink."""
+
+    def commit(sink: Any, *given: Any, **named: Any) -> Any:
+        listener = _sinks.pop(getattr(sink, "sink_uuid_str", ""), None)
+        with nullcontext() if listener is None else watch(listener):
+            return function(sink, *given, **named)
+
+    return commit
 
 
 def _iceberg_writer(function: Any, arguments: Callable[[], Mapping[str, Any]]) -> Any:

@@ -111,15 +111,11 @@ class LakeTables:
 
     def _foreign(self, watched: Watched, run: Run, commits: list[Commit], began_ns: int) -> set[str]:
         """Return the versions that another writer made, of those that were made while the step ran."""
-        if (own := self._commits.get(watched.entry.location)) is None:
-            unseen = run.runtime.unseen if run.runtime else ()
-            if not self._saw_every_commit or any(
-                name.startswith((COMPILED, BEFORE_RESUMING)) for name in unseen
-            ):
-                return (
-                    set()
-                )  # it writes by means that we cannot see, so its declaration stands, as for a file
-            own = OwnCommits()
+        own = self._commits.get(watched.entry.location) or OwnCommits()
+        unseen = run.runtime.unseen if run.runtime else ()
+        is_hidden = any(name.startswith((COMPILED, BEFORE_RESUMING)) for name in unseen)
+        if not own.shows_means and (is_hidden or not self._saw_every_commit):
+            return set()  # it writes by means that we cannot see, so its declaration stands, as for a file
         # Where no version was noted, the clock chose the commits, and gave the step some from just before it.
         since = began_ns + 2 * TICK_NS if watched.late and not watched.entry.observed else 0
         return {commit.version for commit in own.others(commits) if commit.time_ns >= since}

@@ -55,7 +55,8 @@ class Iceberg:
     def __init__(self, path="sales", *, by_day=False, **properties):
         self.path, self._by_day = path, by_day
         self._location = path if "://" in path else f"file://{os.path.abspath(path)}"
-        self.catalog = SqlCatalog("test", uri="sqlite:///:memory:", warehouse=self._location, **properties)
+        properties.setdefault("uri", "sqlite:///:memory:")
+        self.catalog = SqlCatalog("test", warehouse=self._location, **properties)
         self.catalog.create_namespace("shop")
 
     @property

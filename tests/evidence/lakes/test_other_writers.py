@@ -4,6 +4,7 @@ import contextlib
 import socket
 import subprocess
 import sys
+import time
 
 import dagster as dg
 import deltalake
@@ -154,3 +155,63 @@ def test_an_io_managers_commit_is_told_from_others(here, is_shared):
     definitions = with_manifests(dg.Definitions(assets=[sales], resources={"io_manager": manager}), root=".")
     assert definitions.resolve_implicit_global_asset_job_def().execute_in_process().success
     assert gaps() == ["foreign-commit"] * is_shared
+
+
+@DECLARED
+def test_a_commit_by_polars_own_thread_is_the_steps(here, declared):
+    table = Iceberg(uri=f"sqlite:///{here.parent}/{here.name}.db")
+    table.append(rows(1))
+    for before in list, lambda: table.append(rows(2)):
+        with runfacts.record("step", outputs=declared):
+            before()
+            pl.from_arrow(rows(3)).lazy().sink_iceberg(table.table, mode="append")
+        (output,) = stored_manifests(".runfacts")[-1]["run"]["outputs"]
+        assert not gaps() and (output["path"], output["kind"]) == ("sales", "table")
+    with runfacts.record("step", outputs=declared):
+        pl.from_arrow(rows(3)).lazy().sink_iceberg(table.table, mode="append")
+        by_another(table.append, rows(4))
+    assert gaps() == ["foreign-commit"]
+
+
+def test_a_mocked_clock_does_not_disown_a_commit(monkeypatch):
+    real = time.clock_gettime_ns
+    with runfacts.record("step"), monkeypatch.context() as patch:
+        # As time-machine does.
+        patch.setattr(time, "clock_gettime_ns", lambda clock: clock and real(clock))
+        Delta().append(rows(1))
+    assert not gaps()
+
+
+def test_creating_a_table_is_a_write():
+    with runfacts.record("step"):
+        deltalake.DeltaTable.create("sales", rows(1).schema)
+    assert not gaps() and cli("verify", "sales").code == 0
+
+
+@pytest.mark.parametrize(
+    "upkeep",
+    [
+        lambda: deltalake.DeltaTable("sales").optimize.z_order(["id"]),
+        lambda: deltalake.DeltaTable.create("sales", rows(1).select(["id"]).schema, mode="ignore"),
+    ],
+)
+def test_upkeep_of_a_table_that_a_command_fills_is_no_gap(upkeep):
+    subprocess.run(APPEND, check=True)
+    with runfacts.record("step", outputs={"sales": "sales"}):
+        upkeep()
+        subprocess.run(APPEND, check=True)
+    assert not gaps()
+    with runfacts.record("step", outputs={"sales": "sales"}):
+        upkeep()
+        by_another(subprocess.run, APPEND)
+    assert gaps() == ["foreign-commit"]
+
+
+def test_a_change_of_properties_beside_unseen_means_is_no_gap():
+    table = Iceberg()
+    table.append(rows(1))
+    with runfacts.record("step", outputs={"sales": "sales"}):
+        table.table.transaction().set_properties(owner="shop").commit_transaction()
+        use_the_network()
+        by_another(table.append, rows(2))  # as the remote job would
+    assert not gaps()

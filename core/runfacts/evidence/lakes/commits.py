@@ -17,6 +17,12 @@ class OwnCommits:
         # deltalake does not say which version a call made. It stamps the commit by our clock, so each call
         # that committed answers for one commit between its start and its end.
         self.calls: list[tuple[int, int]] = []
+        self.writes_rows = False  # a call was to write rows, whether or not it came to a commit
+
+    @property
+    def shows_means(self) -> bool:
+        """False if all that was seen is upkeep, such as making the table or compacting it."""
+        return self.writes_rows or bool(self.versions)
 
     def others(self, commits: Iterable["Commit"]) -> list["Commit"]:
         """Return those of these commits that changed rows, and that the step was not seen to make."""
