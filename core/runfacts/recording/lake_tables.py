@@ -1,8 +1,9 @@
 """Recording Delta and Iceberg tables, whose log says what a step changed and what it left as it was."""
 
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from runfacts.model.snapshot import Snapshot
 from runfacts.model.table import Slice
 from runfacts.recording.producers import link_input
 from runfacts.store.producers import ProducerFinder, Provenance
+from runfacts.urls import is_url
 
 _MOST_LISTINGS = 5  # of earlier runs, that are searched for the digests of the files that a step left alone
 
@@ -84,7 +86,7 @@ class LakeTables:
             entry = replace(entry, partition=run.partition)
         try:
             if (view := self._lakes.view(entry)) is None:
-                return None
+                return self._if_scratch(watched)
             commits, base = _commits_since(view, watched, began_ns)
             if not (entry.snapshot and entry.snapshot.where) and any(_crosses(c, view) for c in commits):
                 view = view.at(view.snapshot, ())  # the key only looked like one of the table's partitions
@@ -99,7 +101,7 @@ class LakeTables:
             return LakeOutput(unresolved(entry, error))
         seen = self._observer.with_table(seen, watched.table)
         own = [commit for commit in commits if not view.where or _touched(commit, view)]
-        foreign = self._foreign(watched, run, commits, began_ns)
+        foreign = self._foreign(watched, run, commits, began_ns, is_new=base is None)
         gap = Gap("foreign-commit", entry.name) if any(commit.version in foreign for commit in own) else None
         if before is None or not before.files:
             return LakeOutput(seen, gap=gap)
@@ -109,7 +111,23 @@ class LakeTables:
             return LakeOutput(seen, _earlier_state(entry, before, watched.table), gap)
         return LakeOutput(seen, gap=gap)
 
-    def _foreign(self, watched: Watched, run: Run, commits: list[Commit], began_ns: int) -> set[str]:
+    def _if_scratch(self, watched: Watched) -> LakeOutput | None:
+        """A table that the step was seen to make, and that is gone again, is no output."""
+        entry = watched.entry
+        is_scratch = entry.observed and watched.version is None and entry.location in self._commits
+        if is_scratch and self._is_gone(entry.location):
+            return LakeOutput(Observation(entry), gap=Gap("output-not-written", entry.name))
+        return None
+
+    def _is_gone(self, location: tuple[str | None, str] | None) -> bool:
+        base = location and self._observer.roots.base(location[0])
+        return bool(
+            location and base and not (is_url(base) or os.path.lexists(os.path.join(base, location[1])))
+        )
+
+    def _foreign(
+        self, watched: Watched, run: Run, commits: list[Commit], began_ns: int, *, is_new: bool
+    ) -> set[str]:
         """Return the versions that another writer made, of those that were made while the step ran."""
         own = self._commits.get(watched.entry.location) or OwnCommits()
         unseen = run.runtime.unseen if run.runtime else ()
@@ -118,6 +136,9 @@ class LakeTables:
             return set()  # it writes by means that we cannot see, so its declaration stands, as for a file
         # Where no version was noted, the clock chose the commits, and gave the step some from just before it.
         since = began_ns + 2 * TICK_NS if watched.late and not watched.entry.observed else 0
+        if is_new:  # it may have been built elsewhere, by this step or before it, and moved here
+            own = own.joined(other for at, other in self._commits.items() if self._is_gone(at))
+            since = max(since, began_ns)
         return {commit.version for commit in own.others(commits) if commit.time_ns >= since}
 
     def _link(self, seen: Observation, view: View, dataset: Dataset) -> tuple[Observation, Provenance]:
@@ -212,7 +233,8 @@ def _commits_since(view: View, watched: Watched, began_ns: int) -> tuple[list[Co
     """Return the commits that were made while a step ran, and the version from before them, if any."""
     noted = watched.version
     if noted is not None and noted.uuid != view.snapshot.uuid:
-        return [], None  # the step made the table anew
+        # The table was made anew.
+        return list(takewhile(lambda commit: commit.time_ns >= began_ns - view.tick_ns, view.commits())), None
     commits: list[Commit] = []
     is_later = noted is not None or not watched.late
     by_clock = watched.late and not (noted and watched.entry.observed)

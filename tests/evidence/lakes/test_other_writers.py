@@ -1,6 +1,8 @@
 """Commits that someone else makes to a table while a step writes it."""
 
 import contextlib
+import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -215,3 +217,43 @@ def test_a_change_of_properties_beside_unseen_means_is_no_gap():
         use_the_network()
         by_another(table.append, rows(2))  # as the remote job would
     assert not gaps()
+
+
+@KINDS
+@DECLARED
+def test_anothers_commit_to_a_table_that_was_made_anew_is_a_gap(kind, declared):
+    table = kind()
+    table.append(rows(1))
+    for is_shared in False, True:
+        with runfacts.record("step", outputs=declared):
+            table.append(rows(2))
+            table.drop()
+            table.append(rows(3))
+            if is_shared:
+                by_another(table.append, rows(4))
+        assert gaps() == ["foreign-commit"] * is_shared
+
+
+@DECLARED
+@pytest.mark.parametrize("is_staged_earlier", [False, True])
+def test_a_table_that_is_moved_into_place_has_no_other_writer(declared, is_staged_earlier):
+    for _ in "new", "replaced":
+        if is_staged_earlier:
+            Delta("staging").append(rows(1))
+            time.sleep(0.03)
+        with runfacts.record("step", outputs=declared):
+            if not is_staged_earlier:
+                Delta("staging").append(rows(1))
+            shutil.rmtree("sales", ignore_errors=True)
+            os.rename("staging", "sales")
+            Delta().append(rows(2))
+        assert not gaps() and cli("verify", "sales").code == 0
+
+
+def test_a_scratch_table_is_no_output():
+    with runfacts.record("step"):
+        Delta("scratch").append(rows(1))
+        Delta().append(Delta("scratch").read())
+        shutil.rmtree("scratch")
+    assert [output["path"] for output in stored_manifests(".runfacts")[-1]["run"]["outputs"]] == ["sales"]
+    assert cli("verify", "sales").code == 0

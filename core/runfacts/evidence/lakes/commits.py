@@ -24,6 +24,13 @@ class OwnCommits:
         """False if all that was seen is upkeep, such as making the table or compacting it."""
         return self.writes_rows or bool(self.versions)
 
+    def joined(self, more: Iterable["OwnCommits"]) -> "OwnCommits":
+        whole = OwnCommits()
+        for part in self, *more:
+            whole.versions |= part.versions
+            whole.calls += part.calls
+        return whole
+
     def others(self, commits: Iterable["Commit"]) -> list["Commit"]:
         """Return those of these commits that changed rows, and that the step was not seen to make."""
         calls, found = sorted(self.calls, key=lambda call: call[1]), []
