@@ -30,7 +30,7 @@ class Tally:
 
     def __init__(self, sorter: Executor) -> None:
         self._sorter = sorter
-        self._pending = _new_run()
+        self._pending, self._spare = _new_run(), _new_run()
         self._filled = 0
         self._spilling: Future[None] | None = None
         self._file: IO[bytes] | None = None
@@ -88,7 +88,7 @@ class Tally:
         if self._spilling is not None:
             self._spilling.result()
         self._spilling = self._sorter.submit(self._spill, self._pending[: self._filled])
-        self._pending, self._filled = _new_run(), 0
+        self._pending, self._spare, self._filled = self._spare, self._pending, 0
         return self._spilling
 
     def _spill(self, run: Vector) -> None:

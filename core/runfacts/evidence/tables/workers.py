@@ -24,6 +24,11 @@ _MAX_MESSAGE = 32 << 20
 _CGROUP = Path("/sys/fs/cgroup")
 # pyarrow would import pandas if it could, which is slow and of no use to a worker.
 _PRELUDE = "sys.modules['pandas'] = None"
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_TOP_PAD_": str(32 << 20),  # or glibc gives back a batch's memory, and faults it in for the next
+}
 
 
 def hash_batches(
@@ -80,7 +85,7 @@ def serve(requests: Connection, replies: Connection) -> None:
 
 class _Worker(children.Child):
     def __init__(self) -> None:
-        super().__init__(__name__, _PRELUDE, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+        super().__init__(__name__, _PRELUDE, **_ENVIRONMENT)
         self.ready = False
         self.batch: pa.RecordBatch | None = None
 
@@ -145,8 +150,13 @@ class _Pool:
 
 
 def _serialise(batch: pa.RecordBatch) -> memoryview | None:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    message = sink.getvalue()
-    return memoryview(message) if message.size <= _MAX_MESSAGE else None
+    def write(sink: pa.NativeFile) -> None:
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+
+    write(measured := pa.MockOutputStream())  # since a buffer that grows is copied again and again
+    if measured.size() > _MAX_MESSAGE:
+        return None
+    message = pa.allocate_buffer(measured.size())
+    write(pa.FixedSizeBufferWriter(message))
+    return memoryview(message)
