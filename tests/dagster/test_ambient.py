@@ -12,7 +12,7 @@ import dagster as dg
 
 RAW = os.getenv("TEST_RATE")
 RATE = RAW.upper()
-FOLDER = os.path.join(os.getenv("HOME", "/"), "data")
+FOLDER = os.path.join(os.path.dirname(__file__), "data")
 
 def rate():
     return os.environ["TEST_RATE"]

@@ -187,9 +187,12 @@ class Touches(Listener):
             was_read = self.has_read(source) or self._real(source) in self.trees
             self.copies(source, target)
             self.removes(source)
+            if self._table_holding(old := self._real(source)) == old:
+                self.writes_table(target)
+                self.commits_to(target)  # so that it counts as scratch if it is removed
             self.writes(target)
             if not was_read:
-                self._set_aside[self._real(target)] = self._real(source)
+                self._set_aside[self._real(target)] = old
         self._real.forget()
 
     def removes(self, location: str) -> None:

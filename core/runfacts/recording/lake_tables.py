@@ -236,8 +236,9 @@ def _commits_since(view: View, watched: Watched, began_ns: int) -> tuple[list[Co
         # The table was made anew.
         return list(takewhile(lambda commit: commit.time_ns >= began_ns - view.tick_ns, view.commits())), None
     commits: list[Commit] = []
-    is_later = noted is not None or not watched.late
-    by_clock = watched.late and not (noted and watched.entry.observed)
+    # An observed table is looked at before the step's first write to it.
+    by_clock = watched.late and not (watched.entry.observed and (noted or watched.earlier == ()))
+    is_later = noted is not None or not by_clock
     for commit in view.commits():
         is_later = is_later and (noted is None or commit.version != noted.version)
         # One declared after the step began may have been written by then, so the clock must tell.

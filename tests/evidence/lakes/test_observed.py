@@ -1,6 +1,9 @@
 """Delta and Iceberg tables that a step reads and writes with nothing declared."""
 
+import os
 import pkgutil
+import shutil
+from functools import partial
 
 import dagster as dg
 import polars as pl
@@ -189,3 +192,28 @@ def test_an_observed_delta_table_in_s3(lake, monkeypatch):
     assert states() == {table.path: "edited", "out": "stale"}
     lake.put({DeltaTable(table.path).file_uris()[0].removeprefix(lake.url + "/"): b"edited"})
     assert cli("verify", "out").code == 1
+
+
+@pytest.mark.parametrize("keeps_the_old_one", [False, True])
+def test_a_table_that_is_renamed_into_place_is_one_output(keeps_the_old_one):
+    def swap(number):
+        Delta("staging").append(rows(number))
+        if os.path.isdir("sales"):
+            os.rename("sales", "old") if keeps_the_old_one else shutil.rmtree("sales")
+        os.rename("staging", "sales")
+        shutil.rmtree("old", ignore_errors=True)
+
+    for number in 1, 2:
+        run = step(partial(swap, number))
+        assert tables(run, "outputs") == [("sales", "0")] and not run.get("gaps")
+        assert cli("verify", "sales").code == 0
+    (read,) = step(lambda: write("out", str(Delta().read())), "read")["inputs"]
+    assert read["producers"]
+
+
+def test_a_table_that_an_earlier_step_staged_is_followed_into_place():
+    step(lambda: Delta("staging").append(rows(1)), "stage")
+    run = step(lambda: os.rename("staging", "sales"), "publish")
+    assert tables(run, "outputs") == [("sales", "0")] and not run.get("gaps")
+    assert [bool(read["producers"]) for read in run["inputs"]] == [True]
+    assert cli("verify", "sales", "--chain").code == 0
