@@ -22,7 +22,7 @@ from tests.services.airflow_stack import AirflowStack, airflow_environment, crea
 TASKS = 500
 CHAINED_TASKS = 31
 PARTS = ("hooks", "xcom", "marking")
-ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 9
+ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 41
 DAG_FILE = """
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.sdk import DAG, Asset, task

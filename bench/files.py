@@ -34,7 +34,7 @@ def start_up() -> None:
         make_files(folder, 3, 4 * KIB)
         verify = record(folder, *(f"data/000/{number:07}.bin" for number in range(3)))
         pythons = (command([sys.executable, "-c", code]) for code in ("pass", LIBRARIES))
-        ours, bare, floor = side_by_side(command(verify, folder), *pythons, rounds=21)
+        ours, bare, floor = side_by_side(command(verify, folder), *pythons, rounds=61)
     detail = f"{ours.seconds * 1000:.0f} ms against {bare.seconds * 1000:.0f} ms"
     detail += f"; `{LIBRARIES}` alone takes {floor.seconds * 1000:.0f} ms"
     row("Verify three files, to `python -c pass`", ours.seconds / bare.seconds, "x", detail, at_most=4)

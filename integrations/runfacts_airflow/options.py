@@ -32,7 +32,13 @@ _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": 
 _LOCAL_EXECUTORS = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
 _CONTAINER_EXECUTORS = ("KubernetesExecutor", "AwsEcsExecutor", "AwsBatchExecutor", "AwsLambdaExecutor")
 
-USUAL_LIBRARIES = ("airflow.sdk", "airflow.providers.standard", "airflow.providers.standard.operators")
+USUAL_LIBRARIES = (
+    *(
+        f"airflow.sdk{name}"
+        for name in ("", ".bases.decorator", ".bases.operator", ".definitions.decorators")
+    ),
+    *(f"airflow.providers.standard{name}" for name in ("", ".decorators", ".operators")),
+)
 
 
 def _conf() -> Any:

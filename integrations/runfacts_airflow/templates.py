@@ -21,6 +21,7 @@ _DATES = frozenset(
     "ds ds_nodash ts ts_nodash ts_nodash_with_tz logical_date execution_date data_interval_start "  # noqa: SIM905
     "data_interval_end partition_key".split()
 )
+_AROUND_A_DATE = re.compile("^(?:prev|next|yesterday|tomorrow)_|_success$")
 # What these give follows from the code and the recorded parameters.
 _RECORDED = _DATES | {"params", "macros", "dag", "task", "inlets", "outlets", "conn", "var"}
 _AIRFLOW_FILTERS = frozenset(("ds", "ds_nodash", "ts", "ts_nodash", "ts_nodash_with_tz"))
@@ -32,7 +33,7 @@ _AIRFLOW_MACROS = frozenset(
 
 def is_date(name: str) -> bool:
     """Tell whether a name of the context gives a date of this run, or one that follows from it."""
-    return re.sub("^(?:prev|next|yesterday|tomorrow)_|_success$", "", name) in _DATES
+    return _AROUND_A_DATE.sub("", name) in _DATES
 
 
 def is_template(text: str) -> bool:

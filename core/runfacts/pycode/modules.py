@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 LIBRARIES = tuple(os.path.join(prefix, "lib", "python") for prefix in (sys.prefix, sys.base_prefix))
+OUR_PACKAGES = ("runfacts", "runfacts_dagster", "runfacts_airflow", "runfacts_meltano")
 
 
 def globals_of(module: object) -> dict[str, object]:
@@ -19,7 +20,7 @@ def globals_of(module: object) -> dict[str, object]:
 
 
 def modules_outside_libraries() -> list[str]:
-    """Name the loaded modules whose files lie outside Python and its installed packages."""
+    """Name the loaded modules whose files lie outside Python, its installed packages and runfacts."""
     _sifted[0] = found = _sifted[0].with_news()
     return found.outside
 
@@ -66,7 +67,7 @@ def _has_own_file(name: str) -> bool:
 def _lies_among_libraries(package: str) -> bool:
     folders = globals_of(sys.modules.get(package)).get("__path__")
     # A namespace package's path is no list, and can gain a folder of the project at any time.
-    return (
+    return package in OUR_PACKAGES or (
         type(folders) is list
         and bool(folders)
         and all(str(folder).startswith(LIBRARIES) for folder in folders)

@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple
 
 from runfacts.pycode import words
 from runfacts.pycode.files import is_installed, is_library
-from runfacts.pycode.modules import globals_of
+from runfacts.pycode.modules import OUR_PACKAGES, globals_of
 from runfacts.pycode.packages import is_vendored
-from runfacts.pycode.project import OUR_PACKAGES, code_root_of, read_source
+from runfacts.pycode.project import code_root_of, read_source
 from runfacts.pycode.scopes import Module, Namespace, Unit, module_of
 from runfacts.pycode.syntax import Path, path_of
 

@@ -15,12 +15,11 @@ from runfacts.model.canonical import Listing, new_hasher
 from runfacts.model.documents import DocumentError
 from runfacts.model.manifest import Entry
 from runfacts.model.text import printable
-from runfacts.pycode.modules import LIBRARIES, globals_of, modules_outside_libraries
+from runfacts.pycode.modules import LIBRARIES, OUR_PACKAGES, globals_of, modules_outside_libraries
 from runfacts.settings import Limits
 from runfacts.store.files import read_bounded
 
 _SITE_FOLDERS = ("site-packages", "dist-packages")
-OUR_PACKAGES = ("runfacts", "runfacts_dagster", "runfacts_airflow", "runfacts_meltano")
 
 
 def code_root_of(file: str) -> str:

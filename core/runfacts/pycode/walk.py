@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from runfacts.pycode import words
 from runfacts.pycode.functions import closure_of, defaults_of, functions_behind
-from runfacts.pycode.modules import globals_of
+from runfacts.pycode.modules import OUR_PACKAGES, globals_of
 from runfacts.pycode.names import Binding, Names
-from runfacts.pycode.project import OUR_PACKAGES, file_of
+from runfacts.pycode.project import file_of
 from runfacts.pycode.scopes import NO_VALUE, Module, Namespace, Unit
 from runfacts.pycode.syntax import Use
 from runfacts.pycode.values import ATOMS, fact_of, is_code, is_inert, is_location, is_record, leaves_of

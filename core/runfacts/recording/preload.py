@@ -36,7 +36,7 @@ def preload(*libraries: str) -> None:
     sql.load_watchers()
     distributions_of(libraries)
     _rehearse()
-    modules_outside_libraries()
+    os.register_at_fork(before=modules_outside_libraries)  # the process goes on importing
 
 
 def _rehearse() -> None:
