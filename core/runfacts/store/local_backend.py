@@ -94,7 +94,9 @@ class LocalBackend:
             return path
         folder = self._path(os.path.dirname(shared))
         if (room := _room.get(folder, 0)) == 0:
-            count = len(self._endings(f"{os.path.dirname(shared)}/"))
+            count = 0
+            with suppress(FileNotFoundError):
+                count = len(os.listdir(folder))
             room = min(_FULL_FOLDER - count, _UNCOUNTED) if count < _FULL_FOLDER else None
         _room[folder] = room and room - 1
         return self._path(shared) if room else path
