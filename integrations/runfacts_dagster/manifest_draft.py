@@ -35,6 +35,8 @@ class ManifestDraft:
         self.read[slot] = replace(dataset, frame=None)
         if upstream is not None:
             self._upstream[slot] = upstream
+            # If its digest agrees, that spares a search through every run that wrote these bytes.
+            dataset = replace(dataset, producer_hint=upstream.manifest_id)
         # The version is that of the parent's latest run, which a digest may show was not the one read.
         self.recording.add_input(replace(dataset, version=None), already_read=late, override=True)
         if dataset.version is not None and not self.has_digest(dataset):

@@ -12,7 +12,7 @@ import threading
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import BinaryIO, TypeVar
 
 from runfacts.errors import is_interrupt
@@ -35,6 +35,7 @@ _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _SMALL_BYTES = 128 * 1024  # below this, threads cost more than they gain
 _LARGE_BYTES = 16 * 1024 * 1024
 _FILES_PER_FORK = 2_000  # fewer take less time than a fork does
+_ENTRIES_AT_ONCE = 4096
 _BYTES_PER_FORK = 32 * 1024 * 1024
 _REASONS = {
     errno.ENOENT: "not-found",
@@ -74,6 +75,10 @@ def _can_fork(budget: Budget) -> bool:
     return (
         budget.may_fork and sys.platform == "linux" and threading.current_thread() is threading.main_thread()
     )
+
+
+def _decoded(names: list[bytes]) -> list[str]:
+    return b"/".join(names).decode("utf-8", "surrogateescape").split("/") if names else []
 
 
 def _inodes_open_besides(descriptor: int) -> set[int]:
@@ -332,14 +337,12 @@ class LocalFiles:
     def _check_unchanged(self, stamps: list[Stamp], budget: Budget) -> None:
         """Look again after the last file, so that the digest is of one moment of the whole tree."""
         try:
-            now = list(chain(*self._in_parts(lambda files, _: files.stamps(), budget)))
+            now = b"".join(self._in_parts(lambda files, _: b"".join(files.stamps()), budget))
         except UnresolvedError:
             raise UnresolvedError("changed-while-read") from None
-        if now != stamps:
-            name = next(
-                name for name, late, early in zip(self.names, now, stamps, strict=True) if late != early
-            )
-            raise UnresolvedError("changed-while-read", self._culprit(name))
+        if now != b"".join(stamps):
+            moved = next(at for at, stamp in enumerate(stamps) if not now.startswith(stamp, at * len(stamp)))
+            raise UnresolvedError("changed-while-read", self._culprit(self.names[moved]))
         if self._filter is None:
             return
         with _as_reason():  # listing is far quicker than walking, which can tell what was excluded
@@ -361,29 +364,32 @@ class LocalFiles:
             takes = wanted.file_test()
             budget.spend()
             folder = self._folder + prefix.encode(errors="surrogateescape")
-            listed = []
+            listed: list[bytes] = []
             with _as_reason(prefix[:-1] or None), os.scandir(folder) as entries:
-                for entry in entries:
-                    listed.append(entry.name)
-                    name = entry.name.decode("utf-8", "surrogateescape")
-                    if entry.is_file(follow_symlinks=False):
-                        if takes(name):
+                while batch := list(islice(entries, _ENTRIES_AT_ONCE)):
+                    listed += [entry.name for entry in batch]
+                    files = [entry.name for entry in batch if entry.is_file(follow_symlinks=False)]
+                    names += [prefix + name for name in filter(takes, _decoded(files))]
+                    for entry in batch if len(files) < len(batch) else ():
+                        if entry.is_file(follow_symlinks=False):
+                            continue
+                        [name] = _decoded([entry.name])
+                        if entry.is_dir(follow_symlinks=False):
+                            if inner := wanted.enter(name):
+                                pending.append((f"{prefix}{name}/", inner))
+                        elif takes(name) or (wanted.enter(name) and os.path.isdir(entry.path)):
                             names.append(prefix + name)
-                    elif entry.is_dir(follow_symlinks=False):
-                        if inner := wanted.enter(name):
-                            pending.append((f"{prefix}{name}/", inner))
-                    elif takes(name) or (wanted.enter(name) and os.path.isdir(entry.path)):
-                        names.append(prefix + name)
-                        odd.append((prefix + name, entry.is_symlink()))
+                            odd.append((prefix + name, entry.is_symlink()))
                     if len(names) > limit:
                         raise UnresolvedError("too-many-files")
             self._listed[folder] = hash(tuple(listed))
         names.sort()  # the order of code points is the order of UTF-8 bytes
-        if not is_unicode("".join(names)):
+        if not is_unicode(text := "\0".join((*names, ""))):
             raise UnresolvedError("name-not-utf8", next(name for name in names if not is_unicode(name)))
         targets = {name: real for name, is_link in sorted(odd) if (real := self._link_target(name, is_link))}
-        if passing := {
-            name for name in names if name.endswith(SIDE_FILES) and self._is_side_file(name, names)
+        ends = tuple(ending for ending in SIDE_FILES if f"{ending}\0" in text)
+        if passing := ends and {
+            name for name in names if name.endswith(ends) and self._is_side_file(name, names)
         }:
             names = [name for name in names if name in targets or name in self._links or name not in passing]
         return names, targets
