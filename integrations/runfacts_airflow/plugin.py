@@ -52,13 +52,14 @@ def _preload_hooks() -> None:
         import_module("runfacts.recording.preload").preload(*USUAL_LIBRARIES)
 
 
-if _is_wanted() or forks_tasks():
+_IS_WANTED = _is_wanted()
+if _IS_WANTED or forks_tasks():
     _preload_hooks()
 
 
 class RunfactsPlugin(AirflowPlugin):
     name = "runfacts"
 
-    if _is_wanted():
+    if _IS_WANTED:
         global_operator_extra_links = [ManifestLink()]
         fastapi_apps = [{"name": "runfacts", "app": application, "url_prefix": PREFIX}]

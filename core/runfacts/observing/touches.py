@@ -40,7 +40,7 @@ class Touches(Listener):
         self.removed: set[str] = set()
         self.made: set[str] = set()  # folders
         self.secrets: set[str] = set()
-        self.lakes = LakeTouches()
+        self.lakes = LakeTouches(self.short_name)
         self.named = NamedPlaces(self.misses, self.short_name)
         self._locks: dict[str, threading.RLock] = {}
         self._set_aside: dict[str, str] = {}  # by its new place, what was renamed and has not been read
@@ -167,8 +167,8 @@ class Touches(Listener):
         if (real := self._table_of_account(location, reading=True)) is None:
             return
         with self._lock(real):
-            name, is_declared = self.short_name(real), "input" in self.roles(real)
-            if new := self.lakes.new_input(real, name, version, is_old=is_old, is_declared=is_declared):
+            is_declared = "input" in self.roles(real)
+            if new := self.lakes.new_input(real, version, is_old=is_old, is_declared=is_declared):
                 self.add_input(new)
 
     def writes_table(self, location: str) -> None:
@@ -176,7 +176,7 @@ class Touches(Listener):
             return
         with self._lock(real):
             is_declared = not self.roles(real).isdisjoint({"output", "held"})
-            if new := self.lakes.new_output(real, self.short_name(real), is_declared=is_declared):
+            if new := self.lakes.new_output(real, is_declared=is_declared):
                 self.add_output(new)
 
     def commits_to(self, location: str) -> OwnCommits:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from runfacts.evidence.lakes.versions import Commit
 
-_TICK_NS = 1_000_000  # a commit's time is cut to milliseconds
+COMMIT_TICK_NS = 1_000_000  # a commit's time is cut to milliseconds
 
 
 class OwnCommits:
@@ -38,7 +38,7 @@ class OwnCommits:
         for commit in sorted(unnamed, key=lambda commit: commit.time_ns):
             if not commit.changes_rows and (commit.added or commit.removed):
                 continue  # a compaction, whoever made it
-            own = next((call for call in calls if call[0] - _TICK_NS < commit.time_ns <= call[1]), None)
+            own = next((call for call in calls if call[0] - COMMIT_TICK_NS < commit.time_ns <= call[1]), None)
             if own is not None:
                 calls.remove(own)
             elif commit.changes_rows:

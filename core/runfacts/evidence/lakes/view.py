@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from runfacts.evidence import tables
 from runfacts.evidence.budget import Budget, UnresolvedError
 from runfacts.evidence.drivers import Stamp
+from runfacts.evidence.lakes.commits import COMMIT_TICK_NS
 from runfacts.evidence.lakes.folder import TableFolder
 from runfacts.evidence.lakes.slices import files_in
 from runfacts.evidence.lakes.versions import Commit, DataFile, LakeDriver, TableVersion
@@ -32,7 +33,7 @@ class View:
     """The live files of a slice. To a recorder it looks like one file, whose stamp changes with its rows."""
 
     kind: Kind = "file"
-    tick_ns = 1_000_000  # a commit's time is in milliseconds
+    tick_ns = COMMIT_TICK_NS
     skew_ns = 0
 
     def __init__(
